@@ -1,0 +1,1 @@
+//! Compressed bitmaps with Redis's semantics, and an evaluator for expressions over them.

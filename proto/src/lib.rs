@@ -1,0 +1,1 @@
+//! The contracts between bitshard's clients, routers, nodes and files.

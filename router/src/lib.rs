@@ -1,0 +1,1 @@
+//! bitshard's gRPC and Redis front doors over one dispatch path.
