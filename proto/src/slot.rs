@@ -1,0 +1,149 @@
+//! Which of the 16,384 slots a key belongs to, and sets of slots.
+//!
+//! The function is Redis Cluster's, hash tags included. Stored data depends on it, so it never changes.
+
+use bytes::Bytes;
+use crc::{CRC_16_XMODEM, Crc};
+
+pub const SLOTS: usize = 16_384;
+
+static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+
+/// A slot's number, always below [`SLOTS`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot(u16);
+
+impl Slot {
+    pub fn of(key: &[u8]) -> Self {
+        Self(CRC16.checksum(hash_tag(key).unwrap_or(key)) % SLOTS as u16)
+    }
+
+    pub fn new(number: u32) -> Option<Self> {
+        (number < SLOTS as u32).then_some(Self(number as u16))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..SLOTS as u16).map(Self)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.into()
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    /// Where the slot's keys begin in the order of a SCAN.
+    pub fn first_position(self) -> u64 {
+        u64::from(self.0) << POSITION_HASH_BITS
+    }
+}
+
+/// A SCAN cursor is a slot followed by this many bits of a key's hash: 53 bits, which JavaScript holds exactly.
+pub const POSITION_HASH_BITS: u32 = 39;
+/// The position after every key.
+pub const END_POSITION: u64 = (SLOTS as u64) << POSITION_HASH_BITS;
+
+/// What stands between the first `{` and the next `}`, unless that is nothing.
+fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+    let length = rest.iter().position(|&byte| byte == b'}')?;
+    (length > 0).then(|| &rest[..length])
+}
+
+/// One bit a slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotSet(Box<[u8; SLOTS / 8]>);
+
+impl Default for SlotSet {
+    fn default() -> Self {
+        Self(Box::new([0; SLOTS / 8]))
+    }
+}
+
+impl SlotSet {
+    pub fn full() -> Self {
+        Self(Box::new([u8::MAX; SLOTS / 8]))
+    }
+
+    /// Reads the form that messages carry. Missing bytes are clear, and extra ones are ignored.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mut set = Self::default();
+        set.0.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        set
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        Bytes::copy_from_slice(&self.0[..])
+    }
+
+    pub fn contains(&self, slot: Slot) -> bool {
+        self.0[slot.index() / 8] & (1 << (slot.0 % 8)) != 0
+    }
+
+    pub fn insert(&mut self, slot: Slot) {
+        self.0[slot.index() / 8] |= 1 << (slot.0 % 8);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0.iter()).for_each(|(mine, theirs)| *mine |= theirs);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0.iter()).for_each(|(mine, theirs)| *mine &= !theirs);
+    }
+
+    pub fn intersect(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0.iter()).for_each(|(mine, theirs)| *mine &= theirs);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|byte| byte.count_ones() as usize).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&byte| byte == 0)
+    }
+
+    /// In ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
+        Slot::all().filter(|&slot| self.contains(slot))
+    }
+}
+
+impl FromIterator<Slot> for SlotSet {
+    fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
+        let mut set = Self::default();
+        slots.into_iter().for_each(|slot| set.insert(slot));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_those_of_redis_cluster() {
+        assert_eq!(Slot::of(b"123456789").number(), 0x31C3);
+        assert_eq!(Slot::of(b"foo").number(), 12_182);
+        assert_eq!(Slot::of(b"").number(), 0);
+    }
+
+    #[test]
+    fn only_the_first_tag_counts_and_an_empty_one_is_none() {
+        assert_eq!(Slot::of(b"a{foo}b{bar}"), Slot::of(b"foo"));
+        assert_eq!(Slot::of(b"a{{foo}}"), Slot::of(b"{foo"));
+        assert_eq!(hash_tag(b"a{}{foo}"), None);
+        assert_eq!(hash_tag(b"a}foo{"), None);
+    }
+
+    #[test]
+    fn a_set_survives_its_wire_form() {
+        let set: SlotSet = [0, 9, 16_383].into_iter().filter_map(Slot::new).collect();
+        assert_eq!(set.to_bytes()[..2], [1, 2]);
+        let numbers: Vec<u32> = SlotSet::from_bytes(&set.to_bytes()).iter().map(Slot::number).collect();
+        assert_eq!(numbers, [0, 9, 16_383]);
+    }
+}
