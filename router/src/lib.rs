@@ -4,4 +4,12 @@
 
 #![doc(hidden)]
 
+pub mod auth;
+pub mod cluster;
 pub mod dispatch;
+pub mod door;
+pub mod grpc;
+pub mod query;
+pub mod report;
+pub mod resp;
+pub mod telemetry;
