@@ -2,11 +2,16 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+const PUBLIC: &[&str] = &["bitshard/v1/bitmaps.proto", "bitshard/v1/admin.proto"];
 const INTERNAL: &[&str] = &["bitshard/internal/node.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=protos");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+
+    let public = protox::compile(PUBLIC, ["protos"])?;
+    fs::write(out_dir.join("v1.bin"), prost::Message::encode_to_vec(&public))?;
+    tonic_prost_build::configure().bytes(".").compile_fds(public)?;
 
     let internal = protox::compile(INTERNAL, ["protos"])?;
     fs::write(out_dir.join("internal.bin"), prost::Message::encode_to_vec(&internal))?;

@@ -1,6 +1,6 @@
 //! The contracts between bitshard's clients, routers, nodes and files.
 //!
-//! Client programs need only the public gRPC API. The rest is shared by bitshard's own crates, and is hidden from
+//! Client programs need only [`v1`]. The rest is shared by bitshard's own crates, and is hidden from
 //! the documentation because it is not an API: its messages are stable on the wire and on disk, its Rust items are not.
 
 #[doc(hidden)]
@@ -18,6 +18,15 @@ mod map;
 
 #[doc(hidden)]
 pub use error::Error;
+
+/// The public gRPC API: its messages, and a client and a server for each service.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("bitshard.v1");
+
+    /// The encoded `FileDescriptorSet` of the API, comments included.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("v1");
+}
 
 /// Messages between routers and nodes, and in a node's files.
 #[doc(hidden)]
