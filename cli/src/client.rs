@@ -1,1 +1,208 @@
+//! What the commands that talk to a cluster share: how to reach it, credentials, and progress bars.
+//!
+//! A credential comes from a file or the environment, never from the command line, which other users can read.
 
+use std::{
+    borrow::Cow,
+    env, fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bitshard_proto::{
+    limits,
+    net::{MutualTls, Security, cause},
+};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio_rustls::rustls::{
+    crypto::ring,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CREDENTIAL_BYTES: usize = 512;
+
+/// How to reach a router.
+#[derive(clap::Args, Clone)]
+pub struct ClientArgs {
+    /// The gRPC address of a router
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = address)]
+    #[arg(help_heading = "Connection")]
+    pub server: String,
+    /// A file that holds the token; or put the token itself in BITSHARD_TOKEN
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    tls_ca: Option<PathBuf>,
+    /// The name to expect in the router's certificate, if not the host of --server
+    #[arg(long, value_name = "NAME", requires = "tls_ca", help_heading = "Connection")]
+    tls_server_name: Option<String>,
+    /// The database, 0 to 15
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u32).range(..i64::from(limits::DATABASES)))]
+    #[arg(help_heading = "Connection")]
+    pub db: u32,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A connection to a router that shows the token on every call.
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+impl ClientArgs {
+    pub async fn connect(&self) -> Result<Connection> {
+        let token = credential("BITSHARD_TOKEN", self.token_file.as_deref())?;
+        let mut header: Option<AsciiMetadataValue> =
+            token.map(|token| format!("Bearer {token}").parse()).transpose()?;
+        if let Some(header) = &mut header {
+            header.set_sensitive(true);
+        }
+        let channel = self.endpoint()?.connect().await.map_err(|error| {
+            anyhow!(
+                "cannot connect to {}: {}. Start a cluster with `bitshard up`, or name a router with --server",
+                self.server,
+                cause(&error)
+            )
+        })?;
+        Ok(InterceptedService::new(channel, Bearer(header)))
+    }
+
+    fn endpoint(&self) -> Result<Endpoint> {
+        let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{}", self.server))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .max_frame_size(limits::PIECE_BYTES as u32)
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(20));
+        let Some(ca) = &self.tls_ca else { return Ok(endpoint) };
+        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificates(ca)?));
+        if let Some(name) = &self.tls_server_name {
+            tls = tls.domain_name(name);
+        }
+        endpoint.tls_config(tls.timeout(CONNECT_TIMEOUT)).context("cannot set up TLS")
+    }
+}
+
+/// How nodes, routers and `bitshard cluster` know each other. All of them need the same choice.
+#[derive(clap::Args, Clone)]
+pub struct SecurityArgs {
+    /// A file that holds the cluster secret; or put the secret itself in BITSHARD_CLUSTER_SECRET
+    #[arg(long, value_name = "FILE", help_heading = "Cluster security")]
+    cluster_secret_file: Option<PathBuf>,
+    /// The PEM certificate chain for mutual TLS inside the cluster
+    #[arg(long, value_name = "FILE", requires_all = ["cluster_tls_key", "cluster_tls_ca"])]
+    #[arg(help_heading = "Cluster security")]
+    cluster_tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "cluster_tls_cert", help_heading = "Cluster security")]
+    cluster_tls_key: Option<PathBuf>,
+    /// The PEM authority whose certificates admit to the cluster
+    #[arg(long, value_name = "FILE", requires = "cluster_tls_cert", help_heading = "Cluster security")]
+    cluster_tls_ca: Option<PathBuf>,
+    /// The name to expect in nodes' certificates, if not the host that was dialled
+    #[arg(long, value_name = "NAME", requires = "cluster_tls_cert", help_heading = "Cluster security")]
+    cluster_tls_server_name: Option<String>,
+}
+
+impl SecurityArgs {
+    pub fn load(&self) -> Result<Security> {
+        let secret = credential("BITSHARD_CLUSTER_SECRET", self.cluster_secret_file.as_deref())?;
+        let (Some(certificate), Some(key), Some(ca)) =
+            (&self.cluster_tls_cert, &self.cluster_tls_key, &self.cluster_tls_ca)
+        else {
+            return Ok(Security { secret, tls: None });
+        };
+        let (certificate, key) = identity(certificate, key)?;
+        let tls =
+            MutualTls { certificate, key, ca: certificates(ca)?, server_name: self.cluster_tls_server_name.clone() };
+        Ok(Security { secret, tls: Some(tls) })
+    }
+}
+
+/// The token or secret in `file` or in the environment variable `variable`, without the white space around it.
+/// An empty one is an error, so that a failed mount or substitution never opens a server. No error repeats it.
+pub fn credential(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
+    let (bytes, origin) = match (file, env::var_os(variable)) {
+        (None, None) => return Ok(None),
+        (Some(file), Some(_)) => bail!("both {variable} and the file {} are given; choose one", file.display()),
+        (Some(file), None) => (read(file)?, file.display().to_string()),
+        (None, Some(value)) => (value.into_encoded_bytes(), variable.to_owned()),
+    };
+    let bytes = bytes.trim_ascii();
+    ensure!(!bytes.is_empty(), "{origin} is empty");
+    ensure!(
+        bytes.len() <= CREDENTIAL_BYTES && bytes.iter().all(u8::is_ascii_graphic),
+        "{origin} must hold one word of at most {CREDENTIAL_BYTES} printable ASCII characters"
+    );
+    Ok(Some(String::from_utf8_lossy(bytes).into_owned()))
+}
+
+/// The PEM text of a certificate chain and of its key, checked here because later errors could not name the files.
+pub fn identity(certificate: &Path, key: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
+    let (chain_pem, key_pem) = (certificates(certificate)?, read(key)?);
+    let chain = CertificateDer::pem_slice_iter(&chain_pem).flatten().collect();
+    let private =
+        PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| anyhow!("{} holds no PEM private key", key.display()))?;
+    CertifiedKey::from_der(chain, private, &ring::default_provider())
+        .with_context(|| format!("cannot use {} as the key of {}", key.display(), certificate.display()))?;
+    Ok((chain_pem, key_pem))
+}
+
+/// The PEM text of one or more certificates.
+fn certificates(file: &Path) -> Result<Vec<u8>> {
+    let pem = read(file)?;
+    CertificateDer::from_pem_slice(&pem).map_err(|_| anyhow!("{} holds no PEM certificate", file.display()))?;
+    Ok(pem)
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// A clap parser for an address to dial.
+pub fn address(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    match text.parse::<axum::http::uri::Authority>() {
+        Ok(authority) if !authority.host().is_empty() && authority.port_u16() > Some(0) && !text.contains('@') => {
+            Ok(text.to_owned())
+        }
+        _ => Err("expected HOST:PORT, such as 127.0.0.1:7000"),
+    }
+}
+
+/// A bar on stderr that clears itself when dropped, and is hidden unless stderr is a terminal. Without a `total` it is
+/// a spinner. `unit` names what is counted; "bytes" are shown as KiB, MiB and so on.
+pub fn progress_bar(message: impl Into<Cow<'static, str>>, total: Option<u64>, unit: &str) -> ProgressBar {
+    let template = match (total, unit) {
+        (Some(_), "bytes") => "{msg} [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left".to_owned(),
+        (Some(_), _) => format!("{{msg}} [{{bar:30}}] {{human_pos}}/{{human_len}} {unit}, {{eta}} left"),
+        (None, "bytes") => "{spinner} {msg} {bytes}, {bytes_per_sec}".to_owned(),
+        (None, _) => format!("{{spinner}} {{msg}} {{human_pos}} {unit}"),
+    };
+    let style = ProgressStyle::with_template(&template).expect("units hold no braces").progress_chars("=> ");
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let bar = bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(120));
+    bar
+}

@@ -1,12 +1,18 @@
 //! The `bitshard` program: servers, cluster administration, analytics and moving data.
 
 mod analytics;
+#[allow(dead_code)]
 mod client;
 mod cluster;
 mod serve;
 mod transfer;
 
-use clap::Parser;
+use std::process::ExitCode;
+
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(name = "bitshard", version, about)]
@@ -22,12 +28,38 @@ enum Command {
     Transfer(transfer::Command),
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    match Command::parse() {
-        Command::Serve(command) => serve::run(command).await,
-        Command::Cluster(command) => cluster::run(command).await,
-        Command::Analytics(command) => analytics::run(command).await,
-        Command::Transfer(command) => transfer::run(command).await,
+fn main() -> ExitCode {
+    let matches = with_environment(Command::command()).get_matches();
+    let done = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Command::Serve(command) => block_on(serve::run(command)),
+        Command::Cluster(command) => block_on(cluster::run(command)),
+        Command::Analytics(command) => block_on(analytics::run(command)),
+        Command::Transfer(command) => block_on(transfer::run(command)),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
+}
+
+/// Runs a client command on all cores. A read of stdin that is still blocked does not delay the exit.
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let done = runtime.block_on(command);
+    runtime.shutdown_background();
+    done
+}
+
+/// Makes every flag an environment variable too: `--max-memory` is `BITSHARD_MAX_MEMORY`.
+fn with_environment(command: clap::Command) -> clap::Command {
+    let flag = |arg: Arg| {
+        let Some(long) = arg.get_long() else { return arg };
+        let variable: &str = format!("BITSHARD_{}", long.to_uppercase().replace('-', "_")).leak();
+        let arg = if arg.get_env().is_none() { arg.env(variable) } else { arg }.hide_env_values(true);
+        if matches!(arg.get_action(), ArgAction::SetTrue) { arg.value_parser(BoolishValueParser::new()) } else { arg }
+    };
+    command.mut_args(flag).mut_subcommands(with_environment)
 }
