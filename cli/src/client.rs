@@ -16,9 +16,8 @@ use bitshard_proto::{
 };
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_rustls::rustls::{
-    crypto::ring,
+    ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
 };
 use tonic::{
     Request, Status,
@@ -164,7 +163,9 @@ pub fn identity(certificate: &Path, key: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
     let chain = CertificateDer::pem_slice_iter(&chain_pem).flatten().collect();
     let private =
         PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| anyhow!("{} holds no PEM private key", key.display()))?;
-    CertifiedKey::from_der(chain, private, &ring::default_provider())
+    ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(chain, private)
         .with_context(|| format!("cannot use {} as the key of {}", key.display(), certificate.display()))?;
     Ok((chain_pem, key_pem))
 }

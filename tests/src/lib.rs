@@ -1,1 +1,41 @@
-//! A harness that starts real bitshard processes, and the clients that talk to them.
+//! The harness for tests that drive real `bitshard` processes.
+//!
+//! Each test gets its own temporary folder and loopback ports, so tests run in parallel. Every process is killed when
+//! its handle is dropped, and a failing test prints the end of each log. Methods panic on failure unless named `try_…`.
+//!
+//! `cargo test --workspace` builds the program, because `cli/tests/flags.rs` needs it, and runs everything. This runs
+//! one module, here `ops`, against a fresh build:
+//!
+//! ```text
+//! cargo test --workspace --test flags --test cluster ops::
+//! ```
+//!
+//! `BITSHARD=path` tests another build, and `KEEP_TEST_FOLDERS=1` keeps the logs and data of tests that fail.
+//!
+//! ```text
+//! let mut cluster = Cluster::start(2, 3).await;
+//! let mut client = cluster.resp().await;
+//! assert_eq!(client.run("SETBIT visitors 7 1").await, Value::Int(0));
+//! let leader = cluster.leader(0).await;
+//! cluster.nodes[leader].kill();
+//! assert_eq!(client.run("GETBIT visitors 7").await, Value::Int(1));
+//! ```
+
+mod certificates;
+mod cli;
+mod cluster;
+mod ports;
+mod process;
+mod resp;
+mod servers;
+mod wait;
+
+pub use certificates::Certificates;
+pub use cli::{Cli, Output, Running};
+pub use cluster::{Cluster, Options, ReplicaStatus, ShardStatus, Status};
+pub use ports::free_port;
+pub use process::{Folder, Launch, Process, binary};
+pub use resp::{Resp, Value};
+pub use rustix::process::Signal;
+pub use servers::{Http, Node, Redis, Router};
+pub use wait::{Wait, wait_for, wait_until};

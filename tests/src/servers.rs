@@ -1,0 +1,195 @@
+//! The kinds of server that tests start. Each derefs to its [`Process`].
+
+use std::{
+    fs, io,
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Cli, Folder, Launch, Process, Resp, Value, Wait, free_port, process::strings};
+
+/// A `bitshard node`.
+pub struct Node {
+    pub address: String,
+    pub http: Http,
+    pub data: PathBuf,
+    process: Process,
+}
+
+impl Node {
+    /// Starts a node on the folder `name`. This does not wait until it serves.
+    pub fn spawn(folder: &Folder, name: &str, launch: Launch) -> Self {
+        let (address, http, data) = (launch.free_address(), launch.free_address(), folder.join(name));
+        let arguments = ["node", "--listen", &address, "--http", &http, "--data", &data];
+        let process = Process::spawn(folder, name, arguments, launch);
+        Self { address, http: Http(http), data: data.into(), process }
+    }
+
+    /// Waits until it is blank, or a member that has caught up with a leader.
+    pub async fn ready(&mut self) {
+        self.http.ready(&mut self.process).await;
+    }
+
+    /// Kills it and deletes its data. `start` brings it back blank.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(&self.data).expect("the data folder exists");
+    }
+
+    /// Kills it and gives it another address, which `start` will use.
+    pub fn change_address(&mut self) {
+        self.kill();
+        self.address = self.launch.free_address();
+        self.process.set_argument("--listen", &self.address);
+    }
+}
+
+/// A `bitshard router`, or a `bitshard up`, which has the same doors.
+pub struct Router {
+    pub grpc_address: String,
+    pub resp_address: String,
+    pub http: Http,
+    process: Process,
+}
+
+impl Router {
+    /// Starts a router for `nodes`. This does not wait until it serves.
+    pub fn spawn(folder: &Folder, name: &str, nodes: &[String], launch: Launch) -> Self {
+        Self::with_doors(folder, name, ["router", "--nodes", &nodes.join(",")], launch)
+    }
+
+    /// Starts `bitshard up` with its data in `folder.join("data")`, and waits until it serves. This is the cheapest
+    /// cluster for a test that kills no node.
+    pub async fn up(folder: &Folder, launch: Launch) -> Self {
+        let mut up = Self::with_doors(folder, "up", ["up", "--data", &folder.join("data")], launch);
+        up.ready().await;
+        up
+    }
+
+    fn with_doors(folder: &Folder, name: &str, command: [&str; 3], launch: Launch) -> Self {
+        let [grpc_address, resp_address, http] = [(); 3].map(|()| launch.free_address());
+        let doors = ["--grpc", &grpc_address, "--resp", &resp_address, "--http", &http];
+        let process = Process::spawn(folder, name, command.iter().chain(&doors), launch);
+        Self { grpc_address, resp_address, http: Http(http), process }
+    }
+
+    /// Waits until it has a cluster map.
+    pub async fn ready(&mut self) {
+        self.http.ready(&mut self.process).await;
+    }
+
+    pub async fn resp(&self) -> Resp {
+        Resp::connect(&self.resp_address).await
+    }
+
+    /// A plain channel that connects on first use, and again after a restart.
+    pub fn channel(&self) -> Channel {
+        Endpoint::from_shared(format!("http://{}", self.grpc_address)).expect("a valid address").connect_lazy()
+    }
+
+    /// A client subcommand, such as `import`, aimed at this router.
+    pub fn cli(&self, arguments: impl IntoIterator<Item: ToString>) -> Cli {
+        Cli::new(arguments).env("BITSHARD_SERVER", &self.grpc_address)
+    }
+}
+
+/// A real `redis-server`, for checks that are kept apart from `cargo test` by `#[ignore]`.
+pub struct Redis {
+    pub address: String,
+    process: Process,
+}
+
+impl Redis {
+    /// Starts the `redis-server` on PATH in a folder of its own, saving nothing unless `flags` say so.
+    pub async fn start(flags: &[&str]) -> Self {
+        let (folder, port) = (Folder::new(), free_port().to_string());
+        let arguments = strings(["--bind", "127.0.0.1", "--port", &port, "--save", "", "--dir", &folder.join("")]);
+        let launch = Launch::default().program("redis-server").flags(flags);
+        let mut process = Process::spawn(&folder, "redis", arguments, launch);
+        let address = format!("127.0.0.1:{port}");
+        let ping = async || Resp::try_connect(&address).await?.try_call(&["PING"]).await;
+        let wait = Wait::new("redis-server to answer");
+        while !ping().await.is_ok_and(|reply| !matches!(reply, Value::Error(text) if text.starts_with("LOADING"))) {
+            assert!(process.is_running(), "redis-server has exited");
+            wait.tick().await;
+        }
+        Self { address, process }
+    }
+
+    pub async fn resp(&self) -> Resp {
+        Resp::connect(&self.address).await
+    }
+}
+
+macro_rules! deref_to_process {
+    ($($server:ty),*) => {$(
+        impl Deref for $server {
+            type Target = Process;
+            fn deref(&self) -> &Process {
+                &self.process
+            }
+        }
+
+        impl DerefMut for $server {
+            fn deref_mut(&mut self) -> &mut Process {
+                &mut self.process
+            }
+        }
+    )*};
+}
+
+deref_to_process!(Node, Router, Redis);
+
+/// The address of a server's metrics and probes.
+#[derive(Clone, Debug)]
+pub struct Http(pub String);
+
+impl Http {
+    /// The status code and the body.
+    pub async fn try_get(&self, path: &str) -> io::Result<(u16, String)> {
+        let mut response = String::new();
+        let exchange = async {
+            let mut stream = TcpStream::connect(&self.0).await?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            stream.read_to_string(&mut response).await
+        };
+        tokio::time::timeout(Duration::from_secs(20), exchange).await??;
+        let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+        let code = head.split(' ').nth(1).and_then(|code| code.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((code, body.to_owned()))
+    }
+
+    pub async fn is_ok(&self, path: &str) -> bool {
+        matches!(self.try_get(path).await, Ok((200, _)))
+    }
+
+    pub async fn metrics(&self) -> String {
+        self.try_get("/metrics").await.expect("the server answers").1
+    }
+
+    /// The sum of the series of the metric `name` whose text holds all of `labels`, such as `command="setbit"`.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let metrics = self.metrics().await;
+        let declared = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        assert!(declared.into_iter().any(|family| name.starts_with(family)), "there is no metric {name}");
+        let series =
+            metrics.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with(['{', ' ']));
+        let chosen = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
+        chosen.map(|rest| rest.rsplit(' ').next().and_then(|value| value.parse::<f64>().ok()).expect("a number")).sum()
+    }
+
+    async fn ready(&self, process: &mut Process) {
+        let wait = Wait::new(format!("{} to be ready", process.name()));
+        while !self.is_ok("/readyz").await {
+            assert!(process.is_running(), "{} has exited", process.name());
+            wait.tick().await;
+        }
+    }
+}
