@@ -6,7 +6,10 @@ use std::borrow::Cow;
 
 use tonic::{Code, Status};
 
-use crate::{internal::Fault, limits};
+use crate::{
+    internal::{Fault, refusal::Reason},
+    limits,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -72,6 +75,16 @@ impl Error {
             Self::Unauthenticated => (Code::Unauthenticated, "NOAUTH"),
             Self::Forbidden { .. } => (Code::PermissionDenied, "NOPERM"),
             Self::Internal(_) => (Code::Internal, "ERR"),
+        }
+    }
+
+    /// What a refusal by `shard` means to a client, once there is no time left to try again.
+    pub fn from_refusal(reason: Reason, shard: u32) -> Self {
+        match reason {
+            Reason::Fault(fault) => Self::from_fault(fault, shard),
+            Reason::Busy(_) => Self::Busy("large operations"),
+            Reason::Unreachable(other) => Self::Unavailable { shard: other.shard, cause: other.cause },
+            reason => Self::Unavailable { shard, cause: reason.describe() },
         }
     }
 

@@ -4,10 +4,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -38,13 +35,29 @@ pub struct Route {
 pub struct Shards {
     peers: Peers,
     map: watch::Sender<Option<Arc<ClusterMap>>>,
-    /// The map's owners, corrected by refusals. Every command reads them, so they take no lock.
-    owners: Box<[AtomicU32]>,
     hints: Mutex<Hints>,
+}
+
+/// The shard of each slot. It does not change, so that one key's commands are never split between two shards.
+#[derive(Clone)]
+pub struct Owners(Arc<Vec<u32>>);
+
+impl Owners {
+    pub fn of(&self, slot: Slot) -> u32 {
+        self.0[slot.index()]
+    }
+}
+
+impl Default for Owners {
+    fn default() -> Self {
+        Self(Arc::new(vec![0; SLOTS]))
+    }
 }
 
 #[derive(Default)]
 struct Hints {
+    /// The map's owners, corrected by refusals.
+    owners: Owners,
     /// By shard.
     leaders: HashMap<u32, u64>,
     /// By node id. They let a shard 0 whose nodes have all changed address find itself, and record the change.
@@ -53,8 +66,7 @@ struct Hints {
 
 impl Shards {
     pub fn new(peers: Peers) -> Self {
-        let owners = (0..SLOTS).map(|_| AtomicU32::new(0)).collect();
-        Self { peers, map: watch::Sender::new(None), owners, hints: Mutex::default() }
+        Self { peers, map: watch::Sender::new(None), hints: Mutex::default() }
     }
 
     pub fn peers(&self) -> &Peers {
@@ -76,9 +88,9 @@ impl Shards {
             if !newer || !new.is_valid() {
                 return false;
             }
-            self.owners.iter().zip(&new.owners).for_each(|(owner, &shard)| owner.store(shard, Ordering::Relaxed));
+            let mut hints = self.hints();
+            hints.owners = Owners(Arc::new(new.owners.clone()));
             if let Some(old) = current {
-                let mut hints = self.hints();
                 for readdressed in new.members().filter(|&member| old.members().all(|before| before != member)) {
                     hints.addresses.remove(&readdressed.id);
                 }
@@ -104,8 +116,8 @@ impl Shards {
         introduced.or_else(|| Some(self.map()?.members().find(|member| member.id == node)?.address.clone()))
     }
 
-    pub fn owner(&self, slot: Slot) -> u32 {
-        self.owners[slot.index()].load(Ordering::Relaxed)
+    pub fn owners(&self) -> Owners {
+        self.hints().owners.clone()
     }
 
     /// Follows a shard's word on where a slot went, and says whether that was news.
@@ -113,7 +125,7 @@ impl Shards {
         let shards = self.map().map_or(0, |map| map.shards.len());
         match (Slot::new(moved.slot), moved.to) {
             (Some(slot), Some(to)) if (to as usize) < shards => {
-                self.owners[slot.index()].swap(to, Ordering::Relaxed) != to
+                std::mem::replace(&mut Arc::make_mut(&mut self.hints().owners.0)[slot.index()], to) != to
             }
             _ => false,
         }
@@ -220,21 +232,28 @@ impl Shards {
 
 /// Pauses between attempts: none at first, since a refusal often names the right node, then up to 50 ms.
 pub struct Backoff {
-    deadline: Instant,
+    deadline: Option<Instant>,
+    patience: Duration,
     attempts: u32,
 }
 
 impl Backoff {
     pub fn until(deadline: Instant) -> Self {
-        Self { deadline, attempts: 0 }
+        Self { deadline: Some(deadline), patience: Duration::ZERO, attempts: 0 }
+    }
+
+    /// For attempts that may be long: the time counts from the first failure.
+    pub fn lasting(patience: Duration) -> Self {
+        Self { deadline: None, patience, attempts: 0 }
     }
 
     /// Waits, and says whether there is time for another attempt.
     pub async fn pause(&mut self) -> bool {
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.patience);
         self.attempts += 1;
         if self.attempts > 1 {
             sleep(Duration::from_millis((1 << (self.attempts - 2).min(6)).min(50))).await;
         }
-        Instant::now() < self.deadline
+        Instant::now() < deadline
     }
 }

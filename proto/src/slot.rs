@@ -106,6 +106,10 @@ impl SlotSet {
         self.0.iter().all(|&byte| byte == 0)
     }
 
+    pub fn first(&self) -> Option<Slot> {
+        self.iter().next()
+    }
+
     /// In ascending order.
     pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
         Slot::all().filter(|&slot| self.contains(slot))

@@ -97,3 +97,15 @@ pub struct Call {
     pub transaction: bool,
     pub trace: TraceId,
 }
+
+impl Reply {
+    pub(super) fn integer(self) -> Result<i64, Error> {
+        if let Self::Integer(integer) = self { Ok(integer) } else { Err(super::unexpected_reply()) }
+    }
+
+    /// The counts or offsets in a list of integers, without its gaps.
+    pub(super) fn naturals(self) -> Result<Vec<u64>, Error> {
+        let Self::Integers(integers) = self else { return Err(super::unexpected_reply()) };
+        Ok(integers.into_iter().flatten().map(i64::unsigned_abs).collect())
+    }
+}
