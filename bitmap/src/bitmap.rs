@@ -1,0 +1,206 @@
+//! The value type, and single bits.
+//!
+//! A value of up to [`INLINE_LEN`] bytes always lies inline, with zeros after its end; a longer one never does.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::chunk::Chunk;
+use crate::chunk_list::{ChunkList, Entry};
+use crate::kernel::{self, Scratch};
+use crate::view::View;
+use crate::{CHUNK_BITS, CHUNKS};
+
+const INLINE_LEN: usize = 14;
+
+/// A Redis string, compressed: a length in bytes, and the bits set within it.
+///
+/// Cloning takes constant time, and a clone is a snapshot: a later write copies only the list of chunks and the chunk
+/// that it changes.
+///
+/// ```
+/// use bitshard_bitmap::Bitmap;
+///
+/// let mut visitors = Bitmap::new();
+/// visitors.set(u32::MAX, true);
+/// let before = visitors.clone();
+/// visitors.set(7, true);
+///
+/// assert_eq!((before.count(), visitors.count()), (1, 2));
+/// assert_eq!(visitors.len(), 512 << 20);
+/// assert!(visitors.heap_bytes() < 256);
+/// ```
+#[derive(Clone)]
+pub struct Bitmap(Storage);
+
+#[derive(Clone)]
+enum Storage {
+    Inline { len: u8, bytes: [u8; INLINE_LEN] },
+    Chunked(Arc<ChunkList>),
+}
+
+const _: () = assert!(size_of::<Bitmap>() == 16);
+
+/// A value's storage, ready to be written.
+pub(crate) enum Writable<'a> {
+    Inline(&'a mut [u8]),
+    Chunked(&'a mut ChunkList),
+}
+
+impl Bitmap {
+    /// The empty string.
+    pub const fn new() -> Self {
+        Self(Storage::Inline { len: 0, bytes: [0; INLINE_LEN] })
+    }
+
+    /// The length in bytes, as `STRLEN` gives it.
+    pub fn len(&self) -> u64 {
+        match &self.0 {
+            Storage::Inline { len, .. } => u64::from(*len),
+            Storage::Chunked(list) => list.len(),
+        }
+    }
+
+    /// Whether the length is zero. A value of zero bytes is not empty.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many bits are set. Takes constant time.
+    pub fn count(&self) -> u64 {
+        match &self.0 {
+            Storage::Inline { bytes, .. } => kernel::count(bytes).into(),
+            Storage::Chunked(list) => list.count(),
+        }
+    }
+
+    /// The memory that the value holds beyond its own 16 bytes, with the allocator's rounding. A shared chunk counts for
+    /// each value that holds it. Takes constant time.
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Storage::Inline { .. } => 0,
+            Storage::Chunked(list) => list.heap_bytes(),
+        }
+    }
+
+    /// `GETBIT`. Bits past the end are clear.
+    pub fn get(&self, offset: u32) -> bool {
+        self.view(offset / CHUNK_BITS as u32).get(usize::from(offset as u16))
+    }
+
+    /// `SETBIT`: returns the bit's previous value. The value grows to hold the offset, even for a clear bit.
+    pub fn set(&mut self, offset: u32, bit: bool) -> bool {
+        let (previous, len) = (self.get(offset), u64::from(offset / 8) + 1);
+        if previous == bit {
+            self.lengthen(len);
+            return previous;
+        }
+        match self.writable(len) {
+            Writable::Inline(bytes) => _ = kernel::set(bytes, offset as usize, bit),
+            Writable::Chunked(list) => {
+                list.edit([(offset / CHUNK_BITS as u32, usize::from(offset as u16))], Chunk::flip)
+            }
+        }
+        previous
+    }
+
+    pub(crate) fn lengthen(&mut self, len: u64) {
+        if len > self.len() {
+            self.writable(len);
+        }
+    }
+
+    /// Grows the value to at least `min_len` bytes, and stops sharing its list of chunks.
+    pub(crate) fn writable(&mut self, min_len: u64) -> Writable<'_> {
+        let new_len = self.len().max(min_len);
+        if new_len > INLINE_LEN as u64 && matches!(self.0, Storage::Inline { .. }) {
+            let mut list = ChunkList::default();
+            list.edit([(0, self.view(0))], |chunk, view| *chunk = Chunk::from_view(view));
+            self.0 = Storage::Chunked(Arc::new(list));
+        }
+        match &mut self.0 {
+            Storage::Inline { len, bytes } => {
+                *len = new_len as u8;
+                Writable::Inline(&mut bytes[..new_len as usize])
+            }
+            Storage::Chunked(list) => {
+                let list = Arc::make_mut(list);
+                list.resize(new_len);
+                Writable::Chunked(list)
+            }
+        }
+    }
+
+    /// Sets the length, and puts `entries` in the place of `chunks`. They lie within both, and are not empty.
+    pub(crate) fn replace(&mut self, len: u64, chunks: Range<u32>, entries: Vec<Entry>) {
+        if len <= INLINE_LEN as u64 {
+            let kept = if chunks.contains(&0) { View::EMPTY } else { self.view(0) };
+            let mut bytes = [0; INLINE_LEN];
+            entries.first().map_or(kept, |entry| entry.chunk.view()).read(0, &mut bytes[..len as usize]);
+            self.0 = Storage::Inline { len: len as u8, bytes };
+        } else if let Writable::Chunked(list) = self.writable(len) {
+            list.resize(len);
+            list.replace(chunks, entries);
+        }
+    }
+
+    /// One chunk, which may be empty.
+    pub(crate) fn view(&self, index: u32) -> View<'_> {
+        match &self.0 {
+            Storage::Inline { bytes, .. } if index == 0 => View::Bytes(kernel::trim(bytes)),
+            Storage::Inline { .. } => View::EMPTY,
+            Storage::Chunked(list) => list.get(index).map_or(View::EMPTY, Chunk::view),
+        }
+    }
+
+    /// The chunks within a range that have a bit set: an inline value's, or else the entries.
+    pub(crate) fn stored(&self, chunks: Range<u32>) -> (Option<View<'_>>, &[Entry]) {
+        match &self.0 {
+            Storage::Inline { .. } => (Some(self.view(0)).filter(|view| chunks.contains(&0) && view.extent() > 0), &[]),
+            Storage::Chunked(list) => (None, list.within(chunks)),
+        }
+    }
+
+    /// The chunks within a range that have a bit set, ascending, with their indexes.
+    pub(crate) fn views(&self, chunks: Range<u32>) -> impl Iterator<Item = (u32, View<'_>)> {
+        let (inline, entries) = self.stored(chunks);
+        inline.map(|view| (0, view)).into_iter().chain(entries.iter().map(|entry| (entry.index, entry.chunk.view())))
+    }
+}
+
+impl Default for Bitmap {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Values are equal if their bytes are, however they are stored.
+impl PartialEq for Bitmap {
+    fn eq(&self, other: &Self) -> bool {
+        let unpacked = |view: View| {
+            let mut scratch = Scratch::new();
+            view.read(0, &mut scratch.0);
+            scratch.0
+        };
+        // With equal counts, the other can have no chunk that this one lacks.
+        (self.len(), self.count()) == (other.len(), other.count())
+            && self.views(0..CHUNKS).all(|(index, ours)| {
+                let theirs = other.view(index);
+                ours.is_copy_of(theirs) || unpacked(ours) == unpacked(theirs)
+            })
+    }
+}
+
+impl Eq for Bitmap {}
+
+impl fmt::Debug for Bitmap {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("Bitmap")
+            .field("len", &self.len())
+            .field("count", &self.count())
+            .field("first_ones", &self.ones_from(0).take(16).collect::<Vec<_>>())
+            .finish()
+    }
+}

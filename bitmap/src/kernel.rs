@@ -1,0 +1,256 @@
+//! The loops over plain bits. Each is safe Rust that the compiler vectorises, built once for each CPU level and chosen
+//! at run time. Bit 0 is the most significant bit of byte 0, so a big-endian word holds its bits in order.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use crate::CHUNK_BYTES;
+
+/// One chunk, uncompressed.
+pub type Block = [u8; CHUNK_BYTES];
+
+/// A block to work in. It starts on a cache line, so that no vector straddles two.
+#[repr(align(64))]
+pub struct Scratch(pub Block);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self([0; CHUNK_BYTES])
+    }
+}
+
+/// How an input changes a target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fold {
+    And,
+    Or,
+    Xor,
+    AndNot,
+}
+
+impl Fold {
+    #[inline(always)]
+    pub fn apply(self, target: u8, input: u8) -> u8 {
+        match self {
+            Self::And => target & input,
+            Self::Or => target | input,
+            Self::Xor => target ^ input,
+            Self::AndNot => target & !input,
+        }
+    }
+
+    /// The fold that gives an input's bits this value.
+    pub fn setting(bit: bool) -> Self {
+        if bit { Self::Or } else { Self::AndNot }
+    }
+}
+
+/// The most blocks that [`fold`] reads in one pass. Several streams keep more memory requests in flight than one.
+pub const BLOCKS_PER_PASS: usize = 8;
+
+macro_rules! for_each_cpu {
+    ($($function:item)*) => {$(
+        #[multiversion(targets(
+            "x86_64+avx512f+avx512bw+avx512vl+avx2+bmi1+bmi2+lzcnt+popcnt+movbe",
+            "x86_64+avx2+bmi1+bmi2+lzcnt+popcnt+movbe",
+        ))]
+        $function
+    )*};
+}
+
+for_each_cpu! {
+    /// Folds every input into the target.
+    pub fn fold(how: Fold, target: &mut Block, inputs: &[&Block]) {
+        match how {
+            Fold::And => fold_passes(Fold::And, target, inputs),
+            Fold::Or => fold_passes(Fold::Or, target, inputs),
+            Fold::Xor => fold_passes(Fold::Xor, target, inputs),
+            Fold::AndNot => fold_passes(Fold::AndNot, target, inputs),
+        }
+    }
+
+    /// Folds the bits at `offsets`, each a little-endian u16, into the target. Other bits stay as they are.
+    pub fn fold_offsets(how: Fold, target: &mut Block, offsets: &[[u8; 2]]) {
+        for offset in offsets {
+            let offset = usize::from(u16::from_le_bytes(*offset));
+            target[offset / 8] = how.apply(target[offset / 8], mask(offset));
+        }
+    }
+
+    /// Adds `carry` to one binary digit of 65,536 counters, and leaves the carry into the next digit.
+    pub fn add(digit: &mut Block, carry: &mut Block) {
+        for (digit, carry) in digit.iter_mut().zip(carry) {
+            (*digit, *carry) = (*digit ^ *carry, *digit & *carry);
+        }
+    }
+
+    /// The set bits of at most one block.
+    pub fn count(bytes: &[u8]) -> u32 {
+        if let Ok(block) = <&Block>::try_from(bytes) {
+            return count_words(block, block, |word, _| word);
+        }
+        let (words, rest) = bytes.as_chunks();
+        let in_words: u32 = words.iter().map(|word| u64::from_ne_bytes(*word).count_ones()).sum();
+        in_words + rest.iter().map(|byte| byte.count_ones()).sum::<u32>()
+    }
+
+    /// The bits set in both blocks.
+    pub fn count_both(left: &Block, right: &Block) -> u32 {
+        count_words(left, right, |left, right| left & right)
+    }
+
+    /// Whether the set bits form at most `limit` runs. Stops reading as soon as they do not.
+    pub fn has_few_runs(block: &Block, limit: u32) -> bool {
+        let (mut runs, mut previous) = (0, 0);
+        for group in block.as_chunks::<8>().0.as_chunks::<32>().0 {
+            for word in group {
+                let word = u64::from_be_bytes(*word);
+                runs += (word & !(word >> 1 | previous << 63)).count_ones();
+                previous = word;
+            }
+            if runs > limit {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Lists the offsets of the block's `count` set bits in `buffer`, ascending, each as a little-endian u16.
+    pub fn list_ones<'a>(block: &Block, count: usize, buffer: &'a mut Vec<[u8; 2]>) -> &'a [[u8; 2]] {
+        /// Offsets written for each word whether it has them or not, since a branch on that cannot be predicted.
+        const BLIND: usize = 3;
+        /// Below this count, nearly every word is empty, and the branch is predictable after all.
+        const FEW: usize = 192;
+
+        buffer.resize(BLIND + count, [0; 2]);
+        let mut end = buffer.len();
+        // Backwards, because a word's lowest bit is the cheapest to find and to clear, and is its last offset.
+        for (index, word) in block.as_chunks().0.iter().enumerate().rev() {
+            let mut word = u64::from_be_bytes(*word);
+            if count < FEW && word == 0 {
+                continue;
+            }
+            let ones = word.count_ones() as usize;
+            let mut pop = || {
+                let offset = (index as u16 * 64 + 63).wrapping_sub(word.trailing_zeros() as u16);
+                word &= word.wrapping_sub(1);
+                offset.to_le_bytes()
+            };
+            buffer[end - BLIND..end].iter_mut().rev().for_each(|slot| *slot = pop());
+            if ones > BLIND {
+                buffer[end - ones..end - BLIND].iter_mut().rev().for_each(|slot| *slot = pop());
+            }
+            end -= ones;
+        }
+        &buffer[BLIND..]
+    }
+}
+
+#[inline(always)]
+fn fold_passes(how: Fold, target: &mut Block, inputs: &[&Block]) {
+    let inputs = fold_in_groups::<BLOCKS_PER_PASS>(how, target, inputs);
+    let inputs = fold_in_groups::<4>(how, target, inputs);
+    let inputs = fold_in_groups::<2>(how, target, inputs);
+    fold_in_groups::<1>(how, target, inputs);
+}
+
+/// Folds `N` inputs a pass, and returns those left over.
+#[inline(always)]
+fn fold_in_groups<'a, const N: usize>(how: Fold, target: &mut Block, inputs: &'a [&'a Block]) -> &'a [&'a Block] {
+    let (groups, rest) = inputs.as_chunks::<N>();
+    for &group in groups {
+        for (at, byte) in target.iter_mut().enumerate() {
+            *byte = group.iter().fold(*byte, |byte, input| how.apply(byte, input[at]));
+        }
+    }
+    rest
+}
+
+/// Counts the set bits of `combine(left, right)`. Carry-save adders (the Harley–Seal method) sum 16 words into 5 first,
+/// because a vector population count takes several instructions on most CPUs.
+#[inline(always)]
+fn count_words(left: &Block, right: &Block, combine: impl Fn(u64, u64) -> u64) -> u32 {
+    const ROW: usize = CHUNK_BYTES / 8 / 16;
+    let (left, right) = (left.as_chunks().0, right.as_chunks().0);
+    let add = |a: u64, b: u64, c: u64| (a ^ b ^ c, (a & b) | (c & (a | b)));
+    let mut total = 0;
+    for column in 0..ROW {
+        let word = |row: usize| {
+            combine(u64::from_ne_bytes(left[row * ROW + column]), u64::from_ne_bytes(right[row * ROW + column]))
+        };
+        let add_seven = |row: usize| {
+            let (ones, twos_a) = add(word(row), word(row + 1), word(row + 2));
+            let (ones, twos_b) = add(ones, word(row + 3), word(row + 4));
+            let (ones, twos_c) = add(ones, word(row + 5), word(row + 6));
+            let (twos, fours) = add(twos_a, twos_b, twos_c);
+            (ones, twos, fours)
+        };
+        let (low, high) = (add_seven(0), add_seven(7));
+        let (ones, carry) = add(low.0, high.0, word(14));
+        let (twos, carry) = add(low.1, high.1, carry);
+        let (fours, eights) = add(low.2, high.2, carry);
+        let count = |word: u64| u64::from(word.count_ones());
+        total += count(word(15)) + count(ones) + 2 * count(twos) + 4 * count(fours) + 8 * count(eights);
+    }
+    total as u32
+}
+
+/// The bit at `offset`, within its byte.
+#[inline(always)]
+pub fn mask(offset: usize) -> u8 {
+    0x80 >> (offset % 8)
+}
+
+/// The bit at `offset`. Bits past the end are clear.
+#[inline]
+pub fn get(bytes: &[u8], offset: usize) -> bool {
+    bytes.get(offset / 8).is_some_and(|byte| byte & mask(offset) != 0)
+}
+
+/// Writes the bit at `offset`, and returns its previous value.
+#[inline]
+pub fn set(bytes: &mut [u8], offset: usize, bit: bool) -> bool {
+    let previous = bytes[offset / 8];
+    bytes[offset / 8] = Fold::setting(bit).apply(previous, mask(offset));
+    previous & mask(offset) != 0
+}
+
+/// Folds a run of ones at `bits` into the bytes that it touches.
+#[inline]
+pub fn fold_run(how: Fold, bytes: &mut [u8], bits: Range<usize>) {
+    if bits.is_empty() {
+        return;
+    }
+    let last_bit = bits.end - 1;
+    let (head, tail) = (0xff >> (bits.start % 8), 0xff << (7 - last_bit % 8));
+    match &mut bytes[bits.start / 8..=last_bit / 8] {
+        [] => {}
+        [only] => *only = how.apply(*only, head & tail),
+        [first, middle @ .., last] => {
+            *first = how.apply(*first, head);
+            middle.iter_mut().for_each(|byte| *byte = how.apply(*byte, 0xff));
+            *last = how.apply(*last, tail);
+        }
+    }
+}
+
+/// The first offset at or after `from` that holds `bit`, if the bytes have one.
+pub fn find(bytes: &[u8], bit: bool, from: usize) -> Option<usize> {
+    let unwanted = if bit { 0 } else { 0xff };
+    let (first, rest) = bytes.get(from / 8..)?.split_first()?;
+    let wanted = (first ^ unwanted) & (0xff >> (from % 8));
+    if wanted != 0 {
+        return Some(from / 8 * 8 + wanted.leading_zeros() as usize);
+    }
+    let skipped = 8 * rest.as_chunks().0.iter().take_while(|word| **word == [unwanted; 8]).count();
+    let at = skipped + rest[skipped..].iter().position(|byte| *byte != unwanted)?;
+    Some((from / 8 + 1 + at) * 8 + (rest[at] ^ unwanted).leading_zeros() as usize)
+}
+
+/// The bytes up to the last that is not zero.
+pub fn trim(bytes: &[u8]) -> &[u8] {
+    let zeros = 32 * bytes.as_rchunks().1.iter().rev().take_while(|group| **group == [0; 32]).count();
+    let used = bytes[..bytes.len() - zeros].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+    &bytes[..used]
+}

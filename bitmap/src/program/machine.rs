@@ -1,0 +1,304 @@
+//! Running a plan on one chunk.
+//!
+//! A step first tries to do without computing: empty and full inputs often decide it, or leave one operand's chunk as
+//! the answer. An intersection with a few offsets looks them up in the other inputs. Anything else is folded into the
+//! step's register.
+
+use super::operand::{Cursor, Stored};
+use super::plan::{Op, Plan, Step};
+use super::tally::Tally;
+use crate::chunk::Chunk;
+use crate::kernel::{self, BLOCKS_PER_PASS, Block, Fold, Scratch};
+use crate::view::{self, View};
+use crate::{CHUNK_BITS, CHUNK_BYTES};
+
+/// Handling this many offsets one by one costs about as much as a pass over a block.
+const FEW_OFFSETS: usize = 128;
+
+/// A step's value in the current chunk.
+#[derive(Clone, Copy)]
+enum Value<'a> {
+    Empty,
+    Full,
+    /// An operand's chunk, and the register that it has been unpacked into, if any.
+    Stored(Stored<'a>, Option<u32>),
+    Register(u32),
+    /// Only the count, which is all that is wanted of a step that no other reads.
+    Counted(u32),
+}
+
+/// The output's value in one chunk.
+pub enum Outcome<'a> {
+    Shared(&'a Chunk),
+    Encoded(View<'a>),
+    Computed(&'a Block),
+}
+
+/// The values of the steps that have run.
+struct Values<'a> {
+    of_step: Vec<Value<'a>>,
+    /// Allocated when first written.
+    registers: Vec<Option<Box<Scratch>>>,
+}
+
+pub struct Machine<'a> {
+    plan: &'a Plan,
+    lens: &'a [u64],
+    cursors: Vec<Cursor<'a>>,
+    values: Values<'a>,
+    /// The current step's inputs that have a say in its value.
+    inputs: Vec<u32>,
+    survivors: Vec<[u8; 2]>,
+    tally: Tally,
+    spare: Option<Box<Scratch>>,
+}
+
+fn new_scratch() -> Box<Scratch> {
+    Box::new(Scratch::new())
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(plan: &'a Plan, lens: &'a [u64]) -> Self {
+        let values = Values {
+            of_step: vec![Value::Empty; plan.steps.len()],
+            registers: std::iter::repeat_with(|| None).take(plan.registers).collect(),
+        };
+        let (inputs, survivors) = (Vec::new(), Vec::new());
+        Self { plan, lens, cursors: Vec::new(), values, inputs, survivors, tally: Tally::default(), spare: None }
+    }
+
+    /// Takes a cursor for each operand step. Every chunk that they hold must then be run, in order.
+    pub fn load(&mut self, cursors: Vec<Cursor<'a>>) {
+        self.cursors = cursors;
+    }
+
+    /// Adds each output's count in this chunk to `counts`, at its step.
+    pub fn count(&mut self, index: u32, counts: &mut [u64]) {
+        self.run(index, Some(counts));
+    }
+
+    /// The value in this chunk of a plan with one output, which is therefore its last step.
+    pub fn evaluate(&mut self, index: u32) -> Outcome<'_> {
+        self.run(index, None);
+        let last = self.plan.outputs[0];
+        match self.values.of_step[last as usize] {
+            Value::Stored(Stored { chunk: Some(chunk), .. }, _) => Outcome::Shared(chunk),
+            Value::Register(register) => Outcome::Computed(self.values.register(register)),
+            _ => Outcome::Encoded(self.values.view(last)),
+        }
+    }
+
+    fn run(&mut self, index: u32, mut counts: Option<&mut [u64]>) {
+        let mut cursor = 0;
+        for (at, step) in self.plan.steps.iter().enumerate() {
+            self.values.of_step[at] = match (step.op, step.register) {
+                (Op::Operand(_), register) | (_, register @ None) => {
+                    cursor += 1;
+                    self.cursors[cursor - 1]
+                        .take(index)
+                        .map_or(Value::Empty, |stored| self.values.admit(stored, register))
+                }
+                (Op::Not, Some(register)) => {
+                    let len = self.lens[at].saturating_sub(u64::from(index) * CHUNK_BYTES as u64);
+                    self.complement(step.inputs[0], len.min(CHUNK_BYTES as u64) as usize, register)
+                }
+                (_, Some(register)) => self.combine(step, register, counts.is_some() && !step.is_read),
+            };
+            if let Some(counts) = counts.as_mut().filter(|_| step.is_output) {
+                counts[at] += u64::from(self.values.count(at as u32));
+            }
+        }
+    }
+
+    /// Inverts the input's first `len` bytes. It has no bit after them.
+    fn complement(&mut self, input: u32, len: usize, register: u32) -> Value<'a> {
+        match self.values.of_step[input as usize] {
+            _ if len == 0 => Value::Empty,
+            Value::Full => Value::Empty,
+            Value::Empty if len == CHUNK_BYTES => Value::Full,
+            _ => self.values.compute(register, |values, target| {
+                target[..len].fill(0xff);
+                target[len..].fill(0);
+                values.fold(Fold::AndNot, target, &[input], &mut self.spare);
+            }),
+        }
+    }
+
+    fn combine(&mut self, step: &Step, register: u32, only_count: bool) -> Value<'a> {
+        if let Some(value) = self.select_inputs(step) {
+            return value;
+        }
+        if matches!(step.op, Op::And | Op::AndNot) && self.probe(step.op) {
+            let survivors = View::Sparse(&self.survivors);
+            return match self.survivors.len() {
+                0 => Value::Empty,
+                count if only_count => Value::Counted(count as u32),
+                _ => self.values.compute(register, |_, target| survivors.unpack(target)),
+            };
+        }
+        if let (Op::And, true, &[left, right]) = (step.op, only_count, &self.inputs[..])
+            && let (Some(left), Some(right)) = (self.values.block(left), self.values.block(right))
+        {
+            return Value::Counted(kernel::count_both(left, right));
+        }
+
+        let Self { values, inputs, tally, spare, .. } = self;
+        values.compute(register, |values, target| {
+            let views = inputs.iter().map(|input| values.cheapest_view(*input));
+            match step.op {
+                Op::One => tally.exactly_one(views, target, &mut spare.get_or_insert_with(new_scratch).0),
+                Op::AtLeast(threshold) => {
+                    tally.at_least(threshold as usize, views, target, &mut spare.get_or_insert_with(new_scratch).0);
+                }
+                Op::And => {
+                    target.fill(0xff);
+                    values.fold(Fold::And, target, inputs, spare);
+                }
+                Op::AndNot => {
+                    values.cheapest_view(inputs[0]).unpack(target);
+                    values.fold(Fold::AndNot, target, &inputs[1..], spare);
+                }
+                op => {
+                    target.fill(0);
+                    values.fold(if op == Op::Xor { Fold::Xor } else { Fold::Or }, target, inputs, spare);
+                }
+            }
+        })
+    }
+
+    /// Lists the inputs that have a say in the step's value, or returns that value if it needs no computing.
+    fn select_inputs(&mut self, step: &Step) -> Option<Value<'a>> {
+        self.inputs.clear();
+        for (position, &input) in step.inputs.iter().enumerate() {
+            match (self.values.of_step[input as usize], step.op) {
+                (Value::Empty, Op::And) => return Some(Value::Empty),
+                (Value::Empty, Op::AndNot) if position == 0 => return Some(Value::Empty),
+                (Value::Full, Op::AndNot) if position > 0 => return Some(Value::Empty),
+                (Value::Full, Op::Or) => return Some(Value::Full),
+                (Value::Empty, _) | (Value::Full, Op::And) => {}
+                _ => self.inputs.push(input),
+            }
+        }
+        match (&self.inputs[..], step.op) {
+            ([], Op::And) if !step.inputs.is_empty() => Some(Value::Full),
+            ([], _) => Some(Value::Empty),
+            (inputs, Op::AtLeast(threshold)) => (inputs.len() < threshold as usize).then_some(Value::Empty),
+            // A register cannot be passed on, since it may be reused before this step's readers run.
+            (&[only], _) => {
+                Some(self.values.of_step[only as usize]).filter(|value| !matches!(value, Value::Register(_)))
+            }
+            _ => None,
+        }
+    }
+
+    /// If the result of an `And` or `AndNot` lies within an input with few offsets, leaves it in `survivors`.
+    fn probe(&mut self, op: Op) -> bool {
+        let bounding = if op == Op::And { &self.inputs[..] } else { &self.inputs[..1] };
+        let candidates = bounding.iter().enumerate().filter_map(|(position, input)| match self.values.view(*input) {
+            View::Sparse(offsets) if offsets.len() <= FEW_OFFSETS => Some((position, offsets)),
+            _ => None,
+        });
+        let Some((chosen, offsets)) = candidates.min_by_key(|(_, offsets)| offsets.len()) else { return false };
+        self.survivors.clear();
+        self.survivors.extend_from_slice(offsets);
+        for (_, &input) in self.inputs.iter().enumerate().filter(|(position, _)| *position != chosen) {
+            let wanted = op == Op::And;
+            match (self.values.block(input), self.values.view(input)) {
+                (Some(block), _) => self.survivors.retain(|item| kernel::get(block, view::offset(item)) == wanted),
+                (None, view) => self.survivors.retain(|item| view.get(view::offset(item)) == wanted),
+            }
+        }
+        true
+    }
+}
+
+impl<'a> Values<'a> {
+    /// The value of an operand's chunk, which is unpacked if it has a register.
+    #[inline]
+    fn admit(&mut self, stored: Stored<'a>, register: Option<u32>) -> Value<'a> {
+        if stored.view == View::FULL {
+            return Value::Full;
+        }
+        let register = register.filter(|_| stored.view.as_block().is_none());
+        if let Some(register) = register {
+            self.compute(register, |_, target| stored.view.unpack(target));
+        }
+        Value::Stored(stored, register)
+    }
+
+    /// Has `write` overwrite a register, while it reads the others.
+    fn compute(&mut self, register: u32, write: impl FnOnce(&Self, &mut Block)) -> Value<'a> {
+        let mut target = self.registers[register as usize].take().unwrap_or_else(new_scratch);
+        write(self, &mut target.0);
+        self.registers[register as usize] = Some(target);
+        Value::Register(register)
+    }
+
+    #[inline]
+    fn register(&self, register: u32) -> &Block {
+        &self.registers[register as usize].as_ref().expect("a register is written before it is read").0
+    }
+
+    #[inline]
+    fn view(&self, step: u32) -> View<'_> {
+        match self.of_step[step as usize] {
+            Value::Empty => View::EMPTY,
+            Value::Full => View::FULL,
+            Value::Stored(stored, _) => stored.view,
+            Value::Register(register) => View::Bytes(self.register(register)),
+            Value::Counted(_) => unreachable!("a step that is read keeps its bits"),
+        }
+    }
+
+    /// The step's bits, if they lie uncompressed somewhere.
+    #[inline]
+    fn block(&self, step: u32) -> Option<&Block> {
+        match self.of_step[step as usize] {
+            Value::Stored(_, Some(register)) => Some(self.register(register)),
+            _ => self.view(step).as_block(),
+        }
+    }
+
+    /// The step's bits in the form that is fastest to fold.
+    #[inline]
+    fn cheapest_view(&self, step: u32) -> View<'_> {
+        match self.view(step) {
+            view if view.payload().len() <= 2 * FEW_OFFSETS => view,
+            view => self.block(step).map_or(view, |block| View::Bytes(block)),
+        }
+    }
+
+    fn count(&self, step: u32) -> u32 {
+        match self.of_step[step as usize] {
+            Value::Empty => 0,
+            Value::Full => CHUNK_BITS as u32,
+            Value::Counted(count) => count,
+            Value::Stored(Stored { chunk: Some(chunk), .. }, _) => chunk.count(),
+            _ => self.view(step).count(),
+        }
+    }
+
+    /// Folds the steps into `target`, the uncompressed ones several to a pass.
+    fn fold(&self, how: Fold, target: &mut Block, steps: &[u32], spare: &mut Option<Box<Scratch>>) {
+        let (mut blocks, mut waiting) = ([&[0; CHUNK_BYTES]; BLOCKS_PER_PASS], 0);
+        for &step in steps {
+            let view = self.cheapest_view(step);
+            match if how == Fold::And { self.block(step) } else { view.as_block() } {
+                Some(block) => {
+                    blocks[waiting] = block;
+                    waiting = (waiting + 1) % BLOCKS_PER_PASS;
+                    if waiting == 0 {
+                        kernel::fold(how, target, &blocks);
+                    }
+                }
+                None if how == Fold::And => {
+                    let unpacked = &mut spare.get_or_insert_with(new_scratch).0;
+                    view.unpack(unpacked);
+                    kernel::fold(how, target, &[unpacked]);
+                }
+                None => view.fold_into(how, target),
+            }
+        }
+        kernel::fold(how, target, &blocks[..waiting]);
+    }
+}

@@ -1,0 +1,155 @@
+//! Expressions over bitmaps.
+//!
+//! A program is compiled once into a `plan` of steps. A `job` binds it to operands and shares out the chunks in which a
+//! result can have a bit. For each of those, a `machine` runs all the steps in blocks that stay in the CPU's cache, so
+//! each operand is read from memory once, and no partial result is ever as large as a bitmap.
+
+mod job;
+mod machine;
+mod operand;
+mod plan;
+mod tally;
+
+use std::ops::Range;
+
+use self::job::Job;
+use self::machine::Outcome;
+pub use self::operand::Operand;
+use self::plan::Plan;
+use crate::chunk::Chunk;
+use crate::chunk_list::Entry;
+use crate::pack::Packer;
+use crate::piece::{self, Piece};
+use crate::{Bitmap, CHUNKS, Error};
+
+/// The most nodes in a program.
+pub const MAX_NODES: usize = 250_000;
+/// The most computed nodes that may be waiting for a later node at once. Each takes 8 KiB on each thread.
+pub const MAX_REGISTERS: usize = 8192;
+
+/// One term of an expression. Its inputs are the positions of earlier nodes, and may repeat. As in `BITOP`, it is as
+/// long as its longest input, and shorter inputs are padded with zeros. With no inputs, it is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    /// The operand at this position.
+    Operand(u32),
+    /// The bits set in every input.
+    And(Vec<u32>),
+    /// The bits set in any input.
+    Or(Vec<u32>),
+    /// The bits set in an odd number of inputs.
+    Xor(Vec<u32>),
+    /// The bits set in the first input and in no other.
+    AndNot(Vec<u32>),
+    /// The bits set in exactly one input.
+    One(Vec<u32>),
+    /// The bits set in at least this many inputs, which must not be zero.
+    AtLeast(u32, Vec<u32>),
+    /// The bits that are clear in the input, within its length.
+    Not(u32),
+}
+
+/// A checked expression with one or more outputs.
+///
+/// A small job runs on the calling thread, and a larger one on rayon's current pool. The result is the same, to the
+/// byte, on any number of threads.
+///
+/// ```
+/// use bitshard_bitmap::{Bitmap, CHUNKS, Node, Operand, Program};
+///
+/// let days = [Bitmap::from_bytes(&[0b1110_0000])?, Bitmap::from_bytes(&[0b0111_1000])?];
+/// let nodes = vec![Node::Operand(0), Node::Operand(1), Node::Or(vec![0, 1]), Node::AndNot(vec![0, 1])];
+/// let active_and_lost = Program::new(nodes, vec![2, 3])?;
+/// assert_eq!(active_and_lost.count(&days.each_ref().map(Operand::Bitmap), 0..CHUNKS), [5, 1]);
+/// # Ok::<(), bitshard_bitmap::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Program {
+    operands: usize,
+    every_output: Plan,
+    /// Only what the first output needs, if there are several.
+    first_output: Option<Plan>,
+}
+
+impl Program {
+    /// Checks and compiles the nodes. `outputs` are the positions of those whose values are wanted.
+    pub fn new(nodes: Vec<Node>, outputs: Vec<u32>) -> Result<Self, Error> {
+        plan::check(&nodes, &outputs)?;
+        let operands = nodes.iter().map(|node| if let Node::Operand(at) = node { *at as usize + 1 } else { 0 });
+        Ok(Self {
+            operands: operands.max().unwrap_or(0),
+            every_output: Plan::compile(&nodes, &outputs)?,
+            first_output: (outputs.len() > 1).then(|| Plan::compile(&nodes, &outputs[..1])).transpose()?,
+        })
+    }
+
+    /// One more than the highest operand position. An operand that is not supplied counts as empty.
+    pub fn operands(&self) -> usize {
+        self.operands
+    }
+
+    /// How many bits each output has within `chunks`. No output is built.
+    pub fn count(&self, operands: &[Operand], chunks: Range<u32>) -> Vec<u64> {
+        let plan = &self.every_output;
+        let batches = Job::new(plan, operands, chunks).run(|machine, indexes| {
+            let mut counts = vec![0; plan.steps.len()];
+            indexes.iter().for_each(|index| machine.count(*index, &mut counts));
+            counts
+        });
+        plan.outputs.iter().map(|step| batches.iter().map(|counts| counts[*step as usize]).sum()).collect()
+    }
+
+    /// The first output. A chunk that comes through unchanged is shared with its operand.
+    pub fn evaluate(&self, operands: &[Operand]) -> Bitmap {
+        let mut result = Bitmap::new();
+        self.evaluate_into(operands, 0..CHUNKS, &mut result);
+        result
+    }
+
+    /// Gives `result` the first output's length, and its bits within `chunks`. Called with ascending windows, it builds
+    /// the output from operands that arrive in pieces.
+    pub fn evaluate_into(&self, operands: &[Operand], chunks: Range<u32>, result: &mut Bitmap) {
+        let job = Job::new(self.first_output(), operands, chunks.clone());
+        let batches = job.run(|machine, indexes| {
+            let mut packer = Packer::default();
+            let entries = indexes.iter().map(|&index| {
+                let chunk = match machine.evaluate(index) {
+                    Outcome::Shared(chunk) => chunk.clone(),
+                    Outcome::Encoded(view) => Chunk::from_view(view),
+                    Outcome::Computed(block) => Chunk::pack(block, &mut packer),
+                };
+                Entry { index, chunk }
+            });
+            entries.filter(|entry| entry.chunk.count() > 0).collect::<Vec<_>>()
+        });
+        result.replace(job.output_len(), chunks, batches.into_iter().flatten().collect());
+    }
+
+    /// The first output's bits within `chunks`, encoded without building a bitmap.
+    pub fn evaluate_window(&self, operands: &[Operand], chunks: Range<u32>) -> Piece {
+        let job = Job::new(self.first_output(), operands, chunks.clone());
+        let batches = job.run(|machine, indexes| {
+            let (mut packer, mut bytes) = (Packer::default(), Vec::new());
+            for (done, &index) in indexes.iter().enumerate() {
+                let view = match machine.evaluate(index) {
+                    Outcome::Shared(chunk) => chunk.view(),
+                    Outcome::Encoded(view) => view,
+                    Outcome::Computed(block) => packer.pack(block).0,
+                };
+                if done == 0 {
+                    // Neighbouring chunks tend to be alike.
+                    bytes.reserve((piece::chunk_size(index, view) + 2) * indexes.len());
+                }
+                piece::put_chunk(&mut bytes, index, view);
+            }
+            bytes
+        });
+        Piece::encode(job.output_len(), chunks, batches.iter().map(Vec::len).sum(), |bytes| {
+            batches.iter().for_each(|batch| bytes.extend_from_slice(batch));
+        })
+    }
+
+    fn first_output(&self) -> &Plan {
+        self.first_output.as_ref().unwrap_or(&self.every_output)
+    }
+}
