@@ -18,9 +18,9 @@ use bitshard_proto::Error;
 pub(crate) use self::{
     algebra::Set,
     builder::{Builder, StepId},
-    calendar::{Pattern, day_range, parse_date},
+    calendar::{Pattern, day_range},
 };
-pub use self::{place::printable, syntax::quote};
+pub use self::{calendar::parse_date, place::printable, syntax::quote};
 use crate::dispatch::Query;
 
 /// The longest expression.

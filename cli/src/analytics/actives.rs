@@ -1,0 +1,92 @@
+//! `bitshard actives`.
+
+use anyhow::Result;
+use bitshard_proto::v1::{ActivesDay, ActivesRequest};
+use jiff::{ToSpan, civil::Date};
+use serde_json::json;
+
+use super::{
+    Client, Filter, Question,
+    chart::{Chart, Line, Lines, Panel},
+    date,
+    output::{Cell, Findings, Table, grouped, percent, row, share},
+    refused, today,
+};
+
+#[derive(clap::Args)]
+pub struct Actives {
+    /// The daily keys, such as 'dau:%Y-%m-%d'
+    pattern: String,
+    /// The first day [default: 29 days before the last]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    from: Option<Date>,
+    /// The last day [default: today, in UTC]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    to: Option<Date>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Question for Actives {
+    async fn ask(self, client: &mut Client) -> Result<Findings> {
+        let to = self.to.unwrap_or_else(today);
+        let from = self.from.unwrap_or(to - 29.days());
+        let request = ActivesRequest {
+            pattern: self.pattern.clone(),
+            from_date: from.to_string(),
+            to_date: to.to_string(),
+            filter: self.filter.text(),
+            database: client.database,
+        };
+        let response = client.api.actives(request).await.map_err(refused)?.into_inner();
+
+        let days = &response.days;
+        let headings = row!["date", "dau", "wau", "mau", "stickiness"];
+        let rows = days.iter().map(|day| row![day.date, day.dau, day.wau, day.mau, day.stickiness]);
+        let json = days.iter().map(|ActivesDay { date, dau, wau, mau, stickiness }| {
+            json!({"date": date, "dau": dau, "wau": wau, "mau": mau, "stickiness": stickiness})
+        });
+        Ok(Findings {
+            title: "Active users".into(),
+            subtitle: format!("{}, {from} to {to}{}", self.pattern, self.filter.clause()),
+            table: table(days),
+            note: Some(format!("Active on any of these days: {}. Stickiness is DAU / MAU.", grouped(response.total))),
+            chart: chart(days),
+            rows: [headings].into_iter().chain(rows).collect(),
+            json: json!({"days": Vec::from_iter(json), "total": response.total}),
+            missing: response.missing.unwrap_or_default(),
+        })
+    }
+}
+
+fn table(days: &[ActivesDay]) -> Table {
+    let busiest = days.iter().map(|day| day.dau).max().unwrap_or_default();
+    let cells = |day: &ActivesDay| {
+        let figures = [grouped(day.dau), grouped(day.wau), grouped(day.mau), percent(day.stickiness)].map(Cell::Figure);
+        [Cell::Text(day.date.clone())].into_iter().chain(figures).chain([Cell::Bar(share(day.dau, busiest))]).collect()
+    };
+    Table { headings: row!["Date", "DAU", "WAU", "MAU", "Stickiness"], rows: days.iter().map(cells).collect() }
+}
+
+fn chart(days: &[ActivesDay]) -> Chart {
+    let users = |name: &str, colour, count: fn(&ActivesDay) -> u64| Line {
+        label: format!("{name} {}", grouped(days.last().map_or(0, count))),
+        colour,
+        values: days.iter().map(|day| count(day) as f64).collect(),
+    };
+    let users = vec![
+        users("MAU", "#7a4fc4", |day| day.mau),
+        users("WAU", "#0e8a7d", |day| day.wau),
+        users("DAU", "#2563c9", |day| day.dau),
+    ];
+    let stickiness = Line {
+        label: format!("Stickiness {}", percent(days.last().map_or(0.0, |day| day.stickiness))),
+        colour: "#b8560f",
+        values: days.iter().map(|day| day.stickiness * 100.0).collect(),
+    };
+    let panels = vec![
+        Panel { height: 280.0, unit: "", lines: users },
+        Panel { height: 92.0, unit: "%", lines: vec![stickiness] },
+    ];
+    Chart::Lines(Lines { dates: days.iter().map(|day| day.date.clone()).collect(), panels })
+}

@@ -1,0 +1,118 @@
+//! Heat maps of shares, for a chart and for a terminal.
+
+use super::{
+    MARGIN, TOP, WIDTH,
+    canvas::{Canvas, Font, INK, WHITE},
+};
+use crate::analytics::output::{Cell, Table, grouped, percent};
+
+const ROW_HEIGHT: f64 = 28.0;
+const LABEL_WIDTH: f64 = 340.0;
+
+pub struct HeatMap {
+    /// Over the labels, the sizes, and then each column of tiles.
+    pub headings: Vec<String>,
+    pub rows: Vec<HeatRow>,
+}
+
+pub struct HeatRow {
+    pub label: String,
+    pub size: u64,
+    /// A row may end early.
+    pub tiles: Vec<Tile>,
+}
+
+pub struct Tile {
+    /// Absent: a share of nobody.
+    pub share: Option<f64>,
+    /// It gets an asterisk.
+    pub partial: bool,
+}
+
+impl Tile {
+    fn text(&self) -> String {
+        self.share.map_or("-".into(), percent) + if self.partial { "*" } else { "" }
+    }
+}
+
+impl HeatMap {
+    /// Gives a tile's heat. A share of 100% is mostly a set's with itself, and would leave all the others pale.
+    fn scale(&self) -> impl Fn(&Tile) -> f64 {
+        let shares = self.rows.iter().flat_map(|row| &row.tiles).filter_map(|tile| tile.share);
+        let hottest = shares.filter(|&share| share < 1.0).fold(f64::MIN_POSITIVE, f64::max);
+        move |tile| match tile.share.unwrap_or_default() {
+            1.0.. => 1.0,
+            share => 0.85 * share / hottest,
+        }
+    }
+
+    pub fn table(&self) -> Table {
+        let heat = self.scale();
+        let cells = |row: &HeatRow| {
+            let tiles = row.tiles.iter().map(|tile| Cell::Heat(tile.text(), heat(tile)));
+            [Cell::Text(row.label.clone()), Cell::Figure(grouped(row.size))].into_iter().chain(tiles).collect()
+        };
+        Table { headings: self.headings.clone(), rows: self.rows.iter().map(cells).collect() }
+    }
+
+    /// Returns the chart's width, and where the drawing ends.
+    pub(super) fn draw(&self, canvas: &mut Canvas) -> (f64, f64) {
+        let widest = |width: fn(&HeatRow) -> f64| self.rows.iter().map(width).fold(44.0, f64::max);
+        let label_width = widest(|row| Font::BODY.width(&row.label)).min(LABEL_WIDTH);
+        let sizes_end = MARGIN + label_width + 16.0 + widest(|row| Font::BODY.width(&grouped(row.size)));
+        let left = sizes_end + 14.0;
+        let columns = (self.headings.len() - 2) as f64;
+        let tile_width = ((WIDTH - MARGIN - left) / columns).clamp(50.0, 160.0);
+        let middle = |column: usize| left + (column as f64 + 0.5) * tile_width;
+
+        canvas.text(MARGIN, TOP + 12.0, Font::STRONG, &self.headings[0]);
+        canvas.text(sizes_end, TOP + 12.0, Font::STRONG.right(), &self.headings[1]);
+        for (column, heading) in self.headings[2..].iter().enumerate() {
+            canvas.text(middle(column), TOP + 12.0, Font::STRONG.centred(), heading);
+        }
+
+        let (heat, mut top) = (self.scale(), TOP + ROW_HEIGHT);
+        for row in &self.rows {
+            let y = top + ROW_HEIGHT / 2.0;
+            canvas.text(MARGIN, y, Font::BODY, &Font::BODY.fit(&row.label, label_width));
+            canvas.text(sizes_end, y, Font::NOTE.right(), &grouped(row.size));
+            for (column, tile) in row.tiles.iter().enumerate() {
+                let shade = Shade::of(heat(tile));
+                let corner = (middle(column) - tile_width / 2.0 + 1.0, top + 1.0);
+                canvas.rectangle(corner, (tile_width - 2.0, ROW_HEIGHT - 2.0), &shade.fill());
+                let font = Font::BODY.centred().coloured(if shade.is_dark() { WHITE } else { INK });
+                canvas.text(middle(column), y, font, &tile.text());
+            }
+            top += ROW_HEIGHT;
+        }
+        (WIDTH.max(left + columns * tile_width + MARGIN), top)
+    }
+}
+
+/// A blue, from nearly white at 0 to dark at 1.
+pub struct Shade(f64);
+
+impl Shade {
+    pub fn of(heat: f64) -> Self {
+        Self(heat.clamp(0.0, 1.0))
+    }
+
+    fn is_dark(&self) -> bool {
+        self.0 > 0.62
+    }
+
+    fn fill(&self) -> String {
+        const STOPS: [[f64; 3]; 3] = [[243.0, 247.0, 253.0], [112.0, 165.0, 232.0], [16.0, 58.0, 140.0]];
+        let (from, to, part) =
+            if self.0 < 0.5 { (STOPS[0], STOPS[1], self.0 * 2.0) } else { (STOPS[1], STOPS[2], self.0 * 2.0 - 1.0) };
+        let [red, green, blue] = [0, 1, 2].map(|channel| (from[channel] + (to[channel] - from[channel]) * part) as u8);
+        format!("#{red:02x}{green:02x}{blue:02x}")
+    }
+
+    /// A background from the 256 colours that every terminal has, and a foreground to go with it.
+    pub fn terminal_attributes(&self) -> String {
+        const BLUES: [u8; 9] = [255, 195, 153, 117, 75, 32, 26, 25, 18];
+        let step = (self.0 * 8.0).round() as usize;
+        format!("48;5;{};38;5;{}", BLUES[step], if step > 4 { 231 } else { 16 })
+    }
+}

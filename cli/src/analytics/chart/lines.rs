@@ -1,0 +1,107 @@
+//! Lines over days, in panels that share the dates. Every axis starts at zero.
+
+use super::{
+    MARGIN, TOP, WIDTH,
+    canvas::{Canvas, Font, GRID, MUTED},
+};
+
+const LEFT: f64 = MARGIN + 44.0;
+/// The room after this is for each line's name and last value.
+const RIGHT: f64 = WIDTH - MARGIN - 140.0;
+const PANEL_GAP: f64 = 30.0;
+const LABEL_HEIGHT: f64 = 16.0;
+const DATE_LABELS: usize = 7;
+
+pub struct Lines {
+    pub dates: Vec<String>,
+    pub panels: Vec<Panel>,
+}
+
+pub struct Panel {
+    pub height: f64,
+    /// Follows each figure on the axis.
+    pub unit: &'static str,
+    /// From the highest to the lowest.
+    pub lines: Vec<Line>,
+}
+
+pub struct Line {
+    pub label: String,
+    pub colour: &'static str,
+    /// One for each date.
+    pub values: Vec<f64>,
+}
+
+impl Lines {
+    /// Returns where the drawing ends.
+    pub(super) fn draw(&self, canvas: &mut Canvas) -> f64 {
+        let mut bottom = TOP + 10.0 - PANEL_GAP;
+        for panel in &self.panels {
+            bottom += PANEL_GAP + panel.height;
+            self.draw_panel(canvas, panel, bottom);
+        }
+        // Beyond a fortnight, labels fall on one weekday.
+        let apart = self.dates.len().div_ceil(DATE_LABELS).max(1);
+        let apart = if apart > 2 { apart.next_multiple_of(7) } else { apart };
+        for (day, date) in self.dates.iter().enumerate().step_by(apart) {
+            let x = self.x(day);
+            canvas.line(&[(x, bottom), (x, bottom + 5.0)], MUTED, 1.0);
+            canvas.text(x, bottom + 17.0, Font::NOTE.centred(), date);
+        }
+        bottom + 30.0
+    }
+
+    fn x(&self, day: usize) -> f64 {
+        match self.dates.len() {
+            ..=1 => (LEFT + RIGHT) / 2.0,
+            days => LEFT + (RIGHT - LEFT) * day as f64 / (days - 1) as f64,
+        }
+    }
+
+    fn draw_panel(&self, canvas: &mut Canvas, panel: &Panel, bottom: f64) {
+        let highest = panel.lines.iter().flat_map(|line| &line.values).copied().fold(1.0, f64::max);
+        let step = round_step(highest / (panel.height / 45.0).floor());
+        let steps = (highest / step).ceil();
+        let y = |value: f64| bottom - panel.height * value / (steps * step);
+        for value in (0..=steps as u32).map(|tick| f64::from(tick) * step) {
+            canvas.line(&[(LEFT, y(value)), (RIGHT, y(value))], if value == 0.0 { MUTED } else { GRID }, 1.0);
+            canvas.text(LEFT - 8.0, y(value), Font::NOTE.right(), &(short(value) + panel.unit));
+        }
+
+        let mut label_y = f64::INFINITY;
+        for line in panel.lines.iter().rev() {
+            let points: Vec<_> = line.values.iter().enumerate().map(|(day, &value)| (self.x(day), y(value))).collect();
+            let Some(&end) = points.last() else { continue };
+            canvas.line(&points, line.colour, 2.2);
+            canvas.dot(end, line.colour);
+            label_y = end.1.min(label_y - LABEL_HEIGHT);
+            canvas.text(end.0.max(RIGHT) + 10.0, label_y, Font::STRONG.coloured(line.colour), &line.label);
+        }
+    }
+}
+
+/// The least of 1, 2, 5, 10, 20, 50, … that is no less than `least`.
+fn round_step(least: f64) -> f64 {
+    let power = 10f64.powi(least.max(1.0).log10() as i32);
+    power * [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= least).unwrap_or(10.0)
+}
+
+fn short(value: f64) -> String {
+    match value {
+        1e9.. => format!("{}B", value / 1e9),
+        1e6.. => format!("{}M", value / 1e6),
+        1e3.. => format!("{}k", value / 1e3),
+        _ => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn axes_have_round_whole_steps() {
+        let steps = [0.2, 1.0, 1.1, 4.0, 7.0, 1_000.0, 1_200.0, 3e6, 8e8].map(|least| short(round_step(least)));
+        assert_eq!(steps, ["1", "1", "2", "5", "10", "1k", "2k", "5M", "1B"]);
+    }
+}

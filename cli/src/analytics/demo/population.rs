@@ -1,0 +1,103 @@
+//! The made-up users of a made-up shop. Nothing here is measured from anything; one seed always gives the same days.
+//!
+//! Users sign up at a growing rate, visit until they lose interest, and sometimes buy. A launch halfway through brings
+//! a spike of signups, and those who join after it stay longer, so that the reports have something to show.
+
+use fastrand::Rng;
+use jiff::civil::{Date, Weekday, date};
+
+pub const FIRST_DAY: Date = date(2026, 1, 1);
+pub const DAYS: usize = 90;
+/// What [`Population::live`] gives a bitmap of.
+pub const EVENTS: [&str; 4] = ["signup", "active", "cart", "purchase"];
+/// What [`Population::segments`] gives a bitmap of.
+pub const SEGMENTS: [&str; 2] = ["pro", "mobile"];
+
+/// 2026-02-16.
+const LAUNCH_DAY: usize = 46;
+/// The share of the users who joined before the first day.
+const VETERANS: f32 = 0.2;
+
+struct User {
+    /// The chance of a visit on a working day, before the novelty that a newcomer feels.
+    interest: f32,
+    joined: f32,
+    /// The day from which they never visit.
+    leaves: f32,
+    pro: bool,
+    mobile: bool,
+    has_cart: bool,
+}
+
+pub struct Population {
+    rng: Rng,
+    users: Vec<User>,
+    /// How many there will be by the last day.
+    total: usize,
+}
+
+impl Population {
+    pub fn new(total: usize, seed: u64) -> Self {
+        let mut population = Self { rng: Rng::with_seed(seed), users: Vec::with_capacity(total), total };
+        population.grow((total as f32 * VETERANS) as usize, -20.0, 80.0);
+        population
+    }
+
+    /// Adds users until there are `size`. Half of them leave within `median_stay` days.
+    fn grow(&mut self, size: usize, joined: f32, median_stay: f32) {
+        while self.users.len() < size {
+            let (keenness, luck) = (self.rng.f32(), self.rng.f32());
+            let pro = self.rng.f32() < 0.4 * keenness * keenness;
+            let stay = median_stay * luck / (1.0 - luck) * if pro { 3.0 } else { 1.0 };
+            let (interest, mobile) = (0.05 + 0.6 * keenness * keenness, self.rng.f32() < 0.6);
+            self.users.push(User { interest, joined, leaves: joined + stay, pro, mobile, has_cart: false });
+        }
+    }
+
+    /// Who did each of [`EVENTS`] on a day. Days must come in order.
+    pub fn live(&mut self, day: usize, date: Date) -> [Vec<u8>; 4] {
+        let known = self.users.len();
+        let joined_by = |end: usize| (0..end).map(signup_rate).sum::<f32>();
+        let to_come = (1.0 - VETERANS) * (1.0 - joined_by(day + 1) / joined_by(DAYS));
+        let (today, median_stay) = (day as f32, if day < LAUNCH_DAY { 13.0 } else { 34.0 });
+        self.grow(self.total - (self.total as f32 * to_come) as usize, today, median_stay);
+
+        let mood = if matches!(date.weekday(), Weekday::Saturday | Weekday::Sunday) { 0.72 } else { 1.0 };
+        let mood = mood * (0.96 + 0.08 * self.rng.f32());
+        let mut events = EVENTS.map(|_| vec![0; self.users.len().div_ceil(8)]);
+        for (offset, user) in self.users.iter_mut().enumerate() {
+            let signs_up = offset >= known;
+            let novelty = 1.0 + 1.5 / (1.0 + today - user.joined);
+            if !signs_up && (today >= user.leaves || self.rng.f32() >= user.interest * novelty * mood) {
+                continue;
+            }
+            let fills_cart = self.rng.f32() < if user.pro { 0.3 } else { 0.2 };
+            let buys = (fills_cart || user.has_cart) && self.rng.f32() < 0.3;
+            user.has_cart = fills_cart && !buys;
+            for (bitmap, happened) in events.iter_mut().zip([signs_up, true, fills_cart, buys]) {
+                put(bitmap, offset, happened);
+            }
+        }
+        events
+    }
+
+    /// Who is in each of [`SEGMENTS`].
+    pub fn segments(&self) -> [Vec<u8>; 2] {
+        let mut segments = SEGMENTS.map(|_| vec![0; self.users.len().div_ceil(8)]);
+        for (offset, user) in self.users.iter().enumerate() {
+            put(&mut segments[0], offset, user.pro);
+            put(&mut segments[1], offset, user.mobile);
+        }
+        segments
+    }
+}
+
+/// In proportion to the other days'.
+fn signup_rate(day: usize) -> f32 {
+    let spike = day.checked_sub(LAUNCH_DAY).map_or(0.0, |since| 3.0 / ((1 + since) as f32));
+    1.0 + day as f32 / 100.0 + spike
+}
+
+fn put(bitmap: &mut [u8], offset: usize, bit: bool) {
+    bitmap[offset / 8] |= u8::from(bit) << (7 - offset % 8);
+}

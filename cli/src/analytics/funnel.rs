@@ -1,0 +1,93 @@
+//! `bitshard funnel`.
+
+use anyhow::Result;
+use bitshard_proto::v1::{FunnelRequest, FunnelStep};
+use jiff::{ToSpan, civil::Date};
+use serde_json::json;
+
+use super::{
+    Client, Filter, Question,
+    chart::{Bar, Chart},
+    date,
+    output::{Cell, Findings, Table, grouped, percent, row},
+    refused, today,
+};
+
+#[derive(clap::Args)]
+pub struct Funnel {
+    /// The daily keys of each step in order, such as 'visit:%F' 'cart:%F' 'buy:%F'
+    #[arg(value_name = "PATTERN", required = true, num_args = 2..)]
+    steps: Vec<String>,
+    /// The first day on which users may enter [default: 29 days before the last]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    from: Option<Date>,
+    /// The last day on which users may enter [default: today, in UTC]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    to: Option<Date>,
+    /// All of a user's steps fall within so many days, which may run past --to [default: within the range]
+    #[arg(long, value_name = "DAYS", value_parser = clap::value_parser!(u32).range(1..))]
+    window_days: Option<u32>,
+    /// Each step must be on a later day than the last; otherwise steps on one day count as in order
+    #[arg(long)]
+    distinct_days: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Question for Funnel {
+    async fn ask(self, client: &mut Client) -> Result<Findings> {
+        let to = self.to.unwrap_or_else(today);
+        let from = self.from.unwrap_or(to - 29.days());
+        let request = FunnelRequest {
+            steps: self.steps,
+            from_date: from.to_string(),
+            to_date: to.to_string(),
+            filter: self.filter.text(),
+            window_days: self.window_days.unwrap_or_default(),
+            distinct_days: self.distinct_days,
+            database: client.database,
+        };
+        let response = client.api.funnel(request).await.map_err(refused)?.into_inner();
+
+        let steps = &response.steps;
+        let window = self.window_days.map_or(String::new(), |days| format!(", in a {days}-day window"));
+        let order = if self.distinct_days { ", each step on a later day" } else { "" };
+        let headings = row!["pattern", "users", "of_previous", "of_first"];
+        let rows = steps.iter().map(|step| row![step.pattern, step.users, step.of_previous, step.of_first]);
+        let json = steps.iter().map(|FunnelStep { pattern, users, of_previous, of_first }| {
+            json!({"pattern": pattern, "users": users, "of_previous": of_previous, "of_first": of_first})
+        });
+        Ok(Findings {
+            title: "Funnel".into(),
+            subtitle: format!("entered {from} to {to}{window}{order}{}", self.filter.clause()),
+            table: table(steps),
+            note: None,
+            chart: chart(steps),
+            rows: [headings].into_iter().chain(rows).collect(),
+            json: json!({"steps": Vec::from_iter(json)}),
+            missing: response.missing.unwrap_or_default(),
+        })
+    }
+}
+
+fn table(steps: &[FunnelStep]) -> Table {
+    let cells = |step: &FunnelStep| {
+        let figures = [grouped(step.users), percent(step.of_previous), percent(step.of_first)].map(Cell::Figure);
+        [Cell::Text(step.pattern.clone())].into_iter().chain(figures).chain([Cell::Bar(step.of_first)]).collect()
+    };
+    Table { headings: row!["Step", "Users", "Of previous", "Of first"], rows: steps.iter().map(cells).collect() }
+}
+
+fn chart(steps: &[FunnelStep]) -> Chart {
+    let bar = |(index, step): (usize, &FunnelStep)| Bar {
+        label: format!("{}. {}", index + 1, step.pattern),
+        count: step.users,
+        remark: match index {
+            0 => String::new(),
+            1 => format!("{} of step 1", percent(step.of_first)),
+            _ => format!("{} of step {index}, {} of step 1", percent(step.of_previous), percent(step.of_first)),
+        },
+        out_of: steps[index.saturating_sub(1)].users,
+    };
+    Chart::Bars(steps.iter().enumerate().map(bar).collect())
+}

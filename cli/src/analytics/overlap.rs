@@ -1,0 +1,84 @@
+//! `bitshard overlap`.
+
+use anyhow::Result;
+use bitshard_proto::v1::{OverlapPair, OverlapRequest, OverlapResponse};
+use serde_json::json;
+
+use super::{
+    Client, Filter, Question,
+    chart::{Chart, HeatMap, HeatRow, Tile},
+    output::{Cell, Findings, Table, grouped, percent, row},
+    refused,
+};
+
+#[derive(clap::Args)]
+pub struct Overlap {
+    /// Two or more keys or expressions
+    #[arg(value_name = "EXPRESSION", required = true, num_args = 2..)]
+    expressions: Vec<String>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Question for Overlap {
+    async fn ask(self, client: &mut Client) -> Result<Findings> {
+        let request = OverlapRequest {
+            expressions: self.expressions.clone(),
+            filter: self.filter.text(),
+            database: client.database,
+        };
+        let response = client.api.overlap(request).await.map_err(refused)?.into_inner();
+
+        let OverlapResponse { sizes, pairs, in_all, in_any, jaccard, .. } = &response;
+        let sets: Vec<_> = self.expressions.iter().map(String::as_str).zip(sizes.iter().copied()).collect();
+        let json_pairs = pairs.iter().map(|OverlapPair { first, second, in_both, in_either, jaccard }| {
+            json!({"first": first, "second": second, "in_both": in_both, "in_either": in_either, "jaccard": jaccard})
+        });
+        let map = heat_map(&sets, pairs);
+        Ok(Findings {
+            title: "Overlap".into(),
+            subtitle: format!("Jaccard index, the users in both sets over those in either{}", self.filter.clause()),
+            table: table(&map, pairs),
+            note: Some(format!("In all: {}. In any: {}.", grouped(*in_all), grouped(*in_any))),
+            chart: Chart::Heat(map),
+            rows: rows(&sets, pairs),
+            json: json!({
+                "expressions": self.expressions, "sizes": sizes, "pairs": Vec::from_iter(json_pairs),
+                "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
+            }),
+            missing: response.missing.unwrap_or_default(),
+        })
+    }
+}
+
+/// The lower triangle: a row's tiles are its pairs with the sets above it, and then itself.
+fn heat_map(sets: &[(&str, u64)], pairs: &[OverlapPair]) -> HeatMap {
+    let row = |(&(expression, size), index): (&(&str, u64), u32)| {
+        let above = pairs.iter().filter(|pair| pair.second == index).map(|pair| (pair.in_either, pair.jaccard));
+        let tile = |(either, jaccard)| Tile { share: (either > 0).then_some(jaccard), partial: false };
+        let tiles = above.chain([(size, 1.0)]).map(tile).collect();
+        HeatRow { label: format!("{}. {expression}", index + 1), size, tiles }
+    };
+    let headings = row!["Set", "Users"].into_iter().chain((1..=sets.len()).map(|number| number.to_string()));
+    HeatMap { headings: headings.collect(), rows: sets.iter().zip(0..).map(row).collect() }
+}
+
+/// The sets, and below them the pairs.
+fn table(map: &HeatMap, pairs: &[OverlapPair]) -> Table {
+    let sets = map.rows.iter().map(|set| vec![Cell::Text(set.label.clone()), Cell::Figure(grouped(set.size))]);
+    let pairs = pairs.iter().map(|pair| {
+        let label = Cell::Text(format!("{} and {}", u64::from(pair.first) + 1, u64::from(pair.second) + 1));
+        let figures = [grouped(pair.in_both), grouped(pair.in_either), percent(pair.jaccard)].map(Cell::Figure);
+        [label].into_iter().chain(figures).chain([Cell::Bar(pair.jaccard)]).collect()
+    });
+    Table { headings: row!["Set", "Users", "In either", "Jaccard"], rows: sets.chain(pairs).collect() }
+}
+
+fn rows(sets: &[(&str, u64)], pairs: &[OverlapPair]) -> Vec<Vec<String>> {
+    let headings = row!["first", "second", "first_size", "second_size", "in_both", "in_either", "jaccard"];
+    let row = |pair: &OverlapPair| {
+        let (first, second) = (sets.get(pair.first as usize)?, sets.get(pair.second as usize)?);
+        Some(row![first.0, second.0, first.1, second.1, pair.in_both, pair.in_either, pair.jaccard])
+    };
+    [headings].into_iter().chain(pairs.iter().filter_map(row)).collect()
+}

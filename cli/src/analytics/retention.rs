@@ -1,0 +1,138 @@
+//! `bitshard retention`.
+
+use anyhow::Result;
+use bitshard_proto::v1::{self, Cohort, RetentionRequest};
+use jiff::{ToSpan, civil::Date};
+use serde_json::json;
+
+use super::{
+    Client, Filter, Question,
+    chart::{Chart, HeatMap, HeatRow, Tile},
+    date,
+    output::{Findings, row, share},
+    refused, today,
+};
+
+#[derive(clap::Args)]
+pub struct Retention {
+    /// The daily keys of activity, such as 'dau:%Y-%m-%d'
+    pattern: String,
+    /// The first day, on which the first period starts [default: enough for ten periods]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    from: Option<Date>,
+    /// The last day [default: today, in UTC]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    to: Option<Date>,
+    /// How long a cohort gathers, and how long each later period is
+    #[arg(long, default_value = "day")]
+    period: Period,
+    /// The daily keys of who joins a cohort, such as 'signup:%Y-%m-%d' [default: those of activity]
+    #[arg(long, value_name = "PATTERN")]
+    cohort_pattern: Option<String>,
+    /// Count a user only in their first cohort
+    #[arg(long)]
+    first_seen: bool,
+    /// Likewise, and leave out the users who were seen between this earlier day and --from
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    first_seen_since: Option<Date>,
+    /// Show only the first so many cohorts
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    max_cohorts: Option<u32>,
+    /// Follow each cohort for at most so many periods, its own included
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    max_periods: Option<u32>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Period {
+    Day,
+    /// Seven days, from the weekday of --from
+    Week,
+    /// A calendar month
+    Month,
+}
+
+impl Question for Retention {
+    async fn ask(self, client: &mut Client) -> Result<Findings> {
+        let to = self.to.unwrap_or_else(today);
+        let (period, unit, title, ten_periods_ago) = match self.period {
+            Period::Day => (v1::Period::Day, "day", "Daily retention", to - 9.days()),
+            Period::Week => (v1::Period::Week, "week", "Weekly retention", to - 69.days()),
+            Period::Month => (v1::Period::Month, "month", "Monthly retention", to.first_of_month() - 9.months()),
+        };
+        let from = self.from.unwrap_or(ten_periods_ago);
+        let request = RetentionRequest {
+            pattern: self.pattern.clone(),
+            from_date: from.to_string(),
+            to_date: to.to_string(),
+            filter: self.filter.text(),
+            period: period.into(),
+            cohort_pattern: self.cohort_pattern.clone().unwrap_or_default(),
+            first_seen: self.first_seen,
+            first_seen_since: self.first_seen_since.map_or(String::new(), |since| since.to_string()),
+            max_cohorts: self.max_cohorts.unwrap_or_default(),
+            max_periods: self.max_periods.unwrap_or_default(),
+            database: client.database,
+        };
+        let response = client.api.retention(request).await.map_err(refused)?.into_inner();
+
+        let cohorts = &response.cohorts;
+        let columns = cohorts.iter().map(|cohort| cohort.retained.len()).max().unwrap_or_default();
+        let map = heat_map(cohorts, columns);
+        let partial =
+            if cohorts.iter().any(|cohort| cohort.last_is_partial) { " * Cut short by the range." } else { "" };
+        let json = cohorts.iter().map(|Cohort { from_date, to_date, size, retained, last_is_partial }| {
+            json!({
+                "from_date": from_date, "to_date": to_date, "size": size,
+                "retained": retained, "last_is_partial": last_is_partial,
+            })
+        });
+        Ok(Findings {
+            title: title.into(),
+            subtitle: format!("{}, {from} to {to}{}", self.describe_cohorts(), self.filter.clause()),
+            table: map.table(),
+            note: Some(format!("The share of each cohort that was active so many {unit}s later.{partial}")),
+            chart: Chart::Heat(map),
+            rows: rows(cohorts, columns, unit),
+            json: json!({"period": unit, "cohorts": Vec::from_iter(json)}),
+            missing: response.missing.unwrap_or_default(),
+        })
+    }
+}
+
+impl Retention {
+    fn describe_cohorts(&self) -> String {
+        let first_seen = if self.first_seen || self.first_seen_since.is_some() { "first seen in " } else { "" };
+        match &self.cohort_pattern {
+            Some(cohorts) => format!("{first_seen}{cohorts}, then {}", self.pattern),
+            None => format!("{first_seen}{}", self.pattern),
+        }
+    }
+}
+
+fn heat_map(cohorts: &[Cohort], columns: usize) -> HeatMap {
+    let row = |cohort: &Cohort| {
+        let tile = |(index, &retained)| Tile {
+            share: (cohort.size > 0).then(|| share(retained, cohort.size)),
+            partial: cohort.last_is_partial && index + 1 == cohort.retained.len(),
+        };
+        let tiles = cohort.retained.iter().enumerate().map(tile).collect();
+        HeatRow { label: cohort.from_date.clone(), size: cohort.size, tiles }
+    };
+    let headings = row!["Cohort", "Users"].into_iter().chain((0..columns).map(|period| period.to_string()));
+    HeatMap { headings: headings.collect(), rows: cohorts.iter().map(row).collect() }
+}
+
+/// A period after the range is an empty field, which a spreadsheet does not take for 0.
+fn rows(cohorts: &[Cohort], columns: usize, unit: &str) -> Vec<Vec<String>> {
+    let mut headings = row!["from_date", "to_date", "size", "last_is_partial"];
+    headings.extend((0..columns).map(|period| format!("{unit}_{period}")));
+    let row = |cohort: &Cohort| {
+        let mut row = row![cohort.from_date, cohort.to_date, cohort.size, cohort.last_is_partial];
+        row.extend((0..columns).map(|period| cohort.retained.get(period).map_or(String::new(), u64::to_string)));
+        row
+    };
+    [headings].into_iter().chain(cohorts.iter().map(row)).collect()
+}
