@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod auth;
+pub mod bit_op;
 pub mod cluster;
 pub mod dispatch;
 pub mod door;

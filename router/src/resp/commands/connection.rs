@@ -1,0 +1,141 @@
+//! Commands about the connection itself. None of them needs a shard.
+
+use bytes::Bytes;
+
+use super::{Context, Plan, Planned, REDIS_VERSION};
+use crate::{
+    auth::Role,
+    resp::{
+        args::{Args, Keyword, Refusal, SYNTAX, parse_integer},
+        limits::LABEL_BYTES,
+        output::Protocol,
+        session::Client,
+        value::Value,
+    },
+};
+
+const DEFAULT_USER: &[u8] = b"default";
+
+pub fn ping(cx: &mut Context, args: &mut Args) -> Planned {
+    match args.len() {
+        0 => Plan::answer(Value::Status("PONG")),
+        1 => echo(cx, args),
+        _ => Err(Refusal::wrong_arity(cx.spec.name)),
+    }
+}
+
+pub fn echo(_: &mut Context, args: &mut Args) -> Planned {
+    Plan::answer(args.bytes()?)
+}
+
+pub fn select(cx: &mut Context, args: &mut Args) -> Planned {
+    cx.client.db = args.database()?;
+    Plan::answer(Value::OK)
+}
+
+pub fn auth(cx: &mut Context, args: &mut Args) -> Planned {
+    let user = match args.len() {
+        1 if cx.server.door.tokens.is_open() => {
+            return Err(Refusal::new(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        1 => Bytes::from_static(DEFAULT_USER),
+        2 => args.bytes()?,
+        _ => return Err(SYNTAX),
+    };
+    cx.client.role = Some(role_of(cx, &user, args.slice()?)?);
+    Plan::answer(Value::OK)
+}
+
+/// There is one user, and its token decides the role.
+fn role_of(cx: &Context, user: &[u8], token: &[u8]) -> Result<Role, Refusal> {
+    let role = cx.server.door.tokens.role_of(token).filter(|_| user == DEFAULT_USER);
+    role.ok_or(Refusal::new("WRONGPASS invalid username-password pair or user is disabled."))
+}
+
+pub fn hello(cx: &mut Context, args: &mut Args) -> Planned {
+    let protocol = match args.slice().map(parse_integer) {
+        Err(_) => cx.client.protocol,
+        Ok(Some(2)) => Protocol::Resp2,
+        Ok(Some(3)) => Protocol::Resp3,
+        Ok(Some(_)) => return Err(Refusal::new("NOPROTO unsupported protocol version")),
+        Ok(None) => return Err(Refusal::new("ERR Protocol version is not an integer or out of range")),
+    };
+    let (mut credentials, mut name) = (None, None);
+    while let Ok(option) = args.bytes() {
+        match (Keyword::of(&option).get(), args.len()) {
+            (b"AUTH", 2..) => credentials = Some((args.bytes()?, args.bytes()?)),
+            (b"SETNAME", 1..) => name = Some(label(b"Client names", args)?),
+            _ => return Err(Refusal::quoting("ERR Syntax error in HELLO option '", &option, "'")),
+        }
+    }
+    if let Some((user, token)) = credentials {
+        cx.client.role = Some(role_of(cx, &user, &token)?);
+    }
+    if cx.client.role.is_none() {
+        return Err(Refusal::new(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
+             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
+             the same time",
+        ));
+    }
+    if let Some(name) = name {
+        cx.client.name = name;
+    }
+    cx.client.protocol = protocol;
+    Plan::answer(Value::map([
+        ("server", "redis".into()),
+        ("version", REDIS_VERSION.into()),
+        ("proto", Value::Integer(protocol as i64)),
+        ("id", cx.client.id.into()),
+        ("mode", "standalone".into()),
+        ("role", "master".into()),
+        ("modules", Value::Array(Vec::new())),
+    ]))
+}
+
+pub fn id(cx: &mut Context, _: &mut Args) -> Planned {
+    Plan::answer(cx.client.id)
+}
+
+pub fn describe(cx: &mut Context, _: &mut Args) -> Planned {
+    let Client { id, db, protocol, name, library_name, library_version, .. } = &*cx.client;
+    let [name, library, version] = [name, library_name, library_version].map(|label| String::from_utf8_lossy(label));
+    let resp = *protocol as u8;
+    let line = format!("id={id} name={name} db={db} user=default resp={resp} lib-name={library} lib-ver={version}\n");
+    Plan::answer(Value::Verbatim(line))
+}
+
+pub fn get_name(cx: &mut Context, _: &mut Args) -> Planned {
+    Plan::answer(Some(cx.client.name.clone()).filter(|name| !name.is_empty()))
+}
+
+pub fn set_name(cx: &mut Context, args: &mut Args) -> Planned {
+    cx.client.name = label(b"Client names", args)?;
+    Plan::answer(Value::OK)
+}
+
+pub fn set_info(cx: &mut Context, args: &mut Args) -> Planned {
+    let attribute = args.bytes()?;
+    let field = match Keyword::of(&attribute).get() {
+        b"LIB-NAME" => &mut cx.client.library_name,
+        b"LIB-VER" => &mut cx.client.library_version,
+        _ => return Err(Refusal::quoting("ERR Unrecognized option '", &attribute, "'")),
+    };
+    *field = label(&attribute, args)?;
+    Plan::answer(Value::OK)
+}
+
+/// Takes one of a client's words for itself. It is copied, since it outlives the input buffer.
+fn label(what: &[u8], args: &mut Args) -> Result<Bytes, Refusal> {
+    let label = args.slice()?;
+    if label.len() > LABEL_BYTES {
+        return Err(Refusal::quoting("ERR ", what, &format!(" cannot be longer than {LABEL_BYTES} bytes.")));
+    }
+    if !label.iter().all(u8::is_ascii_graphic) {
+        return Err(Refusal::quoting("ERR ", what, " cannot contain spaces, newlines or special characters."));
+    }
+    Ok(Bytes::copy_from_slice(label))
+}

@@ -1,0 +1,94 @@
+//! Deadlines, in the four ways that Redis writes them.
+
+use bitshard_proto::internal::{Aspect, Empty, Expire, Expiry, command::Op};
+
+use super::{Context, Plan, Planned};
+use crate::{
+    dispatch::Reply,
+    resp::{
+        args::{Args, Keyword, NOT_AN_INTEGER, Refusal, parse_integer},
+        value::Value,
+    },
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Unit {
+    ms: i64,
+    is_absolute: bool,
+}
+
+pub const SECONDS: Unit = Unit { ms: 1000, is_absolute: false };
+pub const MILLISECONDS: Unit = Unit { ms: 1, is_absolute: false };
+pub const UNIX_SECONDS: Unit = Unit { ms: 1000, is_absolute: true };
+pub const UNIX_MILLISECONDS: Unit = Unit { ms: 1, is_absolute: true };
+
+impl Unit {
+    pub fn named(option: &[u8]) -> Option<Self> {
+        match option {
+            b"EX" => Some(SECONDS),
+            b"PX" => Some(MILLISECONDS),
+            b"EXAT" => Some(UNIX_SECONDS),
+            b"PXAT" => Some(UNIX_MILLISECONDS),
+            _ => None,
+        }
+    }
+
+    /// The deadline of a new value, whose amount must be positive.
+    pub fn lifetime(self, cx: &Context, amount: &[u8]) -> Result<Expiry, Refusal> {
+        match parse_integer(amount).ok_or(NOT_AN_INTEGER)? {
+            ..=0 => Err(invalid_time(cx)),
+            amount => self.expiry(cx, amount),
+        }
+    }
+
+    /// Refuses a deadline that does not fit 64 bits of milliseconds.
+    fn expiry(self, cx: &Context, amount: i64) -> Result<Expiry, Refusal> {
+        let fits = |ms: i64| ms < i64::MAX / 2 || ms.checked_add(jiff::Timestamp::now().as_millisecond()).is_some();
+        match amount.checked_mul(self.ms) {
+            Some(ms) if self.is_absolute => Ok(Expiry::at_unix_ms(ms)),
+            Some(ms) if fits(ms) => Ok(Expiry::after_ms(ms)),
+            _ => Err(invalid_time(cx)),
+        }
+    }
+}
+
+fn invalid_time(cx: &Context) -> Refusal {
+    format!("ERR invalid expire time in '{}' command", cx.spec.name).into()
+}
+
+pub fn set(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
+    let (key, amount) = (args.bytes()?, parse_integer(args.slice()?));
+    let mut expire = Expire::default();
+    while let Ok(option) = args.slice() {
+        match Keyword::of(option).get() {
+            b"NX" => expire.if_none = true,
+            b"XX" => expire.if_some = true,
+            b"GT" => expire.if_later = true,
+            b"LT" => expire.if_earlier = true,
+            _ => return Err(Refusal::quoting("ERR Unsupported option ", option, "")),
+        }
+    }
+    if expire.if_none && (expire.if_some || expire.if_later || expire.if_earlier) {
+        return Err(Refusal::new("ERR NX and XX, GT or LT options at the same time are not compatible"));
+    }
+    if expire.if_later && expire.if_earlier {
+        return Err(Refusal::new("ERR GT and LT options at the same time are not compatible"));
+    }
+    expire.expiry = Some(unit.expiry(cx, amount.ok_or(NOT_AN_INTEGER)?)?);
+    Plan::ask(cx.on(key, Op::Expire(expire)))
+}
+
+pub fn get(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
+    let request = cx.inspect(args.bytes()?, if unit.is_absolute { Aspect::Deadline } else { Aspect::Ttl });
+    if unit.ms == 1 {
+        return Plan::ask(request);
+    }
+    Plan::shaped(request, |reply| match reply {
+        Reply::Integer(ms @ 0..) => Value::from((ms as u64 + 500) / 1000),
+        other => other.into(),
+    })
+}
+
+pub fn persist(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(cx.on(args.bytes()?, Op::Persist(Empty {})))
+}

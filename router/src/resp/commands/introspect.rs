@@ -1,0 +1,158 @@
+//! COMMAND and HELP: the table, as clients want to read it. Key positions and hints come from each line's syntax.
+
+use bitshard_proto::Error;
+
+use super::{COMMANDS, CommandId, Context, Plan, Planned, Spec};
+use crate::{
+    auth::Role,
+    resp::{
+        args::{Args, SYNTAX},
+        value::Value,
+    },
+};
+
+/// The words of a syntax that stand for keys.
+const KEY_WORDS: [&str; 3] = ["key", "destination", "dictionary"];
+/// The most commands that one COMMAND INFO or COMMAND DOCS may name.
+const NAMES: usize = 1024;
+
+/// Whether a pattern with `*` and `?` matches the name of a command or a setting, in any letter case.
+pub fn matches_name(pattern: &[u8], name: &str) -> bool {
+    // Bit n says that the pattern so far matches the name's first n letters.
+    let mut matched = 1u64;
+    for &symbol in pattern {
+        let fits = |&(letter, _): &(u8, u32)| symbol == b'?' || symbol.eq_ignore_ascii_case(&letter);
+        matched = match symbol {
+            _ if matched == 0 => break,
+            b'*' => matched | matched.wrapping_neg(),
+            _ => name.bytes().zip(0..63).filter(fits).fold(0, |next, (_, at)| next | (matched & (1 << at)) << 1),
+        };
+    }
+    matched.checked_shr(name.len() as u32).is_some_and(|bits| bits & 1 == 1)
+}
+
+pub fn count(_: &mut Context, _: &mut Args) -> Planned {
+    Plan::answer(COMMANDS.len() as u64)
+}
+
+pub fn list(_: &mut Context, args: &mut Args) -> Planned {
+    let mut specs: Vec<_> = known().collect();
+    if let Ok(option) = args.keyword() {
+        let (filter, wanted) = (args.keyword()?, args.bytes()?);
+        let is_category = |category: &&str| wanted.eq_ignore_ascii_case(&category.as_bytes()[1..]);
+        match (option.get(), filter.get()) {
+            (b"FILTERBY", b"MODULE") => specs.clear(),
+            (b"FILTERBY", b"ACLCAT") => specs.retain(|spec| spec.traits().1.iter().any(is_category)),
+            (b"FILTERBY", b"PATTERN") => specs.retain(|spec| matches_name(&wanted, spec.name)),
+            _ => return Err(SYNTAX),
+        }
+    }
+    args.end()?;
+    Plan::answer(Value::array(specs.into_iter().map(|spec| spec.name)))
+}
+
+pub fn info(_: &mut Context, args: &mut Args) -> Planned {
+    describe(args, |specs| Value::array(specs.into_iter().map(|spec| spec.map(Spec::info))))
+}
+
+pub fn docs(_: &mut Context, args: &mut Args) -> Planned {
+    describe(args, |specs| Value::Map(specs.into_iter().flatten().map(Spec::docs).collect()))
+}
+
+/// Describes the commands that are named, or else all. That is long, so it is not done while MULTI is only queuing.
+fn describe(args: &mut Args, describe: fn(Vec<Option<&'static Spec>>) -> Value) -> Planned {
+    let specs = match args.len() {
+        0 => COMMANDS.iter().map(|(id, _)| Some(id.spec())).collect(),
+        1..=NAMES => {
+            args.rest().map(|name| known().find(|spec| name.eq_ignore_ascii_case(spec.name.as_bytes()))).collect()
+        }
+        _ => return Err(Error::OverLimit { what: "the number of names", limit: NAMES }.into()),
+    };
+    Ok(Plan::Later(Box::pin(async move { describe(specs) })))
+}
+
+pub fn help(cx: &mut Context, _: &mut Args) -> Planned {
+    let family = cx.spec.name.split('|').next().unwrap_or_default();
+    Plan::answer(Value::array(members(family).map(Spec::usage)))
+}
+
+fn known() -> impl Iterator<Item = &'static Spec> {
+    CommandId::all().filter(|&id| id != CommandId::UNKNOWN).map(CommandId::spec)
+}
+
+fn members(family: &str) -> impl Iterator<Item = &'static Spec> {
+    let family = COMMANDS.iter().filter(move |(id, _)| id.spec().name == family);
+    family.flat_map(|(_, members)| members).map(|id| id.spec())
+}
+
+impl Spec {
+    fn usage(&self) -> String {
+        format!("{} {}", self.name.replace('|', " ").to_ascii_uppercase(), self.syntax).trim_end().to_owned()
+    }
+
+    /// The syntax word by word, with whatever is in brackets as one word.
+    fn words(&self) -> impl Iterator<Item = &'static str> {
+        let mut depth = 0;
+        let is_gap = move |letter| {
+            depth += i32::from(letter == '[') - i32::from(letter == ']');
+            letter == ' ' && depth == 0
+        };
+        self.syntax.split(is_gap).filter(|word| !word.is_empty())
+    }
+
+    /// The positions of the first key and of the last, which is -1 if there may be any number.
+    fn key_range(&self) -> Option<(i64, i64)> {
+        let first_position = if self.name.contains('|') { 2 } else { 1 };
+        let mut keys = self.words().zip(first_position..).filter(|(word, _)| KEY_WORDS.contains(word));
+        let (_, first) = keys.next()?;
+        Some((first, if self.syntax.ends_with("[key ...]") { -1 } else { keys.last().map_or(first, |(_, last)| last) }))
+    }
+
+    /// Redis's flags and ACL categories, as far as the role tells them.
+    fn traits(&self) -> (&'static [&'static str], &'static [&'static str]) {
+        match self.role {
+            None => (&["no_auth"], &["@connection"]),
+            Some(Role::Read) => (&["readonly"], &["@read"]),
+            Some(Role::Write) => (&["write"], &["@write"]),
+            Some(Role::Admin) => (&["write", "admin"], &["@write", "@admin", "@dangerous"]),
+        }
+    }
+
+    fn info(&self) -> Value {
+        let set = |words: &[&'static str]| Value::Set(words.iter().copied().map(Value::Status).collect());
+        let (flags, categories) = self.traits();
+        let (first, last, step) = self.key_range().map_or((0, 0, 0), |(first, last)| (first, last, 1));
+        Value::Array(vec![
+            self.name.into(),
+            Value::Integer(self.arity.into()),
+            set(flags),
+            Value::Integer(first),
+            Value::Integer(last),
+            Value::Integer(step),
+            set(categories),
+            // Tips and key specifications, which only cluster clients need.
+            set(&[]),
+            set(&[]),
+            Value::array(members(self.name).map(Spec::info)),
+        ])
+    }
+
+    fn docs(&self) -> (Value, Value) {
+        let argument = |word: &'static str| {
+            let optional = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
+            let flags = Value::Set(optional.map(|_| Value::Status("optional")).into_iter().collect());
+            Value::map([("name", optional.unwrap_or(word).into()), ("type", "string".into()), ("flags", flags)])
+        };
+        let mut fields = vec![
+            ("summary".into(), self.usage().into()),
+            ("group".into(), if self.name.contains("bit") { "bitmap" } else { "generic" }.into()),
+        ];
+        if !self.syntax.is_empty() {
+            fields.push(("arguments".into(), Value::array(self.words().map(argument))));
+        }
+        if members(self.name).next().is_some() {
+            fields.push(("subcommands".into(), Value::Map(members(self.name).map(Spec::docs).collect())));
+        }
+        (self.name.into(), Value::Map(fields))
+    }
+}

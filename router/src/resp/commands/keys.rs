@@ -1,0 +1,114 @@
+//! Commands on keys, whatever they hold.
+
+use bitshard_proto::internal::Aspect;
+use bytes::Bytes;
+
+use super::{Context, Plan, Planned};
+use crate::{
+    dispatch::{Reply, Request},
+    resp::{
+        args::{Args, Keyword, Refusal, SYNTAX, quotable},
+        value::{TYPES, Value},
+    },
+};
+
+const SCAN_COUNT: u32 = 10;
+
+pub fn delete(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::Delete { db: cx.client.db, keys: args.rest().collect() })
+}
+
+pub fn exists(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::Exists { db: cx.client.db, keys: args.rest().collect() })
+}
+
+pub fn rename(cx: &mut Context, args: &mut Args) -> Planned {
+    let (source, destination) = (args.bytes()?, args.bytes()?);
+    Plan::shaped(Request::Rename { db: cx.client.db, source, destination, replace: true }, |_| Value::OK)
+}
+
+pub fn rename_if_missing(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::Rename { db: cx.client.db, source: args.bytes()?, destination: args.bytes()?, replace: false })
+}
+
+pub fn copy(cx: &mut Context, args: &mut Args) -> Planned {
+    let (db, source, destination) = (cx.client.db, args.bytes()?, args.bytes()?);
+    let (mut destination_db, mut replace) = (db, false);
+    while !args.is_empty() {
+        match args.keyword()?.get() {
+            b"REPLACE" => replace = true,
+            b"DB" => destination_db = args.database()?,
+            _ => return Err(SYNTAX),
+        }
+    }
+    if (db, &source) == (destination_db, &destination) {
+        return Err(Refusal::new("ERR source and destination objects are the same"));
+    }
+    Plan::ask(Request::Copy { db, source, destination_db, destination, replace })
+}
+
+pub fn kind(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::shaped(cx.inspect(args.bytes()?, Aspect::Kind), |reply| match reply {
+        Reply::Nil => Value::Status("none"),
+        other => other.into(),
+    })
+}
+
+pub fn scan(cx: &mut Context, args: &mut Args) -> Planned {
+    let cursor = str::from_utf8(quotable(args.slice()?, usize::MAX).trim_ascii_start()).ok();
+    let cursor = cursor.and_then(|text| text.parse().ok()).ok_or(Refusal::new("ERR invalid cursor"))?;
+    let (mut count, mut pattern, mut type_name) = (SCAN_COUNT, None, None);
+    while !args.is_empty() {
+        match args.keyword()?.get() {
+            b"COUNT" => match args.integer()? {
+                ..=0 => return Err(SYNTAX),
+                asked => count = asked.try_into().unwrap_or(u32::MAX),
+            },
+            b"MATCH" => pattern = Some(args.bytes()?),
+            b"TYPE" => type_name = Some(args.keyword()?),
+            b"NOVALUES" => return Err(Refusal::new("ERR NOVALUES option can only be used in HSCAN")),
+            _ => return Err(SYNTAX),
+        }
+    }
+    let named = |name: Keyword| TYPES.iter().find(|(_, known)| name.get().eq_ignore_ascii_case(known.as_bytes()));
+    let kind = match type_name.map(named) {
+        Some(None) => return Plan::answer(page(0, Vec::new())),
+        found => found.flatten().map(|(kind, _)| *kind),
+    };
+    Plan::shaped(Request::Scan { db: cx.client.db, cursor, count, pattern, kind }, |reply| match reply {
+        Reply::Keys { cursor, keys } => page(cursor, keys),
+        other => other.into(),
+    })
+}
+
+fn page(cursor: u64, keys: Vec<Bytes>) -> Value {
+    Value::Array(vec![cursor.to_string().into(), Value::array(keys)])
+}
+
+pub fn matching(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::Keys { db: cx.client.db, pattern: args.bytes()? })
+}
+
+pub fn count(cx: &mut Context, _: &mut Args) -> Planned {
+    Plan::ask(Request::DbSize { db: cx.client.db })
+}
+
+pub fn flush(db: Option<u32>, args: &mut Args) -> Planned {
+    if is_flush_mode(args) { Plan::ask(Request::Flush { db }) } else { Err(SYNTAX) }
+}
+
+/// Whether what is left is SYNC, ASYNC or nothing. They all mean the same here.
+pub fn is_flush_mode(args: &mut Args) -> bool {
+    args.keyword().map_or(true, |mode| matches!(mode.get(), b"SYNC" | b"ASYNC")) && args.is_empty()
+}
+
+pub fn memory(cx: &mut Context, args: &mut Args) -> Planned {
+    let key = args.bytes()?;
+    // The figure is exact, so the number of samples is only checked.
+    while !args.is_empty() {
+        if args.keyword()?.get() != b"SAMPLES" || args.integer()? < 0 {
+            return Err(SYNTAX);
+        }
+    }
+    Plan::ask(cx.inspect(key, Aspect::Memory))
+}

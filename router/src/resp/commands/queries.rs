@@ -1,0 +1,77 @@
+//! BITQUERY: set algebra over keys, in one call.
+
+use std::mem;
+
+use bitshard_proto::{internal::Gathered, limits::ITEMS};
+
+use super::{Context, Plan, Planned, expiry::Unit};
+use crate::{
+    dispatch::{Reply, Request},
+    query::compile,
+    resp::{
+        args::{Args, SYNTAX},
+        value::Value,
+    },
+};
+
+/// How many offsets a page has without LIMIT.
+const PAGE_OFFSETS: u64 = 1000;
+
+pub fn count(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::Count(compile(cx.client.db, args.slice()?)?))
+}
+
+pub fn list(cx: &mut Context, args: &mut Args) -> Planned {
+    let query = compile(cx.client.db, args.slice()?)?;
+    let (mut from, mut limit, mut dictionary) = (0, PAGE_OFFSETS, None);
+    while !args.is_empty() {
+        match args.keyword()?.get() {
+            b"START" => from = args.bounded("START", 0, i64::MAX as u64)?,
+            b"LIMIT" => limit = args.bounded("LIMIT", 1, ITEMS as u64)?,
+            b"DICT" => dictionary = Some(args.bytes()?),
+            _ => return Err(SYNTAX),
+        }
+    }
+    let has_names = dictionary.is_some();
+    Plan::shaped(Request::List { query, from, limit, dictionary }, move |reply| match reply {
+        Reply::Page(mut page) if has_names => {
+            let names = Value::array(mem::take(&mut page.names));
+            Value::Array(vec![page.next.into(), Value::array(page.offsets), names])
+        }
+        other => other.into(),
+    })
+}
+
+pub fn store(cx: &mut Context, args: &mut Args) -> Planned {
+    let (destination, query) = (args.bytes()?, compile(cx.client.db, args.slice()?)?);
+    let mut expiry = None;
+    if let Ok(option) = args.keyword() {
+        expiry = Some(Unit::named(option.get()).ok_or(SYNTAX)?.lifetime(cx, args.slice()?)?);
+    }
+    args.end()?;
+    Plan::ask(Request::Store { query, destination, expiry, reply_count: true })
+}
+
+pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
+    let query = compile(cx.client.db, args.slice()?)?;
+    let keys = query.keys.len() as u64;
+    Plan::shaped(Request::Count(query), move |reply| {
+        let Reply::Counts(counts) = reply else { return reply.into() };
+        let shard = |gathered: &Gathered| {
+            Value::map([
+                ("shard", gathered.shard.into()),
+                ("keys", gathered.keys.into()),
+                ("bytes", gathered.bytes.into()),
+                ("cached", Value::Boolean(gathered.cached)),
+            ])
+        };
+        Value::map([
+            ("count", counts.counts.first().copied().into()),
+            ("keys", keys.into()),
+            ("evaluator", counts.evaluator.into()),
+            ("bytes_moved", counts.gathered.iter().map(|gathered| gathered.bytes).sum::<u64>().into()),
+            ("shards", Value::array(counts.gathered.iter().map(shard))),
+            ("missing", Value::array(counts.missing)),
+        ])
+    })
+}

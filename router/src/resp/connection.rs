@@ -1,0 +1,157 @@
+//! The life of one connection: gather a wave, run it, answer it, and again.
+//!
+//! One wave is in flight at a time, so replies are in order. Everything here waits only on this client, so one that is
+//! slow holds up no other.
+
+use std::{future::poll_fn, io, pin::pin, sync::Arc};
+
+use bitshard_proto::net::TraceId;
+use bytes::Buf;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Server,
+    limits::{AUTH_TIMEOUT, READ_AHEAD_BYTES, STALL_TIMEOUT},
+    session::Session,
+    wire::{Stream, Wire},
+};
+
+/// Serves a client until it leaves. On `shutdown`, the commands already read are run and answered first.
+pub async fn serve(stream: impl Stream, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
+    let mut wire = Wire::new(stream);
+    let mut session = Session::new(server);
+    let mut stopping = pin!(shutdown.cancelled());
+    let (mut auth_deadline, mut stall_deadline) = (None, None);
+    loop {
+        let is_blocked = wire.output.remaining() >= session.limits().unread_bytes;
+        if !is_blocked && session.gather(&mut wire.input) {
+            wire.shrink();
+            run_wave(&mut wire, &mut session).await?;
+            if !wire.input.is_empty() {
+                // A client that always has more to run would otherwise never be stopped.
+                wire.input_ended |= shutdown.is_cancelled();
+                // A wave that needed no shard never waited, and a client may send any number of those.
+                tokio::task::consume_budget().await;
+            }
+            continue;
+        }
+        if session.is_over() || (wire.input_ended && !is_blocked) {
+            return wire.close().await;
+        }
+
+        let start = |deadline: Option<Instant>, timeout| deadline.unwrap_or_else(|| Instant::now() + timeout);
+        auth_deadline = session.limits().is_stranger.then(|| start(auth_deadline, AUTH_TIMEOUT));
+        stall_deadline = is_blocked.then(|| start(stall_deadline, STALL_TIMEOUT));
+        let deadline = auth_deadline.into_iter().chain(stall_deadline).min();
+        // Unless the client is blocked, the input is one unfinished command, which the parser keeps within bounds.
+        let input_limit = if is_blocked { READ_AHEAD_BYTES } else { usize::MAX };
+        let is_reading = !wire.input_ended;
+        tokio::select! {
+            biased;
+            () = &mut stopping, if is_reading => wire.input_ended = true,
+            () = expiry(deadline) => return Err(io::ErrorKind::TimedOut.into()),
+            progress = poll_fn(|cx| wire.poll_move(cx, input_limit)) => if progress?.wrote {
+                stall_deadline = None;
+            },
+        }
+    }
+}
+
+async fn run_wave(wire: &mut Wire<impl Stream>, session: &mut Session) -> io::Result<()> {
+    let (trace, started, writes) = (TraceId::random(), Instant::now(), session.writes());
+    {
+        let mut work = pin!(session.run(trace));
+        if let Err(gone) = wire.during(work.as_mut()).await {
+            // Reads are cancelled. Writes are seen through, so that no transaction stops halfway.
+            if writes {
+                work.await;
+            }
+            return Err(gone);
+        }
+    }
+    session.answer(&mut wire.output, started.elapsed(), trace);
+    Ok(())
+}
+
+async fn expiry(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+        task::JoinHandle,
+        time::{sleep, timeout},
+    };
+
+    use super::*;
+    use crate::{
+        auth::Tokens,
+        dispatch::{Config, Dispatcher},
+        door::Door,
+        resp::limits::Limits,
+        telemetry::Telemetry,
+    };
+
+    /// A connection to a router that has no cluster, and wants the token "secret".
+    fn connect() -> (DuplexStream, JoinHandle<io::Result<()>>) {
+        let timeout = Duration::from_secs(1);
+        let config =
+            Config { nodes: Vec::new(), security: Default::default(), timeout, refuse_cross_slot_multi: false };
+        let door = Door {
+            dispatcher: Dispatcher::start(config),
+            tokens: Tokens::new(Some("secret".into()), None, None),
+            telemetry: Telemetry::new(timeout),
+            tls: None,
+            max_connections: 1,
+        };
+        let (near, far) = tokio::io::duplex(1 << 20);
+        (near, tokio::spawn(serve(far, Arc::new(Server::new(Arc::new(door), 0)), CancellationToken::new())))
+    }
+
+    /// Authenticates, and asks for more than may be left unread.
+    async fn overfill(client: &mut DuplexStream) {
+        let bytes = Limits::AUTHENTICATED.unread_bytes + (8 << 20);
+        client.write_all(format!("AUTH secret\r\n*2\r\n$4\r\nECHO\r\n${bytes}\r\n").as_bytes()).await.unwrap();
+        client.write_all(&vec![0; bytes + 2]).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stranger_is_dropped_in_time_however_busy() {
+        let ((mut client, served), started) = (connect(), Instant::now());
+        while client.write_all(b"PING\r\n").await.is_ok() {
+            assert!(started.elapsed() <= AUTH_TIMEOUT);
+            sleep(Duration::from_secs(7)).await;
+        }
+        assert!(started.elapsed() >= AUTH_TIMEOUT);
+        assert_eq!(served.await.unwrap().unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_client_with_a_token_stays() {
+        let (mut client, served) = connect();
+        client.write_all(b"AUTH secret\r\n").await.unwrap();
+        assert!(timeout(AUTH_TIMEOUT * 2, served).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_over_the_unread_limit_is_dropped_only_once_it_stops_reading() {
+        let (mut client, served) = connect();
+        overfill(&mut client).await;
+        for _ in 0..5 {
+            sleep(STALL_TIMEOUT / 2).await;
+            client.read_exact(&mut [0; 1000]).await.unwrap();
+        }
+        assert!(!served.is_finished());
+        let stalled = Instant::now();
+        assert_eq!(served.await.unwrap().unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(stalled.elapsed().as_secs(), STALL_TIMEOUT.as_secs());
+    }
+}

@@ -1,0 +1,148 @@
+//! Replies that are waiting for the socket, spelled in RESP2 or RESP3.
+//!
+//! Small replies are packed together, so that a wave leaves in one write. Large strings are never copied: their blocks
+//! are queued as they are, and each is freed once it is sent.
+
+use std::{collections::VecDeque, io::IoSlice, mem};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use super::value::Value;
+
+/// Strings from this size on are queued rather than copied, and packed replies are cut into blocks of about this size.
+const BLOCK_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// None is empty.
+    blocks: VecDeque<Bytes>,
+    block_bytes: usize,
+    /// What follows the blocks.
+    tail: BytesMut,
+}
+
+impl Output {
+    pub fn write(&mut self, value: Value, protocol: Protocol) {
+        let resp3 = protocol == Protocol::Resp3;
+        match value {
+            Value::Nil => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
+            Value::Status(text) => self.line(b'+', text.as_bytes()),
+            Value::Error(refusal) => {
+                // An error may quote a client, and must stay one line whatever the client sent.
+                let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
+                let length = refusal.0.iter().rposition(|byte| !is_break(byte)).map_or(0, |last| last + 1);
+                let text = refusal.0[..length].iter().map(|byte| if is_break(byte) { b' ' } else { *byte });
+                self.line(b'-', &text.collect::<Vec<_>>());
+            }
+            Value::Integer(integer) => self.number(b':', integer),
+            Value::Double(double) if resp3 => self.line(b',', double.to_string().as_bytes()),
+            Value::Double(double) => self.string(b'$', &[double.to_string().into()]),
+            Value::Boolean(flag) if resp3 => self.line(b'#', if flag { b"t" } else { b"f" }),
+            Value::Boolean(flag) => self.number(b':', u8::from(flag)),
+            Value::Bulk(bytes) => self.string(b'$', &[bytes]),
+            Value::Blocks(blocks) => self.string(b'$', &blocks),
+            Value::Verbatim(text) if resp3 => self.string(b'=', &["txt:".into(), text.into()]),
+            Value::Verbatim(text) => self.string(b'$', &[text.into()]),
+            Value::Integers(integers) => {
+                self.begin_array(integers.len());
+                integers.into_iter().for_each(|item| self.write(item.map_or(Value::Nil, Value::Integer), protocol));
+            }
+            Value::Set(items) if resp3 => {
+                self.number(b'~', items.len());
+                items.into_iter().for_each(|item| self.write(item, protocol));
+            }
+            Value::Array(items) | Value::Set(items) => {
+                self.begin_array(items.len());
+                items.into_iter().for_each(|item| self.write(item, protocol));
+            }
+            Value::Map(fields) => {
+                let (marker, length) = if resp3 { (b'%', fields.len()) } else { (b'*', fields.len() * 2) };
+                self.number(marker, length);
+                for (name, value) in fields {
+                    self.write(name, protocol);
+                    self.write(value, protocol);
+                }
+            }
+        }
+        if self.tail.len() >= BLOCK_BYTES {
+            self.seal();
+        }
+    }
+
+    /// The next `length` values will be its items.
+    pub fn begin_array(&mut self, length: usize) {
+        self.number(b'*', length);
+    }
+
+    fn number(&mut self, marker: u8, number: impl itoa::Integer) {
+        self.line(marker, itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    fn line(&mut self, marker: u8, text: &[u8]) {
+        self.tail.put_u8(marker);
+        self.tail.put_slice(text);
+        self.tail.put_slice(b"\r\n");
+    }
+
+    fn string(&mut self, marker: u8, pieces: &[Bytes]) {
+        self.number(marker, pieces.iter().map(Bytes::len).sum::<usize>());
+        for piece in pieces {
+            if piece.len() < BLOCK_BYTES {
+                self.tail.put_slice(piece);
+            } else {
+                self.seal();
+                self.queue(piece.clone());
+            }
+        }
+        self.tail.put_slice(b"\r\n");
+    }
+
+    fn seal(&mut self) {
+        if !self.tail.is_empty() {
+            let block = mem::take(&mut self.tail).freeze();
+            self.queue(block);
+        }
+    }
+
+    fn queue(&mut self, block: Bytes) {
+        self.block_bytes += block.len();
+        self.blocks.push_back(block);
+    }
+}
+
+impl Buf for Output {
+    fn remaining(&self) -> usize {
+        self.block_bytes + self.tail.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.blocks.front().map_or(&self.tail, |block| block)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let chunks = self.blocks.iter().map(|block| &block[..]).chain([&self.tail[..]]);
+        let chunks = chunks.filter(|chunk| !chunk.is_empty());
+        slices.iter_mut().zip(chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        while let Some(block) = self.blocks.front_mut() {
+            let taken = count.min(block.len());
+            block.advance(taken);
+            self.block_bytes -= taken;
+            count -= taken;
+            if !block.is_empty() {
+                return;
+            }
+            self.blocks.pop_front();
+        }
+        self.tail.advance(count);
+    }
+}

@@ -1,0 +1,104 @@
+//! What a command answers, before it is spelled in RESP2 or RESP3.
+
+use bitshard_proto::internal::Kind;
+use bytes::Bytes;
+
+use super::args::Refusal;
+use crate::dispatch::Reply;
+
+/// What TYPE and SCAN call each kind of value.
+pub const TYPES: [(Kind, &str); 2] = [(Kind::Bitmap, "string"), (Kind::Dictionary, "bitdict")];
+
+#[derive(Debug)]
+pub enum Value {
+    Nil,
+    Status(&'static str),
+    Error(Refusal),
+    Integer(i64),
+    /// A string in RESP2.
+    Double(f64),
+    /// 1 or 0 in RESP2.
+    Boolean(bool),
+    Bulk(Bytes),
+    /// One string, in pieces.
+    Blocks(Vec<Bytes>),
+    /// A string for people, which RESP3 marks as such.
+    Verbatim(String),
+    Integers(Vec<Option<i64>>),
+    Array(Vec<Value>),
+    /// An array in RESP2.
+    Set(Vec<Value>),
+    /// An array of names and values in RESP2.
+    Map(Vec<(Value, Value)>),
+}
+
+impl Value {
+    pub const OK: Self = Self::Status("OK");
+
+    pub fn map<const N: usize>(fields: [(&'static str, Value); N]) -> Self {
+        Self::Map(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+
+    pub fn array(items: impl IntoIterator<Item: Into<Value>>) -> Self {
+        Self::Array(items.into_iter().map(Into::into).collect())
+    }
+}
+
+/// A reply as it is given, unless its command says otherwise.
+impl From<Reply> for Value {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Nil => Self::Nil,
+            Reply::Ok => Self::OK,
+            Reply::Integer(integer) => Self::Integer(integer),
+            Reply::Integers(integers) => Self::Integers(integers),
+            Reply::Value(blocks) => Self::Blocks(blocks),
+            Reply::Names(names) => Self::array(names),
+            Reply::Kind(kind) => {
+                Self::Status(TYPES.iter().find(|(of, _)| *of == kind).map_or("none", |(_, name)| name))
+            }
+            Reply::Keys { keys, .. } => Self::array(keys),
+            Reply::Counts(counts) => counts.counts.first().copied().into(),
+            Reply::Page(page) => {
+                let offsets = Self::Integers(page.offsets.into_iter().map(|offset| Some(offset as i64)).collect());
+                Self::Array(vec![page.next.into(), offsets])
+            }
+        }
+    }
+}
+
+impl From<&'static str> for Value {
+    fn from(text: &'static str) -> Self {
+        Self::Bulk(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Bulk(text.into())
+    }
+}
+
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Self::Bulk(bytes)
+    }
+}
+
+impl From<u64> for Value {
+    fn from(count: u64) -> Self {
+        Self::Integer(count as i64)
+    }
+}
+
+impl From<u32> for Value {
+    fn from(count: u32) -> Self {
+        Self::Integer(count.into())
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Nil, Into::into)
+    }
+}
