@@ -1,6 +1,45 @@
+//! Moving data in and out of a cluster, all through a router's public gRPC API.
+
+mod backup;
+mod export;
+mod import;
+mod output;
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Load events (CSV, TSV, JSON Lines), id lists or Roaring files
+    Import(import::Args),
+    /// Write a key or a query as ids, names, Roaring or Redis bytes
+    Export(export::Args),
+    /// Write a checksummed copy of a serving cluster
+    Backup(backup::BackupArgs),
+    /// Verify a backup, then load it into a cluster of any size
+    Restore(backup::RestoreArgs),
+}
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
-    match command {}
+    match command {
+        Command::Import(args) => import::run(args).await,
+        Command::Export(args) => export::run(args).await,
+        Command::Backup(args) => backup::backup(args).await,
+        Command::Restore(args) => backup::restore(args).await,
+    }
+}
+
+/// A value from a user's data, as a message shows it: quoted, escaped and short.
+fn quoted(value: impl AsRef<[u8]>) -> String {
+    const SHOWN_BYTES: usize = 60;
+    let value = value.as_ref();
+    let shown = String::from_utf8_lossy(&value[..value.len().min(SHOWN_BYTES)]);
+    format!("{shown:?}{}", if value.len() > SHOWN_BYTES { "…" } else { "" })
+}
+
+/// "1 key", "2 keys".
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A router's refusal, without the wrapping that `Status` prints.
+fn refused(status: tonic::Status) -> anyhow::Error {
+    anyhow::anyhow!(bitshard_proto::net::cause(&status))
 }

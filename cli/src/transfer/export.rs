@@ -1,0 +1,247 @@
+//! `bitshard export`: a key or a query, as of one evaluation, in a format that other tools read.
+
+use std::{
+    io::{self, IsTerminal, Read, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bitshard_proto::v1::{
+    GetRequest, GetStreamRequest, Kind, QueryCountRequest, QueryListRequest, QueryListResponse, TypeRequest,
+    bitmaps_client::BitmapsClient, get_stream_request, name::Form,
+};
+use clap::{ArgGroup, ValueEnum};
+use roaring::RoaringBitmap;
+use serde_json::json;
+
+use super::{
+    counted,
+    output::{Output, SHARED, Summary, is_standard_stream},
+    quoted, refused,
+};
+use crate::client::{ClientArgs, Connection, progress_bar};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("source").required(true).args(["key", "query"]))]
+pub struct Args {
+    /// The key to export; it must exist
+    #[arg(long)]
+    key: Option<String>,
+    /// The query to export, such as 'a & ~b'
+    #[arg(long, value_name = "EXPRESSION")]
+    query: Option<String>,
+    /// What to write [default: names with --dictionary, otherwise ids]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The dictionary that has the members' names
+    #[arg(long, value_name = "KEY")]
+    dictionary: Option<String>,
+    /// The file to write; `-` is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// One offset a line, ascending
+    Ids,
+    /// One name a line; needs --dictionary
+    Names,
+    /// One JSON object a line, with the offset and, given --dictionary, the name
+    Jsonl,
+    /// A 32-bit Roaring bitmap in the portable format
+    Roaring,
+    /// The bytes of a Redis string, for `redis-cli -x SET`
+    Redis,
+}
+
+type Router = BitmapsClient<Connection>;
+
+#[derive(Default)]
+struct Exported {
+    members: u64,
+    /// Members that were left out of a list of names, for having none.
+    unnamed: u64,
+    missing_keys: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let format = args.format.unwrap_or(if args.dictionary.is_some() { Format::Names } else { Format::Ids });
+    match (format, &args.dictionary) {
+        (Format::Names, None) => bail!("names need --dictionary"),
+        (Format::Ids | Format::Roaring | Format::Redis, Some(_)) => bail!("--dictionary needs --format names or jsonl"),
+        _ => {}
+    }
+    let to_terminal = is_standard_stream(&args.output) && io::stdout().is_terminal();
+    ensure!(
+        !to_terminal || !matches!(format, Format::Roaring | Format::Redis),
+        "this format is binary; use --output, or a pipe"
+    );
+
+    let mut router = BitmapsClient::new(args.client.connect().await?);
+    for (key, kind, noun) in [(&args.key, Kind::Bitmap, "bitmap"), (&args.dictionary, Kind::Dictionary, "dictionary")] {
+        let Some(key) = key else { continue };
+        let request = TypeRequest { key: key.clone(), database: args.client.db, ..Default::default() };
+        let found = router.r#type(request).await.map_err(refused)?.into_inner().kind();
+        ensure!(found != Kind::Unspecified, "there is no key {}", quoted(key));
+        ensure!(found == kind, "the key {} is not a {noun}", quoted(key));
+    }
+
+    let write = async |output: &mut Output| match (&args.key, format) {
+        (Some(key), Format::Redis) => write_value(&mut router, args.client.db, key, output).await,
+        _ => write_members(&mut router, &args, format, to_terminal, output).await,
+    };
+    match Output::create(&args.output, SHARED)?.fill(write).await {
+        // As under `| head`: the reader has all that it wants.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) => {}
+        exported => summary(&exported.context("the export failed")?).print_beside(&args.output, args.client.json),
+    }
+    Ok(())
+}
+
+/// Writes a key's bytes as they are, with any zeros that end them.
+async fn write_value(router: &mut Router, database: u32, key: &str, output: &mut Output) -> Result<Exported> {
+    let get = get_stream_request::Command::Get(GetRequest { key: key.to_owned(), database, ..Default::default() });
+    let mut blocks = router.get_stream(GetStreamRequest { command: Some(get) }).await.map_err(refused)?.into_inner();
+    let mut next = blocks.message().await.map_err(refused)?;
+    let length =
+        next.as_ref().and_then(|first| first.length).with_context(|| format!("there is no key {}", quoted(key)))?;
+    let progress = progress_bar("exporting", Some(length), "bytes");
+    let mut members = 0;
+    while let Some(block) = next {
+        output.write_all(&block.data)?;
+        members += block.data.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>();
+        progress.inc(block.data.len() as u64);
+        next = blocks.message().await.map_err(refused)?;
+    }
+    Ok(Exported { members, ..Exported::default() })
+}
+
+async fn write_members(
+    router: &mut Router,
+    args: &Args,
+    format: Format,
+    to_terminal: bool,
+    output: &mut Output,
+) -> Result<Exported> {
+    let key_alone = args.key.as_ref().map(|key| format!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\"")));
+    let expression = key_alone.or_else(|| args.query.clone()).unwrap_or_default();
+    let database = args.client.db;
+    let count = QueryCountRequest { expression: expression.clone(), explain: true, database, ..Default::default() };
+    let count = router.query_count(count).await.map_err(refused)?.into_inner();
+    let missing_keys = count.explanation.unwrap_or_default().missing_keys;
+    let progress = (!to_terminal).then(|| progress_bar("exporting", Some(count.count), "members"));
+
+    let list = QueryListRequest { expression, dictionary: args.dictionary.clone(), database, ..Default::default() };
+    let mut pages = router.query_list(list).await.map_err(refused)?.into_inner();
+    let mut encoder = Encoder::new(format, output);
+    while let Some(page) = pages.message().await.map_err(refused)? {
+        encoder.add(&page)?;
+        progress.iter().for_each(|progress| progress.inc(page.offsets.len() as u64));
+    }
+    Ok(Exported { missing_keys, ..encoder.finish()? })
+}
+
+/// Writes members, which must come in ascending order.
+struct Encoder<W> {
+    format: Format,
+    output: W,
+    exported: Exported,
+    /// Roaring's header describes the whole bitmap, so nothing can be written before the end.
+    roaring: RoaringBitmap,
+    /// The index and the value of the Redis byte that later members may still fall in.
+    open_byte: Option<(u64, u8)>,
+}
+
+impl<W: Write> Encoder<W> {
+    fn new(format: Format, output: W) -> Self {
+        Self { format, output, exported: Exported::default(), roaring: RoaringBitmap::new(), open_byte: None }
+    }
+
+    fn add(&mut self, page: &QueryListResponse) -> Result<()> {
+        for (index, &offset) in page.offsets.iter().enumerate() {
+            let offset = u32::try_from(offset).context("the router sent an offset that is out of range")?;
+            let name = page.names.get(index).map(|name| name.form.as_ref());
+            match (self.format, name) {
+                (Format::Ids, _) => writeln!(self.output, "{offset}")?,
+                (Format::Names, Some(Some(Form::Text(name))))
+                    if !name.is_empty() && !name.contains(char::is_control) =>
+                {
+                    writeln!(self.output, "{name}")?;
+                }
+                (Format::Names, Some(Some(_))) => {
+                    bail!("the name of offset {offset} is not one line of text; use --format jsonl")
+                }
+                (Format::Names, _) => {
+                    self.exported.unnamed += 1;
+                    continue;
+                }
+                (Format::Jsonl, _) => {
+                    let member = match name {
+                        None => json!({ "id": offset }),
+                        Some(None) => json!({ "id": offset, "name": null }),
+                        Some(Some(Form::Text(name))) => json!({ "id": offset, "name": name }),
+                        Some(Some(Form::Binary(name))) => {
+                            json!({ "id": offset, "name_base64": BASE64_STANDARD.encode(name) })
+                        }
+                    };
+                    writeln!(self.output, "{member}")?;
+                }
+                (Format::Roaring, _) => self.roaring.try_push(offset).ok().context(OUT_OF_ORDER)?,
+                (Format::Redis, _) => self.set_redis_bit(offset)?,
+            }
+            self.exported.members += 1;
+        }
+        Ok(())
+    }
+
+    fn set_redis_bit(&mut self, offset: u32) -> Result<()> {
+        let (index, bit) = (u64::from(offset / 8), 0x80 >> (offset % 8));
+        let written = match &mut self.open_byte {
+            Some((open, byte)) if *open == index => {
+                *byte |= bit;
+                return Ok(());
+            }
+            Some((open, byte)) => {
+                self.output.write_all(&[*byte])?;
+                *open + 1
+            }
+            None => 0,
+        };
+        let zeros = index.checked_sub(written).context(OUT_OF_ORDER)?;
+        if zeros > 0 {
+            io::copy(&mut io::repeat(0).take(zeros), &mut self.output)?;
+        }
+        self.open_byte = Some((index, bit));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Exported> {
+        if self.format == Format::Roaring {
+            self.roaring.optimize();
+            self.roaring.serialize_into(&mut self.output)?;
+        }
+        if let Some((_, byte)) = self.open_byte {
+            self.output.write_all(&[byte])?;
+        }
+        Ok(self.exported)
+    }
+}
+
+const OUT_OF_ORDER: &str = "the router sent offsets out of order";
+
+fn summary(Exported { members, unnamed, missing_keys }: &Exported) -> Summary {
+    let mut text = format!("Exported {}.", counted(*members, "member"));
+    if *unnamed > 0 {
+        text += &format!(" Left out {} with no name in the dictionary.", counted(*unnamed, "member"));
+    }
+    if let Some(first) = missing_keys.first() {
+        let missing = counted(missing_keys.len() as u64, "missing key");
+        text += &format!(" Took {missing}, such as {}, as empty.", quoted(first));
+    }
+    Summary { json: json!({ "members": members, "unnamed": unnamed, "missing_keys": missing_keys }), text }
+}

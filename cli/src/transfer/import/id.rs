@@ -1,0 +1,78 @@
+//! Reads a user's id, as a bit offset or as a dictionary's name. An error is the cause, in words.
+
+use bitshard_proto::limits::NAME_BYTES;
+
+use crate::transfer::quoted;
+
+/// What databases and spreadsheets write for no value. As a name, each would count as one very active user.
+const NO_VALUE: [&str; 10] = ["", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "None", "undefined"];
+const SPREADSHEET_ERRORS: [&str; 5] = ["#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"];
+/// A float holds every integer of this many digits exactly.
+const FLOAT_DIGITS: usize = 15;
+
+pub fn offset(cell: &[u8]) -> Result<u32, String> {
+    let id = name(cell)?;
+    let refuse = |why: &str| format!("the id {} {why}", quoted(id));
+    if is_digits(id) {
+        return id.parse().map_err(|_| refuse("is over the largest offset, 4294967295; use --dictionary for such ids"));
+    }
+    let groups = || id.split([',', '.', '\'', ' ', '\u{a0}', '\u{202f}']);
+    Err(refuse(if id.strip_prefix('-').is_some_and(is_digits) {
+        "is negative; use --dictionary for such ids"
+    } else if groups().all(is_digits) {
+        "has a fraction or thousands separators; save ids as plain digits"
+    } else if id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) {
+        "is a UUID; use --dictionary to give each one an offset"
+    } else {
+        "is not a number; use --dictionary if ids are names"
+    }))
+}
+
+/// A name without the spaces around it, nor the `.0` that a column of floats adds.
+pub fn name(cell: &[u8]) -> Result<&str, String> {
+    let id = text(cell)?.trim();
+    if NO_VALUE.iter().chain(&SPREADSHEET_ERRORS).any(|word| id.eq_ignore_ascii_case(word)) {
+        return Err(if id.is_empty() {
+            "the id is empty".to_owned()
+        } else {
+            format!("the id is missing: {}", quoted(id))
+        });
+    }
+    let whole = id.strip_suffix(".0").or_else(|| id.strip_suffix(".00")).filter(|whole| is_digits(whole));
+    if is_scientific(id) || whole.is_some_and(|whole| whole.len() > FLOAT_DIGITS) {
+        return Err(format!(
+            "the id {} was rounded by a spreadsheet or a float, and digits are lost; export the column again as text",
+            quoted(id)
+        ));
+    }
+    if id.contains(char::is_control) {
+        return Err(format!("the id {} has a control character in it", quoted(id)));
+    }
+    exact_name(whole.unwrap_or(id).as_bytes())
+}
+
+pub fn exact_name(cell: &[u8]) -> Result<&str, String> {
+    if cell.len() > NAME_BYTES {
+        return Err(format!("the id {} is over the limit of {NAME_BYTES} bytes", quoted(cell)));
+    }
+    text(cell)
+}
+
+fn text(cell: &[u8]) -> Result<&str, String> {
+    str::from_utf8(cell).map_err(|_| format!("the id {} is not UTF-8; save the file as UTF-8", quoted(cell)))
+}
+
+pub fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Such as 1.23E+11, but not 12e34, which may well be hexadecimal.
+pub fn is_scientific(text: &str) -> bool {
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
+    let (signed, digits) = exponent.strip_prefix('+').map_or((false, exponent), |digits| (true, digits));
+    is_digits(digits)
+        && match mantissa.split_once(['.', ',']) {
+            Some((whole, fraction)) => is_digits(whole) && is_digits(fraction),
+            None => signed && is_digits(mantissa),
+        }
+}

@@ -1,0 +1,133 @@
+//! `bitshard import`: files of events or ids become bits.
+//!
+//! One thread reads and batches, while a bounded queue feeds the router's `Ingest` stream. An import only ever sets
+//! bits and adds names, so running it again, after a failure or not, is safe.
+
+mod batch;
+mod cells;
+mod id;
+mod input;
+mod jsonl;
+mod lines;
+mod list;
+mod loader;
+mod options;
+mod table;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::thread;
+
+use anyhow::{Context, Result, bail, ensure};
+use bitshard_proto::v1::{IngestRequest, bitmaps_client::BitmapsClient};
+use indicatif::ProgressBar;
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+pub use self::options::Args;
+use self::{
+    loader::{Loader, Totals},
+    options::Options,
+};
+use super::{counted, output::Summary, refused};
+use crate::client::{Connection, progress_bar};
+
+/// Requests that wait for the stream, on top of those that the router is working on.
+const QUEUED_REQUESTS: usize = 2;
+
+pub async fn run(Args { options, client }: Args) -> Result<()> {
+    let dry_run = options.dry_run;
+    let total_bytes = input::total_bytes(&options)?;
+    let connection = if dry_run { None } else { Some(client.connect().await?) };
+    let progress = progress_bar("importing", total_bytes, "bytes");
+
+    let (requests, mut queue) = mpsc::channel(QUEUED_REQUESTS);
+    let (finished, reading) = oneshot::channel();
+    let bar = progress.clone();
+    // Not one of the runtime's threads: it would wait at exit for one that is blocked on standard input.
+    thread::spawn(move || {
+        let send = move |request| requests.blocking_send(request).ok().context("the router ended the import early");
+        finished.send(read(&options, client.db, &bar, Box::new(send)))
+    });
+
+    let written = match connection {
+        Some(connection) => {
+            Some(ingest(connection, queue).await.context("the import stopped; it is safe to run again")?)
+        }
+        None => {
+            while queue.recv().await.is_some() {}
+            None
+        }
+    };
+    let totals = reading.await?;
+    progress.finish_and_clear();
+    let totals = totals.map_err(|error| match &written {
+        Some(written) if written.requests > 0 => error.context("the import stopped partway; it is safe to run again"),
+        Some(_) => error.context("nothing was imported"),
+        None => error,
+    })?;
+    if let Some(written) = &written {
+        ensure!(written.requests == totals.requests, "the router ended the import early; it is safe to run again");
+    }
+    summary(&totals, written.map(|written| written.new_bits)).print(client.json);
+    if totals.rows() == 0 && totals.rejected > 0 {
+        bail!("every row was rejected");
+    }
+    Ok(())
+}
+
+fn read(options: &Options, database: u32, progress: &ProgressBar, send: batch::Outlet) -> Result<Totals> {
+    let mut loader = Loader::new(options, database, progress.clone(), send)?;
+    for path in &options.files {
+        loader.start_file(path)?;
+        input::read(path, options, progress, &mut loader).with_context(|| input::name(path))?;
+    }
+    loader.finish()
+}
+
+#[derive(Default)]
+struct Written {
+    requests: u64,
+    new_bits: u64,
+}
+
+async fn ingest(connection: Connection, queue: mpsc::Receiver<IngestRequest>) -> Result<Written> {
+    let mut router = BitmapsClient::new(connection);
+    let mut responses = router.ingest(ReceiverStream::new(queue)).await.map_err(refused)?.into_inner();
+    let mut written = Written::default();
+    while let Some(response) = responses.message().await.map_err(refused)? {
+        written.requests += 1;
+        written.new_bits = written.new_bits.saturating_add(response.changed);
+    }
+    Ok(written)
+}
+
+/// `new_bits` is absent in a dry run.
+fn summary(totals: &Totals, new_bits: Option<u64>) -> Summary {
+    let rows = counted(totals.rows(), "row");
+    let keys = match (totals.keys.keys().next(), totals.keys.keys().next_back()) {
+        (Some(first), Some(last)) if first != last => format!("{} keys, {first} to {last}", totals.keys.len()),
+        (Some(only), _) => only.clone(),
+        _ => "no key".to_owned(),
+    };
+    let mut text = match new_bits {
+        Some(new_bits) => format!("Imported {rows} into {keys}: {}.", counted(new_bits, "new bit")),
+        None => format!("Would import {rows} into {keys}."),
+    };
+    if totals.rejected > 0 {
+        text += &format!(" Rejected {}.", counted(totals.rejected, "bad row"));
+    }
+    if totals.title_lines > 0 {
+        text += &format!(" Passed over {} above the header.", counted(totals.title_lines, "line"));
+    }
+    let json = json!({
+        "rows": totals.rows(),
+        "new_bits": new_bits,
+        "rejected": totals.rejected,
+        "title_lines": totals.title_lines,
+        "keys": totals.keys,
+    });
+    Summary { json, text }
+}

@@ -1,0 +1,187 @@
+//! Reads CSV and its relatives. The header is the first line that names the wanted columns, whatever is above it, and
+//! the delimiter is the one that makes it so.
+
+use std::io::BufRead;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    cells::{Cells, End},
+    lines::{Lines, ROW_BYTES},
+    loader::{Loader, Row},
+    options::{Format, Options},
+};
+use crate::transfer::quoted;
+
+/// How far down the header may be.
+const HEADER_LINES: u64 = 100;
+/// Among those that split the header equally well, the last is taken.
+const DELIMITERS: [u8; 4] = *b"|\t;,";
+/// How many of a header's names an error lists.
+const LISTED_COLUMNS: usize = 30;
+
+struct Layout {
+    delimiter: u8,
+    id: usize,
+    time: Option<usize>,
+    /// A row with fewer cells, or more that are filled, has lost or gained a delimiter, and its cells have shifted.
+    least_cells: usize,
+    most_cells: usize,
+    /// The id column's `plain_name`, by which the header is known if it comes again in files that were joined.
+    id_name: Option<String>,
+}
+
+pub fn read(mut lines: Lines<impl BufRead>, id_column: &str, options: &Options, loader: &mut Loader) -> Result<()> {
+    let mut text = Vec::new();
+    let mut cells = Cells::default();
+    let Some(layout) = find_layout(&mut lines, &mut text, id_column, options, loader)? else { return Ok(()) };
+    let mut have_line = options.no_header;
+    while std::mem::take(&mut have_line) || lines.read(&mut text)? {
+        let line = lines.number();
+        let end = split_row(&mut lines, &mut text, &mut cells, layout.delimiter)?;
+        let row = Row { line, text: &text };
+        let id = cells.get(layout.id);
+        if end == End::Malformed {
+            loader.reject(row, "text follows a closing quote; a quote inside quotes must be doubled")?;
+        } else if cells.filled() == 0 || layout.is_header(&cells, options) {
+            continue;
+        } else if cells.len() < layout.least_cells || cells.filled() > layout.most_cells {
+            loader
+                .reject(row, &format!("the table has {} columns, and this row {}", layout.least_cells, cells.len()))?;
+        } else {
+            loader.add(row, id, layout.time.map(|time| cells.get(time)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Splits the row that begins with the line in `text`, adding to it the lines that its quotes take in.
+fn split_row(lines: &mut Lines<impl BufRead>, text: &mut Vec<u8>, cells: &mut Cells, delimiter: u8) -> Result<End> {
+    let first = lines.number();
+    let mut end = cells.split(text, delimiter);
+    let mut line = Vec::new();
+    while end == End::Open {
+        let more = text.len() <= ROW_BYTES && lines.read(&mut line)?;
+        end = if more { cells.resume(&line, delimiter) } else { End::Malformed };
+        // There is no telling where the next row begins, so this cannot be skipped as one bad row.
+        ensure!(end != End::Malformed, "line {first}: a quote is opened and not closed");
+        text.push(b'\n');
+        text.extend_from_slice(&line);
+    }
+    Ok(end)
+}
+
+/// Reads up to the header or, if there is to be none, the first row, and leaves it in `text`. `None`: an empty file.
+fn find_layout(
+    lines: &mut Lines<impl BufRead>,
+    text: &mut Vec<u8>,
+    id_column: &str,
+    options: &Options,
+    loader: &mut Loader,
+) -> Result<Option<Layout>> {
+    let mut delimiter = options.delimiter.or((options.format == Some(Format::Tsv)).then_some(b'\t'));
+    let mut widest = Cells::default();
+    while lines.number() < HEADER_LINES && lines.read(text)? {
+        if let Some(declared) = declared_delimiter(text) {
+            delimiter = delimiter.or(Some(declared));
+            continue;
+        }
+        let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let mut splits: Vec<_> = candidates.iter().map(|&delimiter| (delimiter, split(text, delimiter))).collect();
+        splits.sort_by_key(|(_, cells)| cells.len());
+        if splits.iter().any(|(_, cells)| cells.len() > 0 && cells.filled() == 0) {
+            continue;
+        }
+        for (delimiter, cells) in splits.into_iter().rev() {
+            let layout = Layout::of(&cells, delimiter, id_column, options);
+            if let Some(layout) = layout.with_context(|| format!("line {}", lines.number()))? {
+                return Ok(Some(layout));
+            }
+            if cells.filled() > widest.filled() {
+                widest = cells;
+            }
+        }
+        loader.count_title_line();
+    }
+    if widest.filled() == 0 && lines.number() < HEADER_LINES {
+        return Ok(None);
+    }
+    let wanted: Vec<_> = [Some(id_column), options.time_column.as_deref()].into_iter().flatten().collect();
+    let missing = wanted.iter().filter(|name| !matches!(find(widest.iter(), name), Ok(Some(_))));
+    bail!(
+        "no header has the column {}; the likeliest one has {}. If there is none, use --no-header",
+        missing.map(quoted).collect::<Vec<_>>().join(" or "),
+        widest.iter().take(LISTED_COLUMNS).map(quoted).collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn split(line: &[u8], delimiter: u8) -> Cells {
+    let mut cells = Cells::default();
+    cells.split(line, delimiter);
+    cells
+}
+
+/// Excel's `sep=;` line.
+fn declared_delimiter(line: &[u8]) -> Option<u8> {
+    let (word, rest) = line.strip_prefix(b"\"").unwrap_or(line).split_at_checked(4)?;
+    rest.first().copied().filter(|_| word.eq_ignore_ascii_case(b"sep="))
+}
+
+impl Layout {
+    /// The layout that has these cells for its first line, if they can be that.
+    fn of(cells: &Cells, delimiter: u8, id_column: &str, options: &Options) -> Result<Option<Self>> {
+        let place = |column: &str| {
+            if !options.no_header {
+                return find(cells.iter(), column);
+            }
+            let number = column.parse().ok().filter(|number| (1..=cells.len()).contains(number));
+            let number =
+                number.with_context(|| format!("with --no-header, a column is a number from 1 to {}", cells.len()))?;
+            Ok(Some(number - 1))
+        };
+        let Some(id) = place(id_column)? else { return Ok(None) };
+        let time = match options.time_column.as_deref().map(place).transpose()? {
+            Some(None) => return Ok(None),
+            time => time.flatten(),
+        };
+        let id_name = (!options.no_header).then(|| plain_name(id_column));
+        Ok(Some(Self { delimiter, id, time, least_cells: cells.filled(), most_cells: cells.len(), id_name }))
+    }
+
+    fn is_header(&self, cells: &Cells, options: &Options) -> bool {
+        let id = cells.get(self.id);
+        let time_is_named = || {
+            self.time
+                .zip(options.time_column.as_ref())
+                .is_none_or(|(time, name)| plain_name(cells.get(time)) == plain_name(name))
+        };
+        !id.first().is_some_and(u8::is_ascii_digit)
+            && self.id_name.as_ref().is_some_and(|name| !name.is_empty() && plain_letters(id).eq(name.chars()))
+            && time_is_named()
+    }
+}
+
+/// Which of `names` is `wanted`: the one that is exactly so, or else the one that differs in case and punctuation.
+pub fn find<'a>(names: impl Iterator<Item = &'a [u8]> + Clone, wanted: &str) -> Result<Option<usize>> {
+    let plain = plain_name(wanted);
+    let exact = |name: &[u8]| name == wanted.as_bytes();
+    let alike = |name: &[u8]| !plain.is_empty() && plain_letters(name).eq(plain.chars());
+    for fits in [&exact as &dyn Fn(&[u8]) -> bool, &alike] {
+        let mut places = names.clone().enumerate().filter(|(_, name)| fits(name));
+        if let Some((place, _)) = places.next() {
+            ensure!(places.next().is_none(), "more than one column is called {}", quoted(wanted));
+            return Ok(Some(place));
+        }
+    }
+    Ok(None)
+}
+
+/// A column's name in lower case, with only its letters and digits: `User ID` and `user_id` are both `userid`.
+pub fn plain_name(name: impl AsRef<[u8]>) -> String {
+    plain_letters(name.as_ref()).collect()
+}
+
+fn plain_letters(name: &[u8]) -> impl Iterator<Item = char> {
+    let letters = name.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
+    letters.filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
+}

@@ -1,0 +1,165 @@
+//! Where a command writes. A file appears under its name whole and synced, or not at all.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use tempfile::TempPath;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Permissions that leave it to the umask who may read a file.
+pub const SHARED: u32 = 0o666;
+pub const PRIVATE: u32 = 0o600;
+
+pub fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub struct Output {
+    writer: BufWriter<Box<dyn Write + Send>>,
+    /// Absent for standard output, a pipe or a device, which cannot be replaced.
+    draft: Option<Draft>,
+}
+
+/// Removed when dropped.
+struct Draft {
+    file: File,
+    path: TempPath,
+    target: PathBuf,
+}
+
+impl Output {
+    pub fn create(path: &Path, mode: u32) -> Result<Self> {
+        Self::open(path, mode).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn open(path: &Path, mode: u32) -> io::Result<Self> {
+        let over =
+            |writer: Box<dyn Write + Send>, draft| Self { writer: BufWriter::with_capacity(1 << 18, writer), draft };
+        if is_standard_stream(path) {
+            return Ok(over(Box::new(io::stdout()), None));
+        }
+        let (target, mode) = match fs::metadata(path) {
+            Ok(old) if old.is_file() => (fs::canonicalize(path)?, old.permissions().mode() & mode),
+            Ok(_) => return Ok(over(Box::new(File::options().write(true).open(path)?), None)),
+            Err(_) => (std::path::absolute(path)?, mode),
+        };
+        let (file, path) = tempfile::Builder::new()
+            .prefix(".bitshard-")
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder_of(&target))?
+            .into_parts();
+        Ok(over(Box::new(file.try_clone()?), Some(Draft { file, path, target })))
+    }
+
+    /// Runs `work`, and keeps what it wrote only if it succeeds.
+    pub async fn fill<T>(mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let done = if self.draft.is_some() {
+            // Dying of a signal would leave the draft behind.
+            let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+            tokio::select! {
+                done = work(&mut self) => done?,
+                _ = interrupt.recv() => bail!("interrupted; no file was written"),
+                _ = terminate.recv() => bail!("terminated; no file was written"),
+            }
+        } else {
+            work(&mut self).await?
+        };
+        self.writer.flush()?;
+        if let Some(Draft { file, path, target }) = self.draft {
+            file.sync_all()?;
+            path.persist(&target).with_context(|| format!("cannot write {}", target.display()))?;
+            File::open(folder_of(&target))?.sync_all()?;
+        }
+        Ok(done)
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// A JSON Lines file of what a command left out. It grows as the work goes, so that it outlives a failure.
+pub struct Journal {
+    path: PathBuf,
+    writer: BufWriter<File>,
+}
+
+impl Journal {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), writer: BufWriter::new(file) })
+    }
+
+    pub fn add(&mut self, entry: &Value) -> Result<()> {
+        writeln!(self.writer, "{entry}").with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.writer.flush().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+/// What a command tells when it is done, for programs and for people.
+pub struct Summary {
+    pub json: Value,
+    pub text: String,
+}
+
+impl Summary {
+    pub fn print(self, as_json: bool) {
+        self.write(as_json, io::stdout());
+    }
+
+    /// Keeps out of the way of data that went to standard output.
+    pub fn print_beside(self, data: &Path, as_json: bool) {
+        if is_standard_stream(data) { self.write(as_json, io::stderr()) } else { self.print(as_json) }
+    }
+
+    fn write(self, as_json: bool, mut stream: impl Write) {
+        // The work is done, and a reader that has left does not undo it.
+        let _ = if as_json { writeln!(stream, "{}", self.json) } else { writeln!(stream, "{}", self.text) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failure_leaves_the_old_file_and_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        fs::write(&path, "old").unwrap();
+        let write = async |succeed: bool| {
+            let work = async |output: &mut Output| {
+                output.write_all(&vec![b'n'; 1 << 20])?;
+                if succeed { Ok(()) } else { bail!("failed") }
+            };
+            Output::create(&path, SHARED).unwrap().fill(work).await
+        };
+
+        write(false).await.unwrap_err();
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+
+        write(true).await.unwrap();
+        assert_eq!(fs::read(&path).unwrap().len(), 1 << 20);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}
