@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::view::{self, Form, View};
-use crate::{CHUNK_BYTES, CHUNKS, Error, MAX_FIELD_LEN};
+use crate::{CHUNK_BYTES, CHUNKS, Error, MAX_FIELD_LEN, kernel};
 
 /// The longest header: a length of five bytes, and two chunk numbers of three.
 pub const MAX_HEADER_SIZE: usize = 11;
@@ -61,7 +61,9 @@ impl Piece {
         for record in piece.records.iter() {
             let view = record.view(&piece.bytes);
             require(is_ordered(view), "a chunk's offsets are out of order")?;
-            let end = u64::from(record.index) * CHUNK_BYTES as u64 + view.extent() as u64;
+            // A last chunk that lies uncompressed keeps the zeros after the value's end.
+            let used = if let View::Bytes(bytes) = view { kernel::trim(bytes).len() } else { view.extent() };
+            let end = u64::from(record.index) * CHUNK_BYTES as u64 + used as u64;
             require(end <= piece.value_len, "a chunk reaches past the value's length")?;
         }
         Ok(piece)
