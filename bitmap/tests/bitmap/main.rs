@@ -1,0 +1,8 @@
+//! The crate's public behaviour, held against a plain byte vector, the roaring crate and Redis's recorded answers.
+
+mod commands;
+mod limits;
+mod model;
+mod pieces;
+mod programs;
+mod strategies;
