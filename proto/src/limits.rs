@@ -23,8 +23,8 @@ pub const PROGRAM_STEPS: usize = 250_000;
 /// The most that one command, or one transaction's commands for one shard, may take. Large values are staged, and
 /// do not count.
 pub const PART_BYTES: usize = 48 << 20;
-/// The largest message between routers and nodes.
-pub const MESSAGE_BYTES: usize = 128 << 20;
+/// The largest message between routers and nodes: room for one dense chunk of every operand.
+pub const MESSAGE_BYTES: usize = 160 << 20;
 /// A value above this size travels apart from its command, so that it holds up no other.
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;
 /// The size of the pieces that everything large travels in.
