@@ -1,0 +1,71 @@
+//! Lists of any length: a database's keys, and a query's members.
+
+use bitshard_proto::v1::{KeysRequest, KeysResponse, QueryListRequest, QueryListResponse};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use tonic::{Result, codegen::BoxStream};
+
+use super::{
+    commands::{arguments::Scope, replies},
+    limits::MESSAGE_BYTES,
+    service::Context,
+    streams::{Outlet, Packer, produce},
+};
+use crate::{
+    dispatch::{Page, Reply, Request},
+    query,
+};
+
+/// The most that an offset takes as a varint.
+const OFFSET_BYTES: usize = 5;
+
+pub async fn keys(context: Context, request: KeysRequest) -> Result<BoxStream<KeysResponse>> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    let pattern = scope.optional(request.pattern)?.unwrap_or(Bytes::from_static(b"*"));
+    let Reply::Keys { keys, .. } = context.one(Request::Keys { db: scope.db, pattern }).await? else {
+        return Err(replies::unexpected());
+    };
+    Ok(produce(|outlet| async move {
+        let sized = keys.into_iter().map(|key| (key.len(), key));
+        for keys in Packer::groups(sized) {
+            let (keys, binary_keys) = replies::split_keys(keys);
+            outlet.send(KeysResponse { keys, binary_keys }).await?;
+        }
+        Ok(())
+    }))
+}
+
+pub async fn members(context: Context, request: QueryListRequest) -> Result<BoxStream<QueryListResponse>> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    let query = query::compile(scope.db, &scope.bytes(request.expression)?)?;
+    let (limit, dictionary) = (request.limit.unwrap_or(u64::MAX), scope.optional(request.dictionary)?);
+    let mut pages = context.door.dispatcher.list(query, request.start, limit, dictionary, context.caller.trace);
+    // The wait for the first page is the query's latency, and so belongs before the response begins.
+    let mut next = pages.try_next().await?;
+    Ok(produce(|outlet| async move {
+        while let Some(page) = next {
+            send_page(&outlet, page).await?;
+            next = pages.try_next().await?;
+        }
+        Ok(())
+    }))
+}
+
+async fn send_page(outlet: &Outlet<QueryListResponse>, page: Page) -> Result<()> {
+    if page.names.is_empty() {
+        for offsets in page.offsets.chunks(MESSAGE_BYTES / OFFSET_BYTES) {
+            outlet.send(QueryListResponse { offsets: offsets.to_vec(), names: Vec::new() }).await?;
+        }
+        return Ok(());
+    }
+    let sized = page
+        .offsets
+        .into_iter()
+        .zip(page.names)
+        .map(|(offset, name)| (OFFSET_BYTES + name.as_ref().map_or(0, Bytes::len), (offset, replies::name(name))));
+    for members in Packer::groups(sized) {
+        let (offsets, names) = members.into_iter().unzip();
+        outlet.send(QueryListResponse { offsets, names }).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Connects each rpc to the function that does its work.
+
+use std::sync::Arc;
+
+use bitshard_proto::v1::{admin_server::Admin, bitmaps_server::Bitmaps, *};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Result, Streaming, codegen::BoxStream};
+
+use super::{
+    commands::{self, Finish, sendable, with_commands},
+    gate::Caller,
+    ingest, lists, pipeline, records,
+    streams::Budget,
+    values,
+};
+use crate::{
+    auth::Role,
+    dispatch::{self, Call, Outcome, Reply},
+    door::Door,
+};
+
+#[derive(Clone)]
+pub struct Api {
+    door: Arc<Door>,
+    budget: Budget,
+    shutdown: CancellationToken,
+}
+
+/// All that the work of one call may use.
+#[derive(Clone)]
+pub struct Context {
+    pub door: Arc<Door>,
+    pub budget: Budget,
+    pub caller: Caller,
+}
+
+impl Api {
+    pub fn new(door: Arc<Door>, shutdown: CancellationToken) -> Self {
+        Self { door, budget: Budget::default(), shutdown }
+    }
+
+    async fn handle<T, R, F>(&self, request: Request<T>, work: impl FnOnce(Context, T) -> F) -> Result<Response<R>>
+    where
+        F: Future<Output = Result<R>>,
+    {
+        let context = Context { door: self.door.clone(), budget: self.budget.clone(), caller: Caller::of(&request) };
+        work(context, request.into_inner()).await.map(Response::new)
+    }
+}
+
+impl Context {
+    pub async fn one(&self, request: dispatch::Request) -> Result<Reply> {
+        Ok(self.door.dispatcher.one(request, self.caller.trace).await?)
+    }
+
+    pub async fn run(&self, requests: Vec<dispatch::Request>, transaction: bool) -> Vec<Outcome> {
+        self.door.dispatcher.run(requests, Call { transaction, trace: self.caller.trace }).await
+    }
+
+    /// Runs what a function of `commands` has planned.
+    pub async fn command<R>(&self, (request, finish): (dispatch::Request, impl Finish<R>)) -> Result<R> {
+        finish(self.one(request).await?)
+    }
+}
+
+// `async_trait` cannot see into a macro, so the streaming rpcs are in here too.
+macro_rules! implement_bitmaps {
+    ($($name:ident: $role:ident, $module:ident::$plan:ident($request:ident) -> $response:ident;)*) => {
+        #[tonic::async_trait]
+        impl Bitmaps for Api {
+            $(async fn $plan(&self, request: Request<$request>) -> Result<Response<$response>> {
+                self.handle(request, |context, request| async move {
+                    sendable(Role::$role, context.command(commands::$module::$plan(request)?).await?)
+                })
+                .await
+            })*
+
+            type GetStreamStream = BoxStream<GetStreamResponse>;
+            async fn get_stream(&self, request: Request<GetStreamRequest>) -> Result<Response<Self::GetStreamStream>> {
+                self.handle(request, values::get).await
+            }
+
+            async fn set_stream(
+                &self,
+                request: Request<Streaming<SetStreamRequest>>,
+            ) -> Result<Response<SetStreamResponse>> {
+                self.handle(request, values::set).await
+            }
+
+            type GetSetStreamStream = BoxStream<GetStreamResponse>;
+            async fn get_set_stream(
+                &self,
+                request: Request<Streaming<SetStreamRequest>>,
+            ) -> Result<Response<Self::GetSetStreamStream>> {
+                self.handle(request, values::get_set).await
+            }
+
+            type KeysStream = BoxStream<KeysResponse>;
+            async fn keys(&self, request: Request<KeysRequest>) -> Result<Response<Self::KeysStream>> {
+                self.handle(request, lists::keys).await
+            }
+
+            type QueryListStream = BoxStream<QueryListResponse>;
+            async fn query_list(&self, request: Request<QueryListRequest>) -> Result<Response<Self::QueryListStream>> {
+                self.handle(request, lists::members).await
+            }
+
+            type DumpStream = BoxStream<DumpResponse>;
+            async fn dump(&self, request: Request<DumpRequest>) -> Result<Response<Self::DumpStream>> {
+                self.handle(request, records::dump).await
+            }
+
+            type PipelineStream = BoxStream<PipelineResponse>;
+            async fn pipeline(
+                &self,
+                request: Request<Streaming<PipelineRequest>>,
+            ) -> Result<Response<Self::PipelineStream>> {
+                self.handle(request, |context, batches| pipeline::serve(context, batches, &self.shutdown)).await
+            }
+
+            type IngestStream = BoxStream<IngestResponse>;
+            async fn ingest(&self, request: Request<Streaming<IngestRequest>>) -> Result<Response<Self::IngestStream>> {
+                self.handle(request, |context, requests| ingest::serve(context, requests, &self.shutdown)).await
+            }
+        }
+    };
+}
+with_commands!(implement_bitmaps);
+
+#[tonic::async_trait]
+impl Admin for Api {
+    type BackupStream = BoxStream<BackupResponse>;
+    async fn backup(&self, request: Request<BackupRequest>) -> Result<Response<Self::BackupStream>> {
+        self.handle(request, records::backup).await
+    }
+
+    async fn restore(&self, request: Request<Streaming<RestoreRequest>>) -> Result<Response<RestoreResponse>> {
+        self.handle(request, records::restore).await
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>> {
+        let shards = self.door.dispatcher.status().await?.shards.into_iter();
+        let shards = shards.map(|shard| ShardStatus {
+            slots: shard.slots as u32,
+            keys: shard.keys,
+            memory_bytes: shard.memory_bytes,
+            has_leader: shard.leader.is_some(),
+        });
+        Ok(Response::new(StatusResponse { shards: shards.collect() }))
+    }
+}
