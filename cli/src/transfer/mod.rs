@@ -3,6 +3,7 @@
 mod backup;
 mod export;
 mod import;
+mod migrate;
 mod output;
 
 #[derive(clap::Subcommand)]
@@ -11,6 +12,8 @@ pub enum Command {
     Import(import::Args),
     /// Write a key or a query as ids, names, Roaring or Redis bytes
     Export(export::Args),
+    /// Copy the string keys of a Redis or a Redis Cluster, and verify them
+    Migrate(migrate::Args),
     /// Write a checksummed copy of a serving cluster
     Backup(backup::BackupArgs),
     /// Verify a backup, then load it into a cluster of any size
@@ -21,6 +24,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Import(args) => import::run(args).await,
         Command::Export(args) => export::run(args).await,
+        Command::Migrate(args) => migrate::run(args).await,
         Command::Backup(args) => backup::backup(args).await,
         Command::Restore(args) => backup::restore(args).await,
     }

@@ -14,7 +14,7 @@ use super::id::{is_digits, is_scientific};
 use crate::transfer::quoted;
 
 /// A year outside these is a misreading, such as `26` for `%Y`, or a placeholder.
-const YEARS: RangeInclusive<i16> = 1900..=2299;
+const YEARS: RangeInclusive<i16> = 1900..=2199;
 /// No text fits two of these with different results, so they can be tried in any order.
 const DATES: [&str; 18] = [
     "%Y-%m-%d",
@@ -173,6 +173,8 @@ fn read(format: &str, text: &str) -> Option<Moment> {
             rest.strip_prefix(" at ").or_else(|| rest.strip_prefix([' ', 'T', 't', ',', ':', '_']))?.trim_start();
         CLOCKS.iter().find_map(|format| {
             let (clock, rest) = prefix(format, clock)?;
+            // A fraction after a comma, which `%.f` leaves, cannot change the date.
+            let rest = rest.strip_prefix(',').map_or(rest, |fraction| fraction.trim_start_matches(char::is_numeric));
             Some((clock.to_time().ok()?, offset(rest)?))
         })?
     };

@@ -1,0 +1,226 @@
+//! Copies one Redis database. Every key that the scan finds ends in exactly one entry of the report.
+//!
+//! A key is compared first, written only if it has to be, and then read back. Its bytes come from one `GET`, so they
+//! are of one instant. Lengths are asked for beforehand, so that Redis is never made to buffer many large values.
+
+use std::mem;
+
+use anyhow::{Result, ensure};
+use bitshard_proto::limits::{KEY_BYTES, PIECE_BYTES, VALUE_BYTES};
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::{
+    redis::{Header, Redis},
+    report::{Outcome, Report},
+    target::{Entry, Target},
+    value::{Fingerprint, Held, deadline_in},
+};
+use crate::transfer::quoted;
+
+const SCAN_COUNT: &[u8] = b"1000";
+/// `SCAN` may bring more keys than it was asked for.
+const PAGE_KEYS: usize = 100_000;
+/// A longer value is streamed by itself.
+const SMALL_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 2 << 20;
+/// What a key is taken to cost beyond its name and its value, and how far it may grow and stay in its batch.
+const KEY_OVERHEAD_BYTES: usize = 1024;
+
+pub struct Copier<'a> {
+    pub redis: Redis,
+    pub target: Target,
+    pub verify_only: bool,
+    pub report: &'a mut Report,
+}
+
+impl Copier<'_> {
+    pub async fn copy_all(&mut self, pattern: &str) -> Result<()> {
+        let mut cursor = "0".to_owned();
+        loop {
+            let keys = self.scan(&mut cursor, pattern).await?;
+            let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+            for (key, length) in self.measure(keys).await? {
+                if length > SMALL_BYTES {
+                    self.copy_large(&key).await?;
+                    continue;
+                }
+                batch_bytes += key.len() + length + KEY_OVERHEAD_BYTES;
+                batch.push((key, length));
+                if batch_bytes >= BATCH_BYTES {
+                    self.copy_small(mem::take(&mut batch)).await?;
+                    batch_bytes = 0;
+                }
+            }
+            self.copy_small(batch).await?;
+            if cursor == "0" {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn scan(&mut self, cursor: &mut String, pattern: &str) -> Result<Vec<Vec<u8>>> {
+        self.redis.send(&[b"SCAN", cursor.as_bytes(), b"MATCH", pattern.as_bytes(), b"COUNT", SCAN_COUNT]);
+        match self.redis.header().await? {
+            Header::Array(2) => *cursor = self.redis.text().await?,
+            other => return Err(other.unexpected()),
+        }
+        let count = match self.redis.header().await? {
+            Header::Array(count @ ..=PAGE_KEYS) => count,
+            other => return Err(other.unexpected()),
+        };
+        let mut keys = Vec::new();
+        for _ in 0..count {
+            match self.redis.header().await? {
+                Header::Bulk(length @ ..=KEY_BYTES) => keys.push(self.redis.body(length, length).await?),
+                Header::Bulk(length) => self.report.add(&self.redis.body(length, 100).await?, Outcome::KeyTooLong)?,
+                other => return Err(other.unexpected()),
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The keys that are strings, with their lengths.
+    async fn measure(&mut self, keys: Vec<Vec<u8>>) -> Result<Vec<(Vec<u8>, usize)>> {
+        keys.iter().for_each(|key| self.redis.send(&[b"TYPE", key]));
+        let mut strings = Vec::new();
+        for key in keys {
+            match self.redis.text().await? {
+                kind if kind == "string" => strings.push(key),
+                kind if kind == "none" => self.report.add(&key, Outcome::Gone)?,
+                kind => self.report.add(&key, Outcome::OtherType(kind))?,
+            }
+        }
+        strings.iter().for_each(|key| self.redis.send(&[b"STRLEN", key]));
+        let mut measured = Vec::new();
+        for key in strings {
+            match self.redis.header().await? {
+                Header::Integer(length @ 0..) => measured.push((key, length as usize)),
+                Header::WrongType => self.report.add(&key, Outcome::Gone)?,
+                other => return Err(other.unexpected()),
+            }
+        }
+        Ok(measured)
+    }
+
+    async fn copy_small(&mut self, keys: Vec<(Vec<u8>, usize)>) -> Result<()> {
+        keys.iter().for_each(|(key, _)| self.ask_for(key));
+        let (mut entries, mut grown) = (Vec::new(), Vec::new());
+        for (key, measured) in keys {
+            match self.open_value().await? {
+                None => self.report.add(&key, Outcome::Gone)?,
+                Some((length, _)) if length > measured + KEY_OVERHEAD_BYTES => {
+                    self.redis.body(length, 0).await?;
+                    grown.push(key);
+                }
+                Some((length, deadline)) => {
+                    let value = Bytes::from(self.redis.body(length, length).await?);
+                    entries.push(Entry { key, fingerprint: Fingerprint::of(&value, deadline), value });
+                }
+            }
+        }
+
+        let mut writes = Vec::new();
+        for (held, entry) in self.target.inspect_all(&entries).await?.into_iter().zip(entries) {
+            match self.without_writing(entry.fingerprint, held) {
+                Some(outcome) => self.report.add(&entry.key, outcome)?,
+                None => writes.push(entry),
+            }
+        }
+        self.target.write_all(&writes).await?;
+        for (held, entry) in self.target.inspect_all(&writes).await?.into_iter().zip(&writes) {
+            self.report.add(&entry.key, read_back(&entry.key, entry.fingerprint, entry.value.len(), held)?)?;
+        }
+        for key in grown {
+            self.copy_large(&key).await?;
+        }
+        Ok(())
+    }
+
+    async fn copy_large(&mut self, key: &[u8]) -> Result<()> {
+        let outcome = self.reconcile_large(key).await?;
+        self.report.add(key, outcome)
+    }
+
+    async fn reconcile_large(&mut self, key: &[u8]) -> Result<Outcome> {
+        let held = self.target.inspect(key).await?;
+        // Until a write is certain, the value is read only to be compared.
+        let mut write = matches!(held, Held::Nothing) && !self.verify_only;
+        loop {
+            self.ask_for(key);
+            let Some((length, deadline)) = self.open_value().await? else { return Ok(Outcome::Gone) };
+            if length > VALUE_BYTES {
+                return self.redis.body(length, 0).await.map(|_| Outcome::ValueTooLong);
+            }
+            if write {
+                let (blocks, queue) = mpsc::channel(2);
+                let writing = self.target.write(key, deadline, length, ReceiverStream::new(queue));
+                let (digest, written) = tokio::join!(relay(&mut self.redis, length, Some(blocks)), writing);
+                let fingerprint = Fingerprint { digest: digest?, deadline };
+                written?;
+                return read_back(key, fingerprint, length, self.target.inspect(key).await?);
+            }
+            let fingerprint = Fingerprint { digest: relay(&mut self.redis, length, None).await?, deadline };
+            match self.without_writing(fingerprint, held) {
+                Some(outcome) => return Ok(outcome),
+                None => write = true,
+            }
+        }
+    }
+
+    /// How a key ends, unless it is to be written.
+    fn without_writing(&self, source: Fingerprint, held: Held) -> Option<Outcome> {
+        match held {
+            _ if source.matches(held) => Some(Outcome::Identical),
+            Held::Nothing if self.verify_only => Some(if source.is_due() { Outcome::Gone } else { Outcome::Missing }),
+            Held::Nothing => None,
+            Held::Value(_) | Held::Dictionary => (!self.target.replace).then_some(Outcome::Differs),
+        }
+    }
+
+    fn ask_for(&mut self, key: &[u8]) {
+        self.redis.send(&[b"PTTL", key]);
+        self.redis.send(&[b"GET", key]);
+    }
+
+    /// Reads the replies to `ask_for` up to the value's bytes: its length and its deadline, unless it is gone.
+    async fn open_value(&mut self) -> Result<Option<(usize, Option<i64>)>> {
+        const NO_KEY: i64 = -2;
+        let ttl_ms = match self.redis.header().await? {
+            Header::Integer(ttl_ms) => ttl_ms,
+            other => return Err(other.unexpected()),
+        };
+        let deadline = (ttl_ms >= 0).then(|| deadline_in(ttl_ms));
+        match self.redis.header().await? {
+            Header::Bulk(length) if ttl_ms == NO_KEY => self.redis.body(length, 0).await.map(|_| None),
+            Header::Bulk(length) => Ok(Some((length, deadline))),
+            Header::Nil | Header::WrongType => Ok(None),
+            other => Err(other.unexpected()),
+        }
+    }
+}
+
+/// Reads a value's bytes, passes them on, and returns their digest.
+async fn relay(redis: &mut Redis, length: usize, blocks: Option<mpsc::Sender<Bytes>>) -> Result<u128> {
+    let mut digest = Xxh3Default::new();
+    for start in (0..length).step_by(PIECE_BYTES) {
+        let block = redis.read(PIECE_BYTES.min(length - start)).await?;
+        digest.update(&block);
+        if let Some(blocks) = &blocks {
+            // A write that has stopped listening tells why itself.
+            let _ = blocks.send(block.into()).await;
+        }
+    }
+    redis.end_bulk().await?;
+    Ok(digest.digest128())
+}
+
+fn read_back(key: &[u8], written: Fingerprint, length: usize, held: Held) -> Result<Outcome> {
+    if matches!(held, Held::Nothing) && written.is_due() {
+        return Ok(Outcome::Gone);
+    }
+    ensure!(written.matches(held), "{} reads back differently; is something else writing to it?", quoted(key));
+    Ok(Outcome::Copied { bytes: length as u64 })
+}

@@ -1,0 +1,98 @@
+//! `bitshard migrate`: the string keys of a Redis or a Redis Cluster, with their deadlines.
+//!
+//! Redis is only read. The command succeeds only if every string that it found is the same in the cluster, and it
+//! writes only those that are not, so running it again is safe.
+
+mod copy;
+mod redis;
+mod report;
+mod source;
+mod target;
+mod url;
+mod value;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use bitshard_proto::{limits::DATABASES, v1::bitmaps_client::BitmapsClient};
+
+use self::{
+    copy::Copier,
+    report::Report,
+    source::{Keyspace, Source},
+    target::Target,
+    url::Url,
+};
+use super::{counted, output::Journal};
+use crate::client::{ClientArgs, progress_bar};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Redis, or any node of a Redis Cluster: redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
+    ///
+    /// A database that the URL names goes into --db. Otherwise every database is copied, and keeps its number.
+    #[arg(long, value_name = "URL")]
+    #[allow(rustdoc::broken_intra_doc_links)]
+    from: String,
+    /// For rediss://, trust the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    from_ca: Option<PathBuf>,
+    /// Copy only the keys that match this pattern, such as 'dau:*'
+    #[arg(long = "match", value_name = "GLOB")]
+    pattern: Option<String>,
+    /// Overwrite the keys that differ in the cluster
+    #[arg(long)]
+    replace: bool,
+    /// Only compare, and write nothing
+    #[arg(long, conflicts_with = "replace")]
+    verify_only: bool,
+    /// Write each key that is skipped, and why, to this file as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    skipped: Option<PathBuf>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let Args { client, replace, verify_only, .. } = &args;
+    let url = Url::parse(&args.from)?;
+    let into = url.database.map(|_| client.db);
+    ensure!(into.is_some() || client.db == 0, "with --db, end the URL with the database to copy, such as /0");
+    let source = Source::new(url, args.from_ca.as_deref())?;
+    let router = BitmapsClient::new(client.connect().await?);
+    let survey = source.survey().await?;
+    for Keyspace { database, .. } in &survey.keyspaces {
+        ensure!(
+            into.unwrap_or(*database) < DATABASES,
+            "Redis has keys in database {database}, and a cluster has only 0 to 15; copy one database at a time, with \
+             a URL that ends in /{database} and --db"
+        );
+    }
+
+    let total = survey.keyspaces.iter().map(|keyspace| keyspace.keys).fold(0, u64::saturating_add);
+    let doing = if *verify_only { "comparing" } else { "migrating" };
+    let progress = progress_bar(doing, args.pattern.is_none().then_some(total), "keys");
+    let mut report = Report::new(args.skipped.as_deref().map(Journal::create).transpose()?, progress);
+    for Keyspace { address, database, .. } in &survey.keyspaces {
+        report.database = *database;
+        let target = Target { router: router.clone(), database: into.unwrap_or(*database), replace: *replace };
+        let copying = async {
+            let redis = source.connect(address, *database).await?;
+            let mut copier = Copier { redis, target, verify_only: *verify_only, report: &mut report };
+            copier.copy_all(args.pattern.as_deref().unwrap_or("*")).await
+        };
+        copying.await.with_context(|| format!("stopped at Redis {address}, and it is safe to run again"))?;
+    }
+    let unsure = "some keys may have been missed; run it again";
+    let layout = source.survey().await.context(unsure)?.layout;
+    ensure!(layout == survey.layout, "the Redis Cluster's slots changed hands, so {unsure}");
+
+    let unmatched = report.unmatched;
+    report.finish(*verify_only)?.print(client.json);
+    ensure!(
+        unmatched == 0,
+        "the cluster does not match Redis in {}; --skipped FILE lists them, and --replace overwrites those that differ",
+        counted(unmatched, "key")
+    );
+    Ok(())
+}

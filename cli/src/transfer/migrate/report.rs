@@ -1,0 +1,109 @@
+//! What became of each key of a migration.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use indicatif::{HumanBytes, ProgressBar};
+use serde_json::{Map, json};
+
+use crate::transfer::{
+    counted,
+    output::{Journal, Summary},
+    quoted,
+};
+
+pub enum Outcome {
+    /// Written, and read back the same.
+    Copied {
+        bytes: u64,
+    },
+    /// The cluster had it already.
+    Identical,
+    OtherType(String),
+    /// It expired or was deleted after the scan found it.
+    Gone,
+    KeyTooLong,
+    ValueTooLong,
+    /// The cluster has another value or deadline.
+    Differs,
+    /// The cluster lacks it, and nothing was to be written.
+    Missing,
+}
+
+/// The keys that were skipped for one cause.
+struct Skipped {
+    count: u64,
+    explanation: String,
+    example: String,
+}
+
+pub struct Report {
+    /// The source's database that keys come from now.
+    pub database: u32,
+    /// The strings that are in Redis, and not the same in the cluster.
+    pub unmatched: u64,
+    copied: u64,
+    copied_bytes: u64,
+    identical: u64,
+    skipped: BTreeMap<String, Skipped>,
+    journal: Option<Journal>,
+    progress: ProgressBar,
+}
+
+impl Report {
+    pub fn new(journal: Option<Journal>, progress: ProgressBar) -> Self {
+        let skipped = BTreeMap::new();
+        Self { database: 0, unmatched: 0, copied: 0, copied_bytes: 0, identical: 0, skipped, journal, progress }
+    }
+
+    pub fn add(&mut self, key: &[u8], outcome: Outcome) -> Result<()> {
+        self.progress.inc(1);
+        let (cause, explanation) = match &outcome {
+            Outcome::Copied { bytes } => {
+                self.copied += 1;
+                self.copied_bytes += bytes;
+                return Ok(());
+            }
+            Outcome::Identical => {
+                self.identical += 1;
+                return Ok(());
+            }
+            Outcome::OtherType(kind) => (kind.as_str(), format!("of type {}", kind.escape_debug())),
+            Outcome::Gone => ("gone", "that expired or went meanwhile".to_owned()),
+            Outcome::KeyTooLong => ("key_too_long", "with a name over 64 KiB".to_owned()),
+            Outcome::ValueTooLong => ("value_too_long", "with a value over 512 MiB".to_owned()),
+            Outcome::Differs => ("differs", "with another value or TTL in the cluster".to_owned()),
+            Outcome::Missing => ("missing", "that the cluster lacks".to_owned()),
+        };
+        self.unmatched += u64::from(!matches!(outcome, Outcome::OtherType(_) | Outcome::Gone));
+        let first = || Skipped { count: 0, explanation, example: quoted(key) };
+        self.skipped.entry(cause.to_owned()).or_insert_with(first).count += 1;
+
+        let Some(journal) = &mut self.journal else { return Ok(()) };
+        journal.add(&match str::from_utf8(key) {
+            Ok(key) => json!({ "database": self.database, "key": key, "cause": cause }),
+            Err(_) => json!({ "database": self.database, "key_base64": BASE64_STANDARD.encode(key), "cause": cause }),
+        })
+    }
+
+    pub fn finish(mut self, verify_only: bool) -> Result<Summary> {
+        self.progress.finish_and_clear();
+        self.journal.as_mut().map(Journal::flush).transpose()?;
+        let Self { copied, copied_bytes, identical, .. } = self;
+        let mut text = if verify_only {
+            format!("Found {} the same in both.", counted(identical, "key"))
+        } else {
+            let copied = counted(copied, "key");
+            format!("Copied and verified {copied} ({}); {identical} needed no copy.", HumanBytes(copied_bytes))
+        };
+        let mut skipped = Map::new();
+        for (cause, Skipped { count, explanation, example }) in self.skipped {
+            let verb = if verify_only { "Found" } else { "Skipped" };
+            text += &format!("\n{verb} {} {explanation}, such as {example}.", counted(count, "key"));
+            skipped.insert(cause, count.into());
+        }
+        let json = json!({ "copied": copied, "bytes": copied_bytes, "identical": identical, "skipped": skipped });
+        Ok(Summary { json, text })
+    }
+}

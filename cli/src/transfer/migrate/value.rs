@@ -1,0 +1,47 @@
+//! What is compared to tell that two keys are the same.
+
+use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_128;
+
+/// Before version 7, Redis tells only how long a key has left, so a deadline is known as well as a reply is prompt.
+const DEADLINE_SLACK_MS: u64 = 2000;
+
+#[derive(Clone, Copy)]
+pub struct Fingerprint {
+    /// The 128-bit XXH3 of the bytes.
+    pub digest: u128,
+    /// In Unix milliseconds.
+    pub deadline: Option<i64>,
+}
+
+/// What the cluster has under a key.
+#[derive(Clone, Copy)]
+pub enum Held {
+    Nothing,
+    Dictionary,
+    Value(Fingerprint),
+}
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8], deadline: Option<i64>) -> Self {
+        Self { digest: xxh3_128(bytes), deadline }
+    }
+
+    pub fn matches(self, held: Held) -> bool {
+        let Held::Value(other) = held else { return false };
+        let same_deadline = match (self.deadline, other.deadline) {
+            (Some(one), Some(other)) => one.abs_diff(other) <= DEADLINE_SLACK_MS,
+            (one, other) => one == other,
+        };
+        self.digest == other.digest && same_deadline
+    }
+
+    /// Whether the key may have expired by now.
+    pub fn is_due(self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= deadline_in(DEADLINE_SLACK_MS as i64))
+    }
+}
+
+pub fn deadline_in(milliseconds: i64) -> i64 {
+    Timestamp::now().as_millisecond().saturating_add(milliseconds)
+}
