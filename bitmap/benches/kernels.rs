@@ -1,15 +1,25 @@
-//! The kernels on a month of daily bitmaps, on one thread: `cargo bench -p bitshard-bitmap`.
+//! The kernels on a month of daily bitmaps: `cargo bench -p bitshard-bitmap`.
 //!
 //! `memory/read` reads as many bytes as the dense month holds, and `memory/copy` copies one day into fresh blocks. A
-//! dense kernel's throughput, divided by theirs, is its share of the machine's memory bandwidth.
+//! dense kernel's throughput, divided by theirs, is its share of the machine's memory bandwidth. Programs and
+//! `memory/read` use every core unless `RAYON_NUM_THREADS` is set; the rest use one.
+//!
+//! If `BITMAP_SETS` names a folder, each folder within it is a set of files of comma-separated ids, to be united.
 
 use std::hint::black_box;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Field, Node, Operand, Overflow, Piece, Program};
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use fastrand::Rng;
+use rayon::prelude::*;
+
+/// The same as a node's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DAYS: u32 = 30;
 const USERS: u32 = 100_000_000;
@@ -26,14 +36,14 @@ fn random_users(rng: &mut Rng, count: u32) -> Vec<u32> {
 
 fn bitmap_of(users: &[u32]) -> Bitmap {
     let mut bitmap = Bitmap::new();
-    bitmap.set_many(users, true);
+    users.chunks(1_000_000).for_each(|batch| _ = bitmap.set_many(batch, true));
     bitmap
 }
 
-/// A program whose outputs are the given nodes over the days.
-fn over_days(outputs: impl IntoIterator<Item = Node>) -> Program {
-    let nodes: Vec<Node> = (0..DAYS).map(Node::Operand).chain(outputs).collect();
-    let outputs = (DAYS..nodes.len() as u32).collect();
+/// A program whose outputs are the given nodes over the operands.
+fn over(operands: u32, outputs: impl IntoIterator<Item = Node>) -> Program {
+    let nodes: Vec<Node> = (0..operands).map(Node::Operand).chain(outputs).collect();
+    let outputs = (operands..nodes.len() as u32).collect();
     Program::new(nodes, outputs).unwrap()
 }
 
@@ -53,7 +63,7 @@ fn read_all(words: &[u64]) -> u64 {
 fn memory(criterion: &mut Criterion) {
     let month: Vec<u64> = (0..u64::from(DAYS) * DAY_BYTES / 8).collect();
     let mut group = group(criterion, "memory", Throughput::Bytes(u64::from(DAYS) * DAY_BYTES));
-    group.bench_function("read", |b| b.iter(|| read_all(black_box(&month))));
+    group.bench_function("read", |b| b.iter(|| black_box(&month).par_chunks(1 << 20).map(read_all).max()));
     let day = dense_bytes(&mut Rng::with_seed(1));
     group.throughput(Throughput::Bytes(DAY_BYTES));
     group.bench_function("copy", |b| b.iter(|| day.chunks(8192).map(<[u8]>::to_vec).collect::<Vec<_>>()));
@@ -64,16 +74,16 @@ fn month(criterion: &mut Criterion, name: &str, mut new_day: impl FnMut(&mut Rng
     let days: Vec<Bitmap> = (0..DAYS).map(|_| new_day(&mut rng)).collect();
     let operands: Vec<Operand> = days.iter().map(Operand::Bitmap).collect();
     let every_day = || (0..DAYS).collect();
-    let union = over_days([Node::Or(every_day())]);
-    let retention = over_days((0..DAYS).flat_map(|first| (first..DAYS).map(move |then| Node::And(vec![first, then]))));
+    let union = over(DAYS, [Node::Or(every_day())]);
+    let retention = over(DAYS, (0..DAYS).flat_map(|first| (first..DAYS).map(move |then| Node::And(vec![first, then]))));
 
     let mut group = group(criterion, name, Throughput::Bytes(u64::from(DAYS) * DAY_BYTES));
     group.bench_function("or", |b| b.iter(|| union.evaluate(&operands)));
     group.bench_function("or_window", |b| b.iter(|| union.evaluate_window(&operands, 0..CHUNKS)));
     for (name, program) in [
         ("or_count", &union),
-        ("and_count", &over_days([Node::And(every_day())])),
-        ("at_least_count", &over_days([Node::AtLeast(5, every_day())])),
+        ("and_count", &over(DAYS, [Node::And(every_day())])),
+        ("at_least_count", &over(DAYS, [Node::AtLeast(5, every_day())])),
         ("retention_count", &retention),
     ] {
         group.bench_function(name, |b| b.iter(|| program.count(&operands, 0..CHUNKS)));
@@ -99,18 +109,38 @@ fn month(criterion: &mut Criterion, name: &str, mut new_day: impl FnMut(&mut Rng
 }
 
 fn months(criterion: &mut Criterion) {
-    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
     month(criterion, "dense", |rng| Bitmap::from_bytes(&dense_bytes(rng)).unwrap());
     month(criterion, "two_percent", |rng| bitmap_of(&random_users(rng, USERS / 50)));
     month(criterion, "sparse", |rng| bitmap_of(&random_users(rng, USERS / 2000)));
 }
 
 fn bulk(criterion: &mut Criterion) {
-    let mut users = random_users(&mut Rng::with_seed(1), 1_000_000);
+    let mut users = random_users(&mut Rng::with_seed(1), 5_000_000);
     let mut group = group(criterion, "set_many", Throughput::Elements(users.len() as u64));
     group.bench_function("random", |b| b.iter(|| bitmap_of(&users)));
     users.sort_unstable();
     group.bench_function("sorted", |b| b.iter(|| bitmap_of(&users)));
+}
+
+fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn read_ids(file: PathBuf) -> Bitmap {
+    bitmap_of(&fs::read_to_string(file).unwrap().split(',').map(|id| id.trim().parse().unwrap()).collect::<Vec<_>>())
+}
+
+fn real_sets(criterion: &mut Criterion) {
+    let Some(folder) = env::var_os("BITMAP_SETS") else { return };
+    for set in paths_in(folder.as_ref()) {
+        let bitmaps: Vec<Bitmap> = paths_in(&set).map(read_ids).collect();
+        let operands: Vec<Operand> = bitmaps.iter().map(Operand::Bitmap).collect();
+        let union = over(operands.len() as u32, [Node::Or((0..operands.len() as u32).collect())]);
+        let ids = Throughput::Elements(bitmaps.iter().map(Bitmap::count).sum());
+        let mut group = group(criterion, &set.file_name().unwrap().to_string_lossy(), ids);
+        group.bench_function("or", |b| b.iter(|| union.evaluate(&operands)));
+        group.bench_function("or_count", |b| b.iter(|| union.count(&operands, 0..CHUNKS)));
+    }
 }
 
 criterion_group! {
@@ -119,6 +149,6 @@ criterion_group! {
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_secs(1));
-    targets = memory, months, bulk
+    targets = memory, months, bulk, real_sets
 }
 criterion_main!(kernels);
