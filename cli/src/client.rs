@@ -14,11 +14,9 @@ use bitshard_proto::{
     limits,
     net::{MutualTls, Security, cause},
 };
+use bitshard_router::door::Tls;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio_rustls::rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -132,7 +130,7 @@ impl SecurityArgs {
         else {
             return Ok(Security { secret, tls: None });
         };
-        let (certificate, key) = identity(certificate, key)?;
+        let Tls { certificate, key } = identity(certificate, key)?;
         let tls =
             MutualTls { certificate, key, ca: certificates(ca)?, server_name: self.cluster_tls_server_name.clone() };
         Ok(Security { secret, tls: Some(tls) })
@@ -157,17 +155,11 @@ pub fn credential(variable: &str, file: Option<&Path>) -> Result<Option<String>>
     Ok(Some(String::from_utf8_lossy(bytes).into_owned()))
 }
 
-/// The PEM text of a certificate chain and of its key, checked here because later errors could not name the files.
-pub fn identity(certificate: &Path, key: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
-    let (chain_pem, key_pem) = (certificates(certificate)?, read(key)?);
-    let chain = CertificateDer::pem_slice_iter(&chain_pem).flatten().collect();
-    let private =
-        PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| anyhow!("{} holds no PEM private key", key.display()))?;
-    ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(chain, private)
-        .with_context(|| format!("cannot use {} as the key of {}", key.display(), certificate.display()))?;
-    Ok((chain_pem, key_pem))
+/// A certificate chain and its key, checked here because later errors could not name the files.
+pub fn identity(certificate: &Path, key: &Path) -> Result<Tls> {
+    let tls = Tls { certificate: certificates(certificate)?, key: read(key)? };
+    tls.acceptor(&[]).with_context(|| format!("{} and {}", certificate.display(), key.display()))?;
+    Ok(tls)
 }
 
 /// The PEM text of one or more certificates.

@@ -31,26 +31,23 @@ enum Command {
 fn main() -> ExitCode {
     let matches = with_environment(Command::command()).get_matches();
     let done = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-        Command::Serve(command) => block_on(serve::run(command)),
+        Command::Serve(command) => serve::run(command),
         Command::Cluster(command) => block_on(cluster::run(command)),
         Command::Analytics(command) => block_on(analytics::run(command)),
         Command::Transfer(command) => block_on(transfer::run(command)),
     };
-    match done {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    done.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 /// Runs a client command on all cores. A read of stdin that is still blocked does not delay the exit.
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let done = runtime.block_on(command);
     runtime.shutdown_background();
-    done
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// Makes every flag an environment variable too: `--max-memory` is `BITSHARD_MAX_MEMORY`.

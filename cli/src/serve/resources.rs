@@ -1,0 +1,62 @@
+//! What the process takes from the operating system: open files and memory.
+
+use std::{fmt, fs, thread, time::Duration};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::gauge::ConstGauge,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(2);
+
+/// The usual soft limit of 1,024 is far below `--max-connections`.
+pub fn raise_open_files_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::info!(%error, limit = limit.current, "cannot raise the limit on open files");
+    }
+}
+
+/// The allocator gives freed memory back only in the course of later allocations, so an idle server would keep it.
+pub fn keep_returning_memory() {
+    // A worker must release its own empty pages. The system calls that follow take milliseconds, so they get a thread.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(RETURN_MEMORY_EVERY).await;
+            mimalloc::collect(false);
+        }
+    });
+    thread::spawn(|| {
+        loop {
+            thread::sleep(RETURN_MEMORY_EVERY);
+            mimalloc::collect(true);
+        }
+    });
+}
+
+/// Prometheus's standard process metrics, as far as `/proc` has them.
+#[derive(Debug)]
+pub struct Usage;
+
+impl Collector for Usage {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let open_files = fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64);
+        for (name, help, value) in [
+            ("process_resident_memory_bytes", "Resident memory.", resident_bytes()),
+            ("process_open_fds", "Open files and sockets.", open_files),
+            ("process_max_fds", "The limit on open files and sockets.", getrlimit(Resource::Nofile).current),
+        ] {
+            let Some(gauge) = value.map(|value| ConstGauge::new(value as f64)) else { continue };
+            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
+        }
+        Ok(())
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<u64>().ok()? * 1024)
+}

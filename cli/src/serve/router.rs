@@ -1,0 +1,155 @@
+//! `bitshard router`, and the front doors that `up` opens too.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bitshard_proto::net::Security;
+use bitshard_router::{
+    auth::Tokens,
+    dispatch::{Config, Dispatcher},
+    door::{Door, Tls},
+    grpc, resp,
+    telemetry::Telemetry,
+};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    ProcessArgs,
+    http::{self, Health, Metrics},
+    listen::{self, Reach},
+    services::Services,
+    units,
+};
+use crate::client::{self, SecurityArgs, credential};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Some of the cluster's nodes; any one that answers names the rest
+    #[arg(long, value_name = "ADDR,…", required = true, value_delimiter = ',', value_parser = client::address)]
+    nodes: Vec<String>,
+    #[command(flatten)]
+    doors: DoorArgs,
+    #[command(flatten)]
+    security: SecurityArgs,
+    #[command(flatten)]
+    pub(super) process: ProcessArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Clients")]
+pub struct DoorArgs {
+    /// Where to serve gRPC
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051", value_parser = listen::address)]
+    grpc: SocketAddr,
+    /// Where to serve the Redis protocol
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6379", value_parser = listen::address)]
+    resp: SocketAddr,
+    /// Where to serve metrics and probes
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090", value_parser = listen::address)]
+    http: SocketAddr,
+    /// How long a command waits for a shard that has no leader, or for a slot that is moving
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
+    timeout: Duration,
+    /// Refuse a MULTI whose keys are in several slots, as it would not be isolated
+    #[arg(long)]
+    refuse_cross_slot_multi: bool,
+    /// The most connections on each of the gRPC and Redis ports
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    max_connections: u32,
+    /// Log each command that takes this long
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
+    slow_threshold: Duration,
+    /// Serve gRPC and the Redis protocol over TLS only, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A file that holds the read-only token; or put the token itself in BITSHARD_READ_TOKEN
+    #[arg(long, value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
+    /// A file that holds the read-write token; or put the token itself in BITSHARD_WRITE_TOKEN
+    #[arg(long, value_name = "FILE")]
+    write_token_file: Option<PathBuf>,
+    /// A file that holds the admin token; or put the token itself in BITSHARD_ADMIN_TOKEN
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+}
+
+/// Front doors whose ports are bound. Clients that connect wait until they are opened.
+pub struct Doors {
+    pub grpc: TcpListener,
+    pub resp: TcpListener,
+    tokens: Tokens,
+    tls: Option<Tls>,
+    args: DoorArgs,
+}
+
+impl DoorArgs {
+    /// The doors, and the listener for metrics and probes.
+    pub fn bind(self, allow_unauthenticated: bool) -> Result<(Doors, TcpListener)> {
+        let tokens = self.tokens()?;
+        let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let tls = tls.map(|(certificate, key)| client::identity(certificate, key)).transpose()?;
+        let reach = if !tokens.is_open() || allow_unauthenticated {
+            Reach::Anywhere
+        } else {
+            Reach::Loopback("set a token (--admin-token-file, --write-token-file or --read-token-file)")
+        };
+        let (grpc, resp) = (reach.bind("--grpc", self.grpc)?, reach.bind("--resp", self.resp)?);
+        let http = reach.bind("--http", self.http)?;
+        Ok((Doors { grpc, resp, tokens, tls, args: self }, http))
+    }
+
+    fn tokens(&self) -> Result<Tokens> {
+        let read = credential("BITSHARD_READ_TOKEN", self.read_token_file.as_deref())?;
+        let write = credential("BITSHARD_WRITE_TOKEN", self.write_token_file.as_deref())?;
+        let admin = credential("BITSHARD_ADMIN_TOKEN", self.admin_token_file.as_deref())?;
+        let shared = [(&read, &write), (&read, &admin), (&write, &admin)].iter().any(|(a, b)| a.is_some() && a == b);
+        ensure!(!shared, "two roles have the same token, which would give the weaker role the stronger one's rights");
+        Ok(Tokens::new(read, write, admin))
+    }
+}
+
+impl Doors {
+    /// Starts following the cluster that `nodes` belong to.
+    pub fn dispatcher(&self, nodes: Vec<String>, security: Security) -> Dispatcher {
+        let DoorArgs { timeout, refuse_cross_slot_multi, .. } = self.args;
+        Dispatcher::start(Config { nodes, security, timeout, refuse_cross_slot_multi })
+    }
+
+    pub fn open(self, dispatcher: Dispatcher, metrics: &Metrics) -> Services {
+        let Self { grpc, resp, tokens, tls, args } = self;
+        let telemetry = Telemetry::new(args.slow_threshold);
+        let mut registry = metrics.lock().expect("no holder panics");
+        telemetry.register(&mut registry);
+        dispatcher.register(&mut registry);
+
+        let door =
+            Arc::new(Door { dispatcher, tokens, telemetry, tls, max_connections: args.max_connections as usize });
+        let (mut services, other) = (Services::default(), door.clone());
+        services.spawn(async |shutdown| grpc::serve(grpc, door, shutdown).await.context("cannot serve gRPC"));
+        services.spawn(async |shutdown| resp::serve(resp, other, shutdown).await.context("cannot serve Redis clients"));
+        services
+    }
+}
+
+pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
+    let security = args.security.load()?;
+    let (doors, http) = args.doors.bind(args.process.allow_unauthenticated)?;
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        grpc = %doors.grpc.local_addr()?,
+        resp = %doors.resp.local_addr()?,
+        http = %http.local_addr()?,
+        "router listening"
+    );
+    let (dispatcher, metrics) = (doors.dispatcher(args.nodes, security), http::metrics());
+    let services = doors.open(dispatcher.clone(), &metrics);
+    let stopping = stop.clone();
+    http::spawn(http, metrics, move || {
+        if dispatcher.is_ready() && !stopping.is_cancelled() { Health::Ready } else { Health::Unready }
+    });
+    services.run_until(&stop).await
+}

@@ -1,0 +1,230 @@
+//! `bitshard up`: nodes and a router in one process, with real gRPC between them.
+//!
+//! Each node has the folder `shard-S-replica-R`, and a new loopback port on every run. Every folder is started, wanted
+//! or not, since it may hold data that has yet to move; a node that has left empties its own folder. The cluster map
+//! is the only record of the cluster's shape.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Write},
+    net::Ipv4Addr,
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use bitshard_node::Node;
+use bitshard_proto::{
+    internal::{ClusterMap, DescribeRequest},
+    limits,
+    net::{Peers, Security},
+};
+use bitshard_router::cluster::{self, ApplyOptions};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    ProcessArgs,
+    http::{self, Health, Metrics},
+    listen,
+    node::StorageArgs,
+    router::{DoorArgs, Doors},
+    services::Services,
+};
+
+const NEW_SHAPE: Shape = Shape { shards: 3, replicas: 1 };
+const LOADING_POLL: Duration = Duration::from_millis(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many shards; another number than last time moves the data [default: as last time, or 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=limits::SHARDS as i64))]
+    shards: Option<u16>,
+    /// How many nodes in each shard [default: as last time, or 1]
+    #[arg(long, value_name = "N", value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|n| n.parse::<u16>()))]
+    replicas: Option<u16>,
+    /// The folder for all the data; it is made if missing
+    #[arg(long, value_name = "DIR", default_value = "bitshard-data")]
+    data: PathBuf,
+    /// Start though a shard's folders are gone, and with them its keys
+    #[arg(long)]
+    accept_data_loss: bool,
+    #[command(flatten)]
+    doors: DoorArgs,
+    #[command(flatten)]
+    storage: StorageArgs,
+    #[command(flatten)]
+    pub(super) process: ProcessArgs,
+}
+
+#[derive(Clone, Copy)]
+struct Shape {
+    shards: u16,
+    replicas: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    shard: u16,
+    replica: u16,
+}
+
+impl Place {
+    fn folder(self) -> String {
+        format!("shard-{}-replica-{}", self.shard, self.replica)
+    }
+
+    fn of_folder(name: &str) -> Option<Self> {
+        let (shard, replica) = name.strip_prefix("shard-")?.split_once("-replica-")?;
+        Some(Self { shard: shard.parse().ok()?, replica: replica.parse().ok()? }).filter(|place| place.folder() == name)
+    }
+}
+
+pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
+    let (doors, http) = args.doors.bind(args.process.allow_unauthenticated)?;
+    let banner = format!(
+        "  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
+        doors.grpc.local_addr()?,
+        doors.resp.local_addr()?,
+        http.local_addr()?
+    );
+    let (metrics, serving) = (http::metrics(), CancellationToken::new());
+    let (started, stopping) = (serving.clone(), stop.clone());
+    http::spawn(http, metrics.clone(), move || match (started.is_cancelled(), stopping.is_cancelled()) {
+        (false, _) => Health::Starting,
+        (true, false) => Health::Ready,
+        (true, true) => Health::Unready,
+    });
+
+    let mut nodes = Nodes::new(args.data, args.storage)?;
+    let mut router = Services::default();
+    let serve = async {
+        nodes.start_existing().await?;
+        let last = nodes.last_shape().await?.unwrap_or(NEW_SHAPE);
+        let shape =
+            Shape { shards: args.shards.unwrap_or(last.shards), replicas: args.replicas.unwrap_or(last.replicas) };
+        router = nodes.form(shape, args.accept_data_loss, doors, &metrics).await?;
+        let Shape { shards, replicas } = shape;
+        let plural = |count: u16, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let (shards, replicas, data) = (plural(shards, "shard"), plural(replicas, "replica"), nodes.data.display());
+        // Nobody need be reading.
+        let _ = writeln!(io::stdout(), "bitshard is ready: {shards} of {replicas}, with data in {data}\n{banner}");
+        serving.cancel();
+        Err(tokio::select! {
+            error = router.failure() => error,
+            error = nodes.services.failure() => error,
+        })
+    };
+    let served = stop.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+    // Commands in progress need their nodes.
+    let drained = router.stop().await;
+    served.and(drained).and(nodes.services.stop().await)
+}
+
+struct Nodes {
+    data: PathBuf,
+    storage: StorageArgs,
+    security: Security,
+    /// With their addresses.
+    running: BTreeMap<Place, (Node, String)>,
+    services: Services,
+}
+
+impl Nodes {
+    fn new(data: PathBuf, storage: StorageArgs) -> Result<Self> {
+        // Without a secret, other users of this machine could go round the tokens by calling a node.
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("cannot make a cluster secret: {error}"))?;
+        let security = Security { secret: Some(format!("{:032x}", u128::from_le_bytes(random))), tls: None };
+        Ok(Self { data, storage, security, running: BTreeMap::new(), services: Services::default() })
+    }
+
+    async fn start_existing(&mut self) -> Result<()> {
+        let names = fs::create_dir_all(&self.data)
+            .and_then(|()| {
+                fs::read_dir(&self.data)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+            })
+            .with_context(|| format!("cannot use the folder {}", self.data.display()))?;
+        for place in names.iter().filter_map(|name| Place::of_folder(name.to_str()?)) {
+            self.start(place).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts a node unless it is running, and returns its address.
+    async fn start(&mut self, place: Place) -> Result<String> {
+        if let Some((_, address)) = self.running.get(&place) {
+            return Ok(address.clone());
+        }
+        let listener = listen::bind((Ipv4Addr::LOCALHOST, 0).into()).context("cannot listen on a loopback port")?;
+        let address = listener.local_addr()?.to_string();
+        let node = self.storage.open(self.data.join(place.folder()), None, self.security.clone()).await?;
+        self.running.insert(place, (node.clone(), address.clone()));
+        let span = tracing::error_span!("node", folder = place.folder());
+        self.services.spawn(async |shutdown| Ok(node.serve(listener, shutdown).instrument(span).await?));
+        Ok(address)
+    }
+
+    /// The shape that was last asked for, once every node has loaded its data. A new cluster has none.
+    async fn last_shape(&mut self) -> Result<Option<Shape>> {
+        let peers = Peers::new(self.security.clone());
+        let newest = async {
+            let mut maps: Vec<ClusterMap> = Vec::new();
+            for (node, address) in self.running.values() {
+                while !node.is_started() {
+                    tokio::time::sleep(LOADING_POLL).await;
+                }
+                let request = DescribeRequest { with_map: true, ..Default::default() };
+                maps.extend(peers.node(address)?.describe(request).await?.into_inner().map);
+            }
+            anyhow::Ok(maps.into_iter().max_by_key(|map| map.epoch))
+        };
+        let map = tokio::select! {
+            biased;
+            error = self.services.failure() => return Err(error),
+            map = newest => map?,
+        };
+        let shards = map.and_then(|map| map.wanted).unwrap_or_default().shards;
+        Ok(shards.first().map(|first| Shape { shards: shards.len() as u16, replicas: first.addresses.len() as u16 }))
+    }
+
+    /// Gives the cluster its shape, then opens the doors.
+    async fn form(
+        &mut self,
+        shape: Shape,
+        accept_data_loss: bool,
+        doors: Doors,
+        metrics: &Metrics,
+    ) -> Result<Services> {
+        let mut layout = vec![Vec::new(); shape.shards.into()];
+        for (shard, addresses) in (0..).zip(&mut layout) {
+            for replica in 0..shape.replicas {
+                addresses.push(self.start(Place { shard, replica }).await?);
+            }
+        }
+        let mut also_ask = Vec::new();
+        for (place, (node, address)) in &self.running {
+            if place.shard < shape.shards && place.replica < shape.replicas {
+                let mut registry = metrics.lock().expect("no holder panics");
+                node.register(registry.sub_registry_with_label(("node".into(), place.folder().into())));
+            } else {
+                also_ask.push(address.clone());
+            }
+        }
+        let peers = Peers::new(self.security.clone());
+        let formed = async {
+            let options = ApplyOptions { also_ask, accept_data_loss, ..Default::default() };
+            cluster::apply(&peers, &layout, options, |_| {}).await?;
+            let dispatcher = doors.dispatcher(layout.concat(), self.security.clone());
+            dispatcher.ready().await;
+            Ok(doors.open(dispatcher, metrics))
+        };
+        tokio::select! {
+            biased;
+            error = self.services.failure() => Err(error),
+            router = formed => router,
+        }
+    }
+}
