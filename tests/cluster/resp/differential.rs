@@ -1,0 +1,121 @@
+//! Sends the same random pipelines to the cluster and to a live Redis, and compares every reply.
+//!
+//! `SEEDS=100..200` tries others than the usual ones.
+
+use bitshard_tests::{Redis, Resp, Value};
+
+use super::{
+    info,
+    random::{Command, Random},
+    scripts::show,
+    up,
+};
+
+const PIPELINES: usize = 40;
+/// Two servers that were told the same lifetime start it at different instants.
+const CLOCK_SLACK_SECONDS: u64 = 100;
+
+#[tokio::test]
+#[ignore = "needs redis-server 8.8: run tests/checks/redis-answers"]
+async fn redis_agrees_on_random_pipelines() {
+    let (router, redis) = tokio::join!(up(), Redis::start(&[]));
+    let version = info(&mut redis.resp().await, "server", "redis_version").await.unwrap();
+    assert!(version.starts_with("8.8."), "redis-server is {version}");
+    let seeds = std::env::var("SEEDS").unwrap_or("0..12".to_owned());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..12");
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let mut random = Random(fastrand::Rng::with_seed(seed));
+        let (mut ours, mut theirs) = (router.resp().await, redis.resp().await);
+        for client in [&mut ours, &mut theirs] {
+            assert_eq!(client.run_all([&format!("HELLO {}", 2 + seed % 2), "FLUSHALL"]).await[1], Value::ok());
+        }
+        for _ in 0..PIPELINES {
+            let commands = pipeline(&mut random);
+            let (got, expected) = tokio::join!(exchange(&mut ours, &commands), exchange(&mut theirs, &commands));
+            let Some(at) = (0..commands.len()).find(|&at| !agree(&commands[at], &got[at], &expected[at])) else {
+                continue;
+            };
+            let history: Vec<_> = commands[..=at].iter().map(spell).collect();
+            let [got, expected] = [&got[at], &expected[at]].map(|reply| reply.escape_ascii().to_string());
+            panic!("seed {seed}:\n{}\nbitshard: {got:.500}\nRedis:    {expected:.500}", history.join("\n"));
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server 8.8: run tests/checks/redis-answers"]
+async fn redis_agrees_on_arities_and_key_positions() {
+    let (router, redis) = tokio::join!(up(), Redis::start(&[]));
+    let (mut ours, mut theirs) = (router.resp().await, redis.resp().await);
+    let mut compared = 0;
+    for name in ours.run("COMMAND LIST").await.array() {
+        let question = ["COMMAND", "INFO", name.text()];
+        let (got, expected) = (ours.call(&question).await, theirs.call(&question).await);
+        if let Value::Array(expected) = &expected.array()[0] {
+            let outline = |info: &[Value]| [0, 1, 3, 4, 5].map(|field| show(&info[field]));
+            assert_eq!(outline(got.array()[0].array()), outline(expected));
+            compared += 1;
+        }
+    }
+    assert!(compared > 60, "only {compared} commands are Redis's");
+}
+
+fn pipeline(random: &mut Random) -> Vec<Command> {
+    let mut commands = Vec::new();
+    for _ in 0..random.0.usize(1..60) {
+        match random.0.u8(0..30) {
+            0..=1 => commands.push(random.inexact_command()),
+            kind @ (2 | 3) => {
+                commands.push(vec!["MULTI".into()]);
+                for _ in 0..random.0.usize(0..6) {
+                    // Keys that share a slot make a transaction one step, which is another path through the router.
+                    let tag = |word: Vec<u8>| match word[..] {
+                        [letter @ b'a'..=b'f'] if kind == 3 => [&b"{t}"[..], &[b'a' + letter % 3]].concat(),
+                        _ => word,
+                    };
+                    commands.push(random.command().into_iter().map(tag).collect());
+                }
+                commands.push(vec![if random.0.u8(0..8) == 0 { "DISCARD" } else { "EXEC" }.into()]);
+            }
+            _ => commands.push(random.command()),
+        }
+    }
+    commands
+}
+
+async fn exchange(client: &mut Resp, commands: &[Command]) -> Vec<Vec<u8>> {
+    let encoded: Vec<_> = commands.iter().map(|command| Resp::encode(command)).collect();
+    client.send_raw(&encoded.concat()).await.unwrap();
+    let mut replies = Vec::new();
+    for _ in commands {
+        replies.push(client.read_raw().await.unwrap());
+    }
+    replies
+}
+
+fn agree(command: &Command, got: &[u8], expected: &[u8]) -> bool {
+    let within = |slack: u64| {
+        let time = |reply: &[u8]| str::from_utf8(reply).ok()?.trim_end().strip_prefix(':')?.parse::<u64>().ok();
+        time(got).zip(time(expected)).is_some_and(|(got, expected)| got.abs_diff(expected) <= slack)
+    };
+    let sorted_lines = |reply: &[u8]| {
+        let mut lines: Vec<_> = reply.split(|&byte| byte == b'\n').map(<[u8]>::to_vec).collect();
+        lines.sort();
+        lines
+    };
+    got == expected
+        || match &command[0][..] {
+            b"KEYS" => sorted_lines(got) == sorted_lines(expected),
+            b"TTL" | b"EXPIRETIME" => within(CLOCK_SLACK_SECONDS),
+            b"PTTL" | b"PEXPIRETIME" => within(CLOCK_SLACK_SECONDS * 1000),
+            _ => false,
+        }
+}
+
+fn spell(command: &Command) -> String {
+    let word = |word: &Vec<u8>| match word.len() {
+        0 | 25.. => format!("<{} bytes>", word.len()),
+        _ => word.escape_ascii().to_string(),
+    };
+    command.iter().map(word).collect::<Vec<_>>().join(" ")
+}
