@@ -1,0 +1,235 @@
+//! Names with dense, stable offsets.
+//!
+//! Offsets are given in order and never twice. Names are stored once, packed by offset; the index holds only offsets.
+//! Both are cut into shared parts, so a write after a clone copies a small share of them.
+
+use std::sync::Arc;
+
+use bitshard_proto::{
+    internal::{DictionaryPiece, Fault},
+    limits,
+};
+use bytes::Bytes;
+use hashbrown::HashTable;
+use prost::Message;
+
+use super::name::hash;
+
+/// Part of the stored format.
+const SEGMENT_NAMES: usize = 1024;
+const INDEX_PARTS: usize = 256;
+const MAX_OFFSETS: u64 = 1 << 32;
+
+#[derive(Clone)]
+pub struct Dictionary {
+    /// All are full, but for the last.
+    segments: Vec<Arc<Segment>>,
+    index: Vec<Arc<HashTable<u32>>>,
+    len: u64,
+    part_bytes: usize,
+}
+
+#[derive(Clone, Default)]
+struct Segment {
+    text: Vec<u8>,
+    ends: Vec<u32>,
+    forgotten: [u64; SEGMENT_NAMES / 64],
+}
+
+impl Segment {
+    fn span(&self, place: usize) -> std::ops::Range<usize> {
+        place.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[place] as usize
+    }
+
+    fn name(&self, place: usize) -> Option<&[u8]> {
+        let is_known = place < self.ends.len() && self.forgotten[place / 64] & (1 << (place % 64)) == 0;
+        is_known.then(|| &self.text[self.span(place)])
+    }
+
+    fn push(&mut self, name: Option<&[u8]>) {
+        let place = self.ends.len();
+        self.text.extend_from_slice(name.unwrap_or_default());
+        self.ends.push(self.text.len() as u32);
+        self.forgotten[place / 64] |= u64::from(name.is_none()) << (place % 64);
+        if self.ends.len() == SEGMENT_NAMES {
+            self.text.shrink_to_fit();
+        }
+    }
+
+    /// A name may be personal data, so its bytes do not stay behind.
+    fn erase(&mut self, place: usize) {
+        let span = self.span(place);
+        self.text[span].fill(0);
+        self.forgotten[place / 64] |= 1 << (place % 64);
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.text.capacity() + size_of::<u32>() * self.ends.capacity()
+    }
+}
+
+impl Default for Dictionary {
+    fn default() -> Self {
+        let empty = Arc::<HashTable<u32>>::default();
+        Self { segments: Vec::new(), index: vec![empty; INDEX_PARTS], len: 0, part_bytes: 0 }
+    }
+}
+
+fn name_at(segments: &[Arc<Segment>], offset: u32) -> Option<&[u8]> {
+    segments.get(offset as usize / SEGMENT_NAMES)?.name(offset as usize % SEGMENT_NAMES)
+}
+
+/// The table uses a hash's lowest and highest bits, so the part is chosen by others.
+fn index_part(hash: u64) -> usize {
+    (hash >> 40) as usize % INDEX_PARTS
+}
+
+impl Dictionary {
+    /// How many names it knows.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// How many offsets it has given out.
+    pub fn offsets(&self) -> u64 {
+        self.segments.last().map_or(0, |last| (self.segments.len() - 1) * SEGMENT_NAMES + last.ends.len()) as u64
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.part_bytes + size_of::<usize>() * (INDEX_PARTS + self.segments.capacity())
+    }
+
+    pub fn name(&self, offset: u32) -> Option<&[u8]> {
+        name_at(&self.segments, offset)
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<u32> {
+        let hash = hash(name);
+        // Restored pieces could hold a name twice. Taking the lowest offset keeps replicas in agreement even then.
+        self.index[index_part(hash)].iter_hash(hash).copied().filter(|&offset| self.name(offset) == Some(name)).min()
+    }
+
+    /// Whether there are offsets for all of these.
+    pub fn has_room_for(&self, names: &[Bytes]) -> bool {
+        let room = MAX_OFFSETS - self.offsets();
+        names.len() as u64 <= room || names.iter().filter(|name| self.find(name).is_none()).count() as u64 <= room
+    }
+
+    /// The name's offset, which is the next one if the name is new. There must be room.
+    pub fn assign(&mut self, name: &[u8]) -> u32 {
+        if let Some(offset) = self.find(name) {
+            return offset;
+        }
+        let offset = self.offsets() as u32;
+        self.edit_segment(offset as usize / SEGMENT_NAMES, |segment| segment.push(Some(name)));
+        self.add_to_index(offset);
+        offset
+    }
+
+    /// Says whether the name was known.
+    pub fn forget(&mut self, name: &[u8]) -> bool {
+        let Some(offset) = self.find(name) else { return false };
+        self.remove_from_index(offset);
+        self.edit_segment(offset as usize / SEGMENT_NAMES, |segment| segment.erase(offset as usize % SEGMENT_NAMES));
+        true
+    }
+
+    /// One piece for each segment that is not shared with `old`, and always one for the last.
+    pub fn pieces_since(&self, old: &Self) -> impl Iterator<Item = Bytes> + Send + use<> {
+        let last = self.segments.len().saturating_sub(1);
+        let is_shared = |at: usize| old.segments.get(at).is_some_and(|old| Arc::ptr_eq(old, &self.segments[at]));
+        let changed = (0..last).filter(|&at| !is_shared(at)).chain([last]);
+        let segments: Vec<_> = changed.map(|at| (at, self.segments.get(at).cloned().unwrap_or_default())).collect();
+        segments.into_iter().map(|(at, segment)| {
+            let names = (0..segment.ends.len()).map(|place| segment.name(place).map(Bytes::copy_from_slice));
+            DictionaryPiece { segment: at as u32, names: Some(names.collect()) }.encode_to_vec().into()
+        })
+    }
+
+    pub fn apply(&mut self, piece: Bytes) -> Result<(), Fault> {
+        let piece = DictionaryPiece::decode(piece).map_err(|_| Fault::Malformed)?;
+        let (at, names) = (piece.segment as usize, piece.names.unwrap_or_default().unpack());
+        let first = (at * SEGMENT_NAMES) as u64;
+        let leaves_no_gap = first <= self.offsets() && (names.len() == SEGMENT_NAMES || at + 1 >= self.segments.len());
+        let fits = names.len() <= SEGMENT_NAMES && names.iter().flatten().all(|name| name.len() <= limits::NAME_BYTES);
+        if !leaves_no_gap || !fits || first >= MAX_OFFSETS {
+            return Err(Fault::Malformed);
+        }
+        let offsets = first as u32..=first as u32 + (SEGMENT_NAMES as u32 - 1);
+        offsets.clone().for_each(|offset| self.remove_from_index(offset));
+        self.edit_segment(at, |segment| {
+            *segment = Segment::default();
+            names.iter().for_each(|name| segment.push(name.as_deref()));
+        });
+        offsets.for_each(|offset| self.add_to_index(offset));
+        Ok(())
+    }
+
+    fn edit_segment(&mut self, at: usize, edit: impl FnOnce(&mut Segment)) {
+        match self.segments.get(at) {
+            Some(segment) => self.part_bytes -= segment.bytes(),
+            None => self.segments.push(Arc::default()),
+        }
+        let segment = Arc::make_mut(&mut self.segments[at]);
+        edit(segment);
+        self.part_bytes += segment.bytes();
+    }
+
+    fn add_to_index(&mut self, offset: u32) {
+        let Some(own_hash) = self.name(offset).map(hash) else { return };
+        let part = &mut self.index[index_part(own_hash)];
+        self.part_bytes -= part.allocation_size();
+        let rehash = |&other: &u32| name_at(&self.segments, other).map_or(0, hash);
+        Arc::make_mut(part).insert_unique(own_hash, offset, rehash);
+        self.part_bytes += part.allocation_size();
+        self.len += 1;
+    }
+
+    fn remove_from_index(&mut self, offset: u32) {
+        let Some(hash) = self.name(offset).map(hash) else { return };
+        let part = Arc::make_mut(&mut self.index[index_part(hash)]);
+        if let Ok(entry) = part.find_entry(hash, |&other| other == offset) {
+            entry.remove();
+            self.len -= 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(number: u32) -> Vec<u8> {
+        format!("user-{number}").into_bytes()
+    }
+
+    #[test]
+    fn pieces_carry_only_the_changed_segments() {
+        let mut dictionary = Dictionary::default();
+        assert!((0..5000).all(|number| dictionary.assign(&name(number)) == number));
+        let mut copy = Dictionary::default();
+        dictionary.pieces_since(&copy).for_each(|piece| copy.apply(piece).unwrap());
+
+        let before = dictionary.clone();
+        assert!(dictionary.forget(&name(1500)));
+        assert_eq!(dictionary.assign(&name(1500)), 5000);
+        let changes: Vec<_> = dictionary.pieces_since(&before).collect();
+        assert_eq!(changes.len(), 2);
+        changes.into_iter().for_each(|piece| copy.apply(piece).unwrap());
+
+        assert_eq!((copy.len(), copy.offsets()), (5000, 5001));
+        assert_eq!((copy.find(&name(1500)), copy.name(1500), copy.find(&name(1501))), (Some(5000), None, Some(1501)));
+        assert_eq!(before.find(&name(1500)), Some(1500));
+    }
+
+    #[test]
+    fn a_piece_that_would_leave_a_gap_is_refused() {
+        let piece = |segment| {
+            DictionaryPiece { segment, names: Some([Some("ann".into())].into_iter().collect()) }.encode_to_vec().into()
+        };
+        let mut dictionary = Dictionary::default();
+        dictionary.apply(piece(0)).unwrap();
+        assert_eq!(dictionary.apply(piece(1)), Err(Fault::Malformed));
+        assert_eq!(dictionary.apply(piece(u32::MAX)), Err(Fault::Malformed));
+    }
+}

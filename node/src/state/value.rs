@@ -1,0 +1,101 @@
+//! What a key holds, and its one encoding: a series of pieces, the same on a disk and on a wire.
+
+use std::sync::Arc;
+
+use bitshard_bitmap::{Bitmap, Piece};
+use bitshard_proto::{
+    internal::{Encoded, Fault, Kind},
+    limits::PIECE_BYTES,
+};
+use bytes::Bytes;
+
+use super::dictionary::Dictionary;
+
+/// A clone takes constant time, and shares memory until one of the two is written.
+#[derive(Clone)]
+pub enum Value {
+    Bitmap(Bitmap),
+    Dictionary(Arc<Dictionary>),
+}
+
+pub type Pieces = Box<dyn Iterator<Item = Bytes> + Send>;
+
+impl Value {
+    pub fn empty(kind: Kind) -> Self {
+        match kind {
+            Kind::Bitmap => Self::Bitmap(Bitmap::new()),
+            Kind::Dictionary => Self::Dictionary(Arc::default()),
+        }
+    }
+
+    pub fn decode(encoded: &Encoded) -> Result<Self, Fault> {
+        let mut value = Self::empty(Kind::try_from(encoded.kind).map_err(|_| Fault::Malformed)?);
+        encoded.pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
+        Ok(value)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Bitmap(_) => Kind::Bitmap,
+            Self::Dictionary(_) => Kind::Dictionary,
+        }
+    }
+
+    pub fn bitmap(&self) -> Result<&Bitmap, Fault> {
+        match self {
+            Self::Bitmap(bitmap) => Ok(bitmap),
+            Self::Dictionary(_) => Err(Fault::WrongType),
+        }
+    }
+
+    pub fn dictionary(&self) -> Result<&Dictionary, Fault> {
+        match self {
+            Self::Dictionary(dictionary) => Ok(dictionary),
+            Self::Bitmap(_) => Err(Fault::WrongType),
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.heap_bytes(),
+            Self::Dictionary(dictionary) => dictionary.heap_bytes(),
+        }
+    }
+
+    /// At least one piece. Applied in order to an empty value, they rebuild this one.
+    pub fn pieces(&self) -> Pieces {
+        match self {
+            Self::Bitmap(bitmap) => Box::new(bitmap.pieces(PIECE_BYTES).map(Piece::into_bytes)),
+            Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(&Dictionary::default())),
+        }
+    }
+
+    /// At least one piece, which turn `old` into this value. `None` if no pieces can.
+    pub fn pieces_since(&self, old: &Self) -> Option<Pieces> {
+        match (self, old) {
+            (Self::Bitmap(new), Self::Bitmap(old)) => {
+                Some(Box::new(new.pieces_since(old, PIECE_BYTES).into_iter().map(Piece::into_bytes)))
+            }
+            (Self::Dictionary(new), Self::Dictionary(old)) if new.offsets() >= old.offsets() => {
+                Some(Box::new(new.pieces_since(old)))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn apply(&mut self, piece: Bytes) -> Result<(), Fault> {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.apply(&Piece::decode(piece).map_err(fault)?),
+            Self::Dictionary(dictionary) => Arc::make_mut(dictionary).apply(piece)?,
+        }
+        Ok(())
+    }
+}
+
+pub fn fault(error: bitshard_bitmap::Error) -> Fault {
+    match error {
+        bitshard_bitmap::Error::TooLong => Fault::TooLong,
+        bitshard_bitmap::Error::TooComplex => Fault::TooComplex,
+        _ => Fault::Malformed,
+    }
+}
