@@ -109,6 +109,11 @@ impl Piece {
         self.bytes
     }
 
+    /// The encoding's size, and that of the index into it.
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + self.bytes.len() + size_of_val(&*self.records)
+    }
+
     /// The length in bytes of the whole value that this is a piece of.
     pub fn value_len(&self) -> u64 {
         self.value_len

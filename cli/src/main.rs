@@ -1,11 +1,11 @@
 //! The `bitshard` program: servers, cluster administration, analytics and moving data.
 
 mod analytics;
-#[allow(dead_code)]
 mod client;
 mod cluster;
 mod serve;
 mod transfer;
+mod units;
 
 use std::process::ExitCode;
 

@@ -11,14 +11,17 @@ use std::{
 
 use subtle::ConstantTimeEq;
 use tonic::{
-    Request, Status,
+    Request, Response, Status,
     metadata::{AsciiMetadataValue, BinaryMetadataValue, MetadataMap},
     service::{Interceptor, interceptor::InterceptedService},
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig},
 };
 
 use crate::{
-    internal::{node_client::NodeClient, raft_client::RaftClient, shard_client::ShardClient},
+    internal::{
+        Announcement, DescribeRequest, NodeStatus, node_client::NodeClient, raft_client::RaftClient,
+        shard_client::ShardClient,
+    },
     limits,
 };
 
@@ -31,6 +34,8 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// Far above a stream's window, so that streams which wait for their reader cannot starve the rest.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a node is given to describe itself, or to take a map.
+const NODE_TIMEOUT: Duration = Duration::from_secs(2);
 /// More addresses than a cluster has at once. Past it the pool starts afresh, which drops those of departed nodes.
 const POOLED_CHANNELS: usize = 4096;
 
@@ -188,6 +193,15 @@ impl Peers {
         Ok(NodeClient::new(self.connect(address, Lane::Quick, None)?))
     }
 
+    /// Asks a node about itself.
+    pub async fn describe(&self, address: &str, request: DescribeRequest) -> Result<NodeStatus, Status> {
+        within(NODE_TIMEOUT, self.node(address)?.describe(request)).await
+    }
+
+    pub async fn announce(&self, address: &str, announcement: Announcement) -> Result<(), Status> {
+        within(NODE_TIMEOUT, self.node(address)?.announce(announcement)).await.map(drop)
+    }
+
     pub fn shard(&self, address: &str, lane: Lane, target: Target) -> Result<ShardClient<Connection>, Status> {
         Ok(ShardClient::new(self.connect(address, lane, Some(target))?)
             .max_decoding_message_size(limits::MESSAGE_BYTES))
@@ -239,6 +253,12 @@ impl Peers {
         }
         endpoint.tls_config(config)
     }
+}
+
+/// A call's response, if it comes in time.
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
+    let late = |_| Status::deadline_exceeded("it did not answer in time");
+    Ok(tokio::time::timeout(limit, call).await.map_err(late)??.into_inner())
 }
 
 /// The innermost cause of an error. The outer layers of a transport error say only "transport error".

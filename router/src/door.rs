@@ -6,7 +6,7 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         ServerConfig,
-        crypto::ring,
+        crypto::{CryptoProvider, ring},
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
@@ -30,6 +30,11 @@ pub struct Tls {
     pub key: Vec<u8>,
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the other's time")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
 impl Tls {
     /// Fails if the text cannot be read, or the key is not the certificate's. `protocols` are offered by ALPN.
     pub fn acceptor(&self, protocols: &[&[u8]]) -> io::Result<TlsAcceptor> {
@@ -38,7 +43,7 @@ impl Tls {
             .map_err(|error| io::Error::other(format!("cannot read the TLS certificate: {error}")))?;
         let key = PrivateKeyDer::from_pem_slice(&self.key)
             .map_err(|error| io::Error::other(format!("cannot read the TLS key: {error}")))?;
-        let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        let mut config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()

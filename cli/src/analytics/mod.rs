@@ -18,6 +18,7 @@ use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 use bitshard_router::query::{parse_date, printable};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
+pub use self::output::{Cell, Style, Table};
 use self::output::{Findings, OutputArgs};
 use crate::client::{ClientArgs, Connection};
 
@@ -65,7 +66,7 @@ impl Client {
 }
 
 /// The server's own words, without the status's other fields.
-fn refused(status: tonic::Status) -> anyhow::Error {
+pub fn refused(status: tonic::Status) -> anyhow::Error {
     anyhow!(printable(if status.message().is_empty() { status.code().description() } else { status.message() }))
 }
 

@@ -9,7 +9,6 @@ mod node;
 mod resources;
 mod router;
 mod services;
-mod units;
 mod up;
 
 use std::{num::NonZero, process::ExitCode, thread};

@@ -12,9 +12,11 @@ use super::{
     http::{self, Health},
     listen::{self, Reach},
     services::Services,
+};
+use crate::{
+    client::{self, SecurityArgs},
     units,
 };
-use crate::client::{self, SecurityArgs};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -19,9 +19,9 @@ use super::{
     http::{self, Health, Metrics},
     listen::{self, Reach},
     services::Services,
-    units,
 };
 use crate::client::{self, SecurityArgs, credential};
+use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -68,7 +68,11 @@ pub struct State {
 
 /// A key's version. Every absence has the same one, since all have the same value.
 pub fn version(incarnation: u64, record: Option<&Record>) -> Version {
-    record.map_or_else(Version::default, |Record { stamp, .. }| Version { incarnation, term: stamp.term, index: stamp.index })
+    record.map_or_else(Version::default, |Record { stamp, .. }| Version {
+        incarnation,
+        term: stamp.term,
+        index: stamp.index,
+    })
 }
 
 /// Whether applying this may take long enough to hold up the other tasks of its thread.

@@ -36,12 +36,16 @@ impl State {
 
     fn write_part(&mut self, part: &Part, full: Option<Fault>, stamp: Stamp) -> Verdict {
         let keys = self.admit(&part.commands)?;
-        let Self { stages, ownership, incarnation, clock_ms, .. } = &*self;
-        let (incarnation, clock_ms) = (*incarnation, *clock_ms);
+        let (stages, ownership) = (&self.stages, &self.ownership);
+        let (incarnation, clock_ms) = (self.incarnation, self.clock_ms);
         let mut writer = Writer { keys: &mut self.keys, stages, ownership, incarnation, clock_ms, stamp };
         if let Some(fault) = full.filter(|_| part.atomic) {
             let is_new = |key: &Key, command: &Command| writer.reader().recall(key.slot, &command.receipt).is_none();
-            if keys.iter().zip(&part.commands).any(|(key, command)| writer.needs_room(*key, command) && is_new(key, command)) {
+            if keys
+                .iter()
+                .zip(&part.commands)
+                .any(|(key, command)| writer.needs_room(*key, command) && is_new(key, command))
+            {
                 return Err(fault.into());
             }
         }

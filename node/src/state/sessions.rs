@@ -53,6 +53,10 @@ impl Sessions {
         session.kept.get(&part.number).cloned().map_or(Seen::New, Seen::Kept)
     }
 
+    pub fn has_kept(&self, part: &Part) -> bool {
+        self.0.get(&part.session).is_some_and(|session| session.kept.contains_key(&part.number))
+    }
+
     pub fn keep(&mut self, session: u64, number: u64, verdict: Arc<Verdict>) {
         if let Some(session) = self.0.get_mut(&session) {
             session.kept.insert(number, verdict);

@@ -43,16 +43,21 @@ impl State {
         });
         let stages = self.stages.0.into_iter().map(|(id, stage)| (Some(id), stage.keys));
         let keys = stages.chain([(None, self.keys)]).flat_map(|(stage, keys)| {
-            batches(keys.into_fragments(|_| true)).map(move |batch| SnapshotRecord { stage, batch: Some(batch), kept: None })
+            batches(keys.into_fragments(|_| true)).map(move |batch| SnapshotRecord {
+                stage,
+                batch: Some(batch),
+                kept: None,
+            })
         });
         kept.chain(keys)
     }
 
     /// A state that has yet to absorb its records.
     pub fn from_header(header: SnapshotHeader) -> Self {
-        let stages = header.stages.into_iter().map(|info| {
-            (info.id, Stage { batches: info.batches, used_ms: info.used_ms, keys: Keyspace::default() })
-        });
+        let stages = header
+            .stages
+            .into_iter()
+            .map(|info| (info.id, Stage { batches: info.batches, used_ms: info.used_ms, keys: Keyspace::default() }));
         let mut state = Self {
             applied: header.applied,
             membership_id: header.membership_id,

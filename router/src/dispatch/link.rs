@@ -12,13 +12,13 @@ use std::{
 use bitshard_proto::{
     internal::{Answer, Empty, ForwardRequest, Part, refusal::Reason},
     limits,
-    net::Lane,
+    net::{Lane, within},
     shards::{Route, Shards},
 };
 use futures_util::stream;
 use tokio::{
     sync::oneshot,
-    time::{Instant, interval, timeout, timeout_at},
+    time::{Instant, interval, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
@@ -79,10 +79,9 @@ impl Link {
                 return Ok(number);
             }
             let open = self.shards.call(self.shard, Lane::Quick, deadline, |mut client| async move {
-                let late = |_| Status::deadline_exceeded("it did not answer in time");
-                timeout_at(deadline, client.open_session(Empty {})).await.map_err(late)?
+                within(deadline - Instant::now(), client.open_session(Empty {})).await
             });
-            self.ledger.begin_session(Box::pin(open).await?.into_inner().id);
+            self.ledger.begin_session(Box::pin(open).await?.id);
         }
     }
 
@@ -141,8 +140,7 @@ impl Pipe {
         let mut client = shards.peers().shard(&self.route.address, Lane::Quick, self.route.target)?;
         let (pipe, mut yielded) = (self.clone(), false);
         let requests = stream::poll_fn(move |context| pipe.poll_request(context, &mut yielded));
-        let late = |_| Status::deadline_exceeded("it did not answer in time");
-        let mut responses = timeout(ACCEPT_TIMEOUT, client.forward(requests)).await.map_err(late)??.into_inner();
+        let mut responses = within(ACCEPT_TIMEOUT, client.forward(requests)).await?;
         {
             let mut traffic = self.traffic();
             traffic.accepted = true;

@@ -27,6 +27,7 @@ use bitshard_proto::{
     net::{Connection, Lane, Peers, Security, TraceId},
     shards::{Backoff, Shards},
     slot::Slot,
+    v1::StatusResponse,
 };
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::time::{Instant, timeout};
@@ -94,9 +95,9 @@ impl Dispatcher {
         let _ = self.0.shards.watch_map().wait_for(Option::is_some).await;
     }
 
-    pub async fn status(&self) -> Result<cluster::Status, Error> {
+    pub async fn status(&self) -> Result<StatusResponse, Error> {
         let map = self.0.shards.map().ok_or(Error::NoCluster)?;
-        Ok(cluster::Status::of(self.0.shards.peers(), &map).await)
+        Ok(cluster::status(self.0.shards.peers(), &map).await)
     }
 
     pub async fn one(&self, request: Request, trace: TraceId) -> Outcome {

@@ -139,13 +139,6 @@ impl Admin for Api {
     }
 
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>> {
-        let shards = self.door.dispatcher.status().await?.shards.into_iter();
-        let shards = shards.map(|shard| ShardStatus {
-            slots: shard.slots as u32,
-            keys: shard.keys,
-            memory_bytes: shard.memory_bytes,
-            has_leader: shard.leader.is_some(),
-        });
-        Ok(Response::new(StatusResponse { shards: shards.collect() }))
+        Ok(Response::new(self.door.dispatcher.status().await?))
     }
 }

@@ -66,6 +66,8 @@ async fn ioredis_and_node_redis_work() {
     for file in ["package.json", "libraries.mjs"] {
         fs::copy(format!("{PROGRAMS}/{file}"), folder.join(file)).unwrap();
     }
-    program("npm", &["install", "--prefix", &folder.join(""), "--no-audit", "--no-fund", "--ignore-scripts"]).ok().await;
+    program("npm", &["install", "--prefix", &folder.join(""), "--no-audit", "--no-fund", "--ignore-scripts"])
+        .ok()
+        .await;
     assert_eq!(program("node", &[&folder.join("libraries.mjs"), port(&router)]).ok().await, "ioredis\nnode-redis\n");
 }

@@ -91,7 +91,9 @@ async fn large_values_keep_their_place_among_small_replies_over_tls() {
     let router = up_with(Launch::default().flags(flags)).await;
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&certificates.ca).unwrap()).unwrap();
-    let config = ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
+    #[allow(deprecated)]
+    let config =
+        ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
     let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
     let socket = TcpStream::connect(&router.resp_address).await.unwrap();
     let connector = TlsConnector::from(std::sync::Arc::new(config));

@@ -9,8 +9,22 @@ pub type Command = Vec<Vec<u8>>;
 /// Some share a slot, and the others are spread over the shards.
 const KEYS: &[&str] = &["a", "b", "c", "d", "e", "f", "{t}a", "{t}b", "{t}c"];
 const EDGES: &[i64] = &[0, 0, 64, 4096, 65_536, 65_536, 131_072, 262_144];
-const JUNK: &[&str] =
-    &["", "x", "-1", "0", "+1", "01", "-0", "1.5", "#", "BIT", "NX", "GET", "9223372036854775807", "9223372036854775808"];
+const JUNK: &[&str] = &[
+    "",
+    "x",
+    "-1",
+    "0",
+    "+1",
+    "01",
+    "-0",
+    "1.5",
+    "#",
+    "BIT",
+    "NX",
+    "GET",
+    "9223372036854775807",
+    "9223372036854775808",
+];
 /// Values that are used again and again, so that conditions are met, with their digests.
 const WORDS: &[(&str, &str)] = &[("abc", "78af5f94892f3950"), ("plum", "3de0acf5d9716562"), ("", "2d06800538d394c2")];
 
@@ -49,7 +63,9 @@ impl Random {
                 let unit = self.0.usize(0..2);
                 format!("{} {key} {} VALUE", ["SETEX", "PSETEX"][unit], self.time(unit))
             }
-            _ => self.pick(&["SELECT 0", "SELECT 0", "SELECT 1", "DBSIZE", "PING", "ECHO VALUE", "NOTHING VALUE"]).into(),
+            _ => {
+                self.pick(&["SELECT 0", "SELECT 0", "SELECT 1", "DBSIZE", "PING", "ECHO VALUE", "NOTHING VALUE"]).into()
+            }
         };
         let mut command: Command = line.split_whitespace().map(|word| self.expand(word)).collect();
         if self.0.u8(0..8) == 0 {
@@ -96,7 +112,8 @@ impl Random {
         let (sign, widest) = self.pick(&[("i", 64), ("u", 63)]);
         let any_width = self.0.i64(1..=widest);
         let bits = self.pick(&[1, 8, widest, any_width, any_width]);
-        let offset = if self.0.u8(0..4) == 0 { format!("#{}", self.offset() / bits) } else { self.offset().to_string() };
+        let offset =
+            if self.0.u8(0..4) == 0 { format!("#{}", self.offset() / bits) } else { self.offset().to_string() };
         // Never i64::MIN, on which Redis's own arithmetic overflows.
         let amount = self.0.i64(-i64::MAX..=i64::MAX) >> self.0.u32(0..64);
         match self.0.u8(0..7) {

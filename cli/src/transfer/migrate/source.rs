@@ -106,7 +106,9 @@ fn connector(ca: &Path) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_file_iter(ca)?.flatten());
     ensure!(!roots.is_empty(), "it holds no PEM certificate");
-    Ok(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()).into())
+    let config = ClientConfig::builder_with_provider(bitshard_router::door::cryptography())
+        .with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }
 
 /// Each database and its number of keys, from lines such as `db0:keys=7,expires=0`.

@@ -89,7 +89,7 @@ impl Target {
                 digest.update(&block.data);
             }
             let fingerprint = Fingerprint { digest: digest.digest128(), deadline: time.at_unix_ms };
-            tonic::Result::Ok(if exists { Held::Value(fingerprint) } else { Held::Nothing })
+            Ok::<_, tonic::Status>(if exists { Held::Value(fingerprint) } else { Held::Nothing })
         };
         match reading.await {
             Err(status) if status.code() == Code::FailedPrecondition => Ok(Held::Dictionary),

@@ -35,9 +35,8 @@ impl Reader<'_> {
     /// A count or a list.
     pub(super) fn answer(&self, key: Key, combine: &Combine) -> Result<Outcome, Fault> {
         match combine.goal.and_then(|goal| goal.kind) {
-            Some(goal::Kind::Count(_)) => {
-                self.with_operands(key, combine, |program, operands| Outcome::integers(program.count(operands, 0..CHUNKS)))
-            }
+            Some(goal::Kind::Count(_)) => self
+                .with_operands(key, combine, |program, operands| Outcome::integers(program.count(operands, 0..CHUNKS))),
             // A page is asked for with one more than it shows.
             Some(goal::Kind::List(list)) if list.limit <= limits::ITEMS as u64 + 1 => {
                 Ok(Outcome::integers(self.evaluate(key, combine)?.ones_from(list.from).take(list.limit as usize)))

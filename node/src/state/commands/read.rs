@@ -41,6 +41,14 @@ impl<'a> Reader<'a> {
         self.saw_due.get()
     }
 
+    /// All the keys. Those that have expired by the shard's clock are still among them.
+    pub fn keyspace(&self) -> &'a Keyspace {
+        if self.clock_ms < self.now_ms && self.keys.earliest_deadline_ms() <= self.now_ms {
+            self.saw_due.set(true);
+        }
+        self.keys
+    }
+
     pub fn record(&self, key: Key) -> Option<&'a Record> {
         let record = self.keys.get(key).filter(|record| !record.is_expired_at(self.clock_ms))?;
         if record.is_expired_at(self.now_ms) {

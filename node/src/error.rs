@@ -1,0 +1,38 @@
+//! What stops a node. Each names the file or folder that an operator must look at.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::{disk::FORMAT_VERSION, state::FEATURE_LEVEL};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("the folder {} is locked by another process", .0.display())]
+    Locked(PathBuf),
+    #[error("{} is damaged: {cause}", path.display())]
+    Damaged { path: PathBuf, cause: String },
+    #[error("{} has format version {version}, but this release reads only up to {FORMAT_VERSION}", path.display())]
+    UnknownFormat { path: PathBuf, version: u32 },
+    #[error("the shard in {} uses feature level {level}, but this release has only {FEATURE_LEVEL}", path.display())]
+    UnknownFeatures { path: PathBuf, level: u32 },
+    #[error("the replica in {} failed: {cause}", path.display())]
+    Failed { path: PathBuf, cause: String },
+    #[error("cannot serve: {}", bitshard_proto::net::cause(.0))]
+    Transport(#[from] tonic::transport::Error),
+    #[error("a task of the node failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), cause: cause.to_string() }
+    }
+}

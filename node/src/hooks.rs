@@ -1,0 +1,38 @@
+//! Lets a test stop a node at a named step, or break a promise to show that the test would notice.
+//!
+//! A release build has none of this. In a debug build, `BITSHARD_TEST_HOOKS` names a folder of marker files.
+
+use std::{env, fs, path::PathBuf, sync::LazyLock, time::Duration};
+
+static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::var_os("BITSHARD_TEST_HOOKS").map(PathBuf::from));
+
+fn folder() -> Option<&'static PathBuf> {
+    if cfg!(debug_assertions) { FOLDER.as_ref() } else { None }
+}
+
+#[derive(Clone, Copy)]
+pub enum Sabotage {
+    /// Any replica answers reads from what it has.
+    StaleReads,
+    /// A repeated part is applied again.
+    NoDeduplication,
+}
+
+pub fn is_sabotaged(sabotage: Sabotage) -> bool {
+    let marker = match sabotage {
+        Sabotage::StaleReads => "stale-reads",
+        Sabotage::NoDeduplication => "no-deduplication",
+    };
+    folder().is_some_and(|folder| folder.join(marker).exists())
+}
+
+/// While the file `pause-STEP` exists, waits here, having written `reached-STEP`.
+pub async fn step(name: &str) {
+    let Some(folder) = folder() else { return };
+    let pause = folder.join(format!("pause-{name}"));
+    if pause.exists() && fs::write(folder.join(format!("reached-{name}")), "").is_ok() {
+        while pause.exists() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}

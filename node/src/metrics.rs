@@ -1,0 +1,155 @@
+//! What a node reports to Prometheus. `docs/monitoring.md` says how to read it.
+
+use std::{array, time::Instant};
+
+use bitshard_proto::internal::{Command, command::Op, reply};
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::state::commands::Outcome;
+
+type Label = [(&'static str, &'static str); 1];
+
+/// Defines `COMMANDS`, and `command_index` into it, from one list.
+macro_rules! commands {
+    ($($op:ident $name:literal)*) => {
+        const COMMANDS: &[&str] = &[$($name),*];
+
+        fn command_index(op: &Op) -> usize {
+            enum Index { $($op),* }
+            match op { $(Op::$op(_) => Index::$op as usize),* }
+        }
+    };
+}
+
+commands! {
+    GetBit "get_bit" SetBit "set_bit" BitField "bit_field" BitCount "bit_count" BitPos "bit_pos" GetBits "get_bits"
+    SetBits "set_bits" FillBits "fill_bits" ListBits "list_bits" Claim "claim" Get "get" GetRange "get_range" Put "put"
+    WriteRange "write_range" Inspect "inspect" Delete "delete" Expire "expire" Persist "persist" Copy "copy"
+    Combine "combine" AssignNames "assign_names" FindNames "find_names" ResolveOffsets "resolve_offsets"
+    ForgetNames "forget_names" Flush "flush" Recall "recall"
+}
+
+/// Durations from 100 µs to 6.5 s.
+#[derive(Clone)]
+pub struct Timer(Histogram);
+
+impl Default for Timer {
+    fn default() -> Self {
+        Self(Histogram::new(exponential_buckets(0.0001, 2.0, 17)))
+    }
+}
+
+impl Timer {
+    pub fn observe_since(&self, start: Instant) {
+        self.0.observe(start.elapsed().as_secs_f64());
+    }
+}
+
+/// A counter for each command, found without a lock.
+pub struct ByCommand {
+    family: Family<Label, Counter>,
+    counters: [Counter; COMMANDS.len()],
+}
+
+impl Default for ByCommand {
+    fn default() -> Self {
+        let family = Family::<Label, Counter>::default();
+        Self { counters: array::from_fn(|index| family.get_or_create_owned(&[("command", COMMANDS[index])])), family }
+    }
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    commands: ByCommand,
+    command_errors: ByCommand,
+    pub read_seconds: Timer,
+    pub write_seconds: Timer,
+    pub gather_seconds: Timer,
+    pub fsync_seconds: Timer,
+    pub gathered_bytes: Counter,
+    pub cache_hits: Counter,
+    pub cache_misses: Counter,
+    pub leader_changes: Counter,
+    pub moved_bytes: Counter,
+    pub snapshot_failures: Counter,
+    pub memory_bytes: Gauge,
+    pub max_memory_bytes: Gauge,
+    pub cache_bytes: Gauge,
+    pub keys: Gauge,
+    pub slots: Gauge,
+    pub disk_bytes: Gauge,
+    pub disk_free_bytes: Gauge,
+    pub is_leader: Gauge,
+    pub has_leader: Gauge,
+    pub replica_lag_entries: Gauge,
+    pub slots_to_move: Gauge,
+}
+
+impl Metrics {
+    pub fn count(&self, commands: &[Command], outcomes: &[Outcome]) {
+        for (command, outcome) in commands.iter().zip(outcomes) {
+            let Some(index) = command.op.as_ref().map(command_index) else { continue };
+            self.commands.counters[index].inc();
+            if matches!(outcome, Outcome::Reply(Some(reply::Kind::Fault(_)))) {
+                self.command_errors.counters[index].inc();
+            }
+        }
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        let registry = registry.sub_registry_with_prefix("bitshard_node");
+        registry.register("commands", "Commands answered", self.commands.family.clone());
+        registry.register("command_errors", "Commands that failed", self.command_errors.family.clone());
+        for (name, help, timer) in [
+            ("read_seconds", "Time to answer a batch of reads", &self.read_seconds),
+            ("write_seconds", "Time to commit and apply a batch of writes", &self.write_seconds),
+            ("gather_seconds", "Time to gather and evaluate a BITOP or query", &self.gather_seconds),
+            ("fsync_seconds", "Time to write and sync log entries", &self.fsync_seconds),
+        ] {
+            registry.register(name, help, timer.0.clone());
+        }
+        for (name, help, counter) in [
+            ("gathered_bytes", "Operand bytes fetched from other shards", &self.gathered_bytes),
+            ("cache_hits", "Cached operands that their owner confirmed as current", &self.cache_hits),
+            ("cache_misses", "Operands that had to be fetched or computed", &self.cache_misses),
+            ("leader_changes", "New leaders seen", &self.leader_changes),
+            ("moved_bytes", "Bytes sent to other shards in slot moves", &self.moved_bytes),
+            ("snapshot_failures", "Snapshots that could not be written", &self.snapshot_failures),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        for (name, help, gauge) in [
+            ("memory_bytes", "Memory that keys and staged values take", &self.memory_bytes),
+            ("max_memory_bytes", "The limit on that; 0 for none", &self.max_memory_bytes),
+            ("cache_bytes", "Memory that cached operands take", &self.cache_bytes),
+            ("keys", "Keys in all databases", &self.keys),
+            ("slots", "Slots that the shard owns", &self.slots),
+            ("disk_bytes", "Size of the log and the snapshot", &self.disk_bytes),
+            ("disk_free_bytes", "Room left on the data folder's disk", &self.disk_free_bytes),
+            ("is_leader", "1 if this node leads its shard", &self.is_leader),
+            ("has_leader", "1 if this node knows its shard's leader, or is blank", &self.has_leader),
+            ("replica_lag_entries", "On a leader, how far its slowest replica is behind", &self.replica_lag_entries),
+            ("slots_to_move", "Slots of the cluster that are not yet where they are wanted", &self.slots_to_move),
+        ] {
+            registry.register(name, help, gauge.clone());
+        }
+    }
+
+    /// The gauges of a node that has no replica.
+    pub fn clear_replica(&self, is_blank: bool) {
+        let Self { memory_bytes, cache_bytes, keys, slots, disk_bytes, is_leader, replica_lag_entries, .. } = self;
+        for gauge in [memory_bytes, cache_bytes, keys, slots, disk_bytes, is_leader, replica_lag_entries] {
+            gauge.set(0);
+        }
+        self.slots_to_move.set(0);
+        self.has_leader.set(is_blank.into());
+    }
+}
