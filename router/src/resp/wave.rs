@@ -45,6 +45,7 @@ enum Owed {
     /// The next outcome, in this shape.
     Outcome(Shape),
     Later(Later),
+    InTurn(fn(&Server) -> Value),
 }
 
 impl Wave {
@@ -62,6 +63,7 @@ impl Wave {
                 self.requests.push(request);
                 Owed::Outcome(shape)
             }
+            Ok(Plan::InTurn(answer)) => Owed::InTurn(answer),
             Ok(Plan::Later(later)) => {
                 self.has_later = true;
                 Owed::Later(later)
@@ -129,6 +131,7 @@ impl Wave {
                     let outcome = outcomes.next().expect("the dispatcher gives one outcome for each request");
                     outcome.map_or_else(|error| Value::Error(error.into()), shape)
                 }
+                Owed::InTurn(answer) => answer(server),
                 Owed::Later(_) => unreachable!("running the wave resolved it"),
             };
             calls += 1;

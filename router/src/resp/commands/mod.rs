@@ -71,6 +71,8 @@ pub enum Plan {
     Ask(Request, Shape),
     /// Work of the router's own, which starts once the commands before it have run.
     Later(Later),
+    /// Answered once the commands before it have been answered and counted.
+    InTurn(fn(&Server) -> Value),
 }
 
 impl Plan {

@@ -37,12 +37,11 @@ pub fn config_get(cx: &mut Context, args: &mut Args) -> Planned {
     Plan::answer(Value::Map(found))
 }
 
-pub fn reset_stats(cx: &mut Context, _: &mut Args) -> Planned {
-    let server = cx.server.clone();
-    Ok(Plan::Later(Box::pin(async move {
+pub fn reset_stats(_: &mut Context, _: &mut Args) -> Planned {
+    Ok(Plan::InTurn(|server| {
         server.stats.reset();
         Value::OK
-    })))
+    }))
 }
 
 pub fn flush_scripts(_: &mut Context, args: &mut Args) -> Planned {
