@@ -52,7 +52,7 @@ pub const BLOCKS_PER_PASS: usize = 8;
 macro_rules! for_each_cpu {
     ($($function:item)*) => {$(
         #[multiversion(targets(
-            "x86_64+avx512f+avx512bw+avx512vl+avx2+bmi1+bmi2+lzcnt+popcnt+movbe",
+            "x86_64+avx512f+avx512bw+avx512vl+avx512vpopcntdq+avx2+bmi1+bmi2+lzcnt+popcnt+movbe",
             "x86_64+avx2+bmi1+bmi2+lzcnt+popcnt+movbe",
         ))]
         $function
@@ -87,17 +87,19 @@ for_each_cpu! {
 
     /// The set bits of at most one block.
     pub fn count(bytes: &[u8]) -> u32 {
-        if let Ok(block) = <&Block>::try_from(bytes) {
-            return count_words(block, block, |word, _| word);
-        }
         let (words, rest) = bytes.as_chunks();
-        let in_words: u32 = words.iter().map(|word| u64::from_ne_bytes(*word).count_ones()).sum();
-        in_words + rest.iter().map(|byte| byte.count_ones()).sum::<u32>()
+        // Summed in 64 bits, so that the vector lanes need no narrowing.
+        let in_words: u64 = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones())).sum();
+        in_words as u32 + rest.iter().map(|byte| byte.count_ones()).sum::<u32>()
     }
 
     /// The bits set in both blocks.
     pub fn count_both(left: &Block, right: &Block) -> u32 {
-        count_words(left, right, |left, right| left & right)
+        let (left, right, mut total) = (left.as_chunks().0, right.as_chunks().0, 0);
+        for at in 0..CHUNK_BYTES / 8 {
+            total += u64::from((u64::from_ne_bytes(left[at]) & u64::from_ne_bytes(right[at])).count_ones());
+        }
+        total as u32
     }
 
     /// Whether the set bits form at most `limit` runs. Stops reading as soon as they do not.
@@ -165,35 +167,6 @@ fn fold_in_groups<'a, const N: usize>(how: Fold, target: &mut Block, inputs: &'a
         }
     }
     rest
-}
-
-/// Counts the set bits of `combine(left, right)`. Carry-save adders (the Harley–Seal method) sum 16 words into 5 first,
-/// because a vector population count takes several instructions on most CPUs.
-#[inline(always)]
-fn count_words(left: &Block, right: &Block, combine: impl Fn(u64, u64) -> u64) -> u32 {
-    const ROW: usize = CHUNK_BYTES / 8 / 16;
-    let (left, right) = (left.as_chunks().0, right.as_chunks().0);
-    let add = |a: u64, b: u64, c: u64| (a ^ b ^ c, (a & b) | (c & (a | b)));
-    let mut total = 0;
-    for column in 0..ROW {
-        let word = |row: usize| {
-            combine(u64::from_ne_bytes(left[row * ROW + column]), u64::from_ne_bytes(right[row * ROW + column]))
-        };
-        let add_seven = |row: usize| {
-            let (ones, twos_a) = add(word(row), word(row + 1), word(row + 2));
-            let (ones, twos_b) = add(ones, word(row + 3), word(row + 4));
-            let (ones, twos_c) = add(ones, word(row + 5), word(row + 6));
-            let (twos, fours) = add(twos_a, twos_b, twos_c);
-            (ones, twos, fours)
-        };
-        let (low, high) = (add_seven(0), add_seven(7));
-        let (ones, carry) = add(low.0, high.0, word(14));
-        let (twos, carry) = add(low.1, high.1, carry);
-        let (fours, eights) = add(low.2, high.2, carry);
-        let count = |word: u64| u64::from(word.count_ones());
-        total += count(word(15)) + count(ones) + 2 * count(twos) + 4 * count(fours) + 8 * count(eights);
-    }
-    total as u32
 }
 
 /// The bit at `offset`, within its byte.

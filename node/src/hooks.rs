@@ -26,12 +26,12 @@ pub fn is_sabotaged(sabotage: Sabotage) -> bool {
     folder().is_some_and(|folder| folder.join(marker).exists())
 }
 
-/// While the file `pause-STEP` exists, waits here, having written `reached-STEP`.
+/// If the file `pause-STEP` exists, writes `reached-STEP`, and waits here until either is removed.
 pub async fn step(name: &str) {
     let Some(folder) = folder() else { return };
-    let pause = folder.join(format!("pause-{name}"));
-    if pause.exists() && fs::write(folder.join(format!("reached-{name}")), "").is_ok() {
-        while pause.exists() {
+    let [pause, reached] = ["pause", "reached"].map(|marker| folder.join(format!("{marker}-{name}")));
+    if pause.exists() && fs::write(&reached, "").is_ok() {
+        while pause.exists() && reached.exists() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }

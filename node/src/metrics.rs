@@ -83,6 +83,7 @@ pub struct Metrics {
     pub memory_bytes: Gauge,
     pub max_memory_bytes: Gauge,
     pub cache_bytes: Gauge,
+    pub evaluations: Gauge,
     pub keys: Gauge,
     pub slots: Gauge,
     pub disk_bytes: Gauge,
@@ -95,11 +96,13 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn count(&self, commands: &[Command], outcomes: &[Outcome]) {
+        let index = |command: &Command| command.op.as_ref().map(command_index);
+        for run in commands.chunk_by(|a, b| index(a) == index(b)) {
+            index(&run[0]).map(|index| self.commands.counters[index].inc_by(run.len() as u64));
+        }
         for (command, outcome) in commands.iter().zip(outcomes) {
-            let Some(index) = command.op.as_ref().map(command_index) else { continue };
-            self.commands.counters[index].inc();
-            if matches!(outcome, Outcome::Reply(Some(reply::Kind::Fault(_)))) {
-                self.command_errors.counters[index].inc();
+            if let Outcome::Reply(Some(reply::Kind::Fault(_))) = outcome {
+                index(command).map(|index| self.command_errors.counters[index].inc());
             }
         }
     }
@@ -130,6 +133,7 @@ impl Metrics {
             ("memory_bytes", "Memory that keys and staged values take", &self.memory_bytes),
             ("max_memory_bytes", "The limit on that; 0 for none", &self.max_memory_bytes),
             ("cache_bytes", "Memory that cached operands take", &self.cache_bytes),
+            ("evaluations", "BITOPs, queries and other long reads that run or wait", &self.evaluations),
             ("keys", "Keys in all databases", &self.keys),
             ("slots", "Slots that the shard owns", &self.slots),
             ("disk_bytes", "Size of the log and the snapshot", &self.disk_bytes),

@@ -3,11 +3,11 @@
 //! The function is Redis Cluster's, hash tags included. Stored data depends on it, so it never changes.
 
 use bytes::Bytes;
-use crc::{CRC_16_XMODEM, Crc};
+use crc::{CRC_16_XMODEM, Crc, Table};
 
 pub const SLOTS: usize = 16_384;
 
-static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
 /// A slot's number, always below [`SLOTS`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

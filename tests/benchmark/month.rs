@@ -8,7 +8,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use crate::{
     days::{DENSE, Days, union_by_bitop, union_by_query},
     pair::{Pair, SETTLING, TRIALS, node_metric},
-    table::{compare, compare_times, comparison, mb, quantile, timed},
+    table::{compare, compare_times, comparison, mb, median, quantile, timed},
 };
 
 const BUSY_BITOPS: usize = 60;
@@ -48,8 +48,14 @@ async fn unions(title: &str, density: f64) -> (Pair, Days) {
     compare_times("BITOP OR + BITCOUNT, first time asked", pair.race(TRIALS, &mut unseen, bitop, bitop).await);
     compare_times("BITQUERY COUNT, first time asked", pair.race(TRIALS, &mut unseen, query, bitop).await);
     assert_eq!(node_metric(&pair.cluster, "cache_hits_total").await, 0.0, "a cache had seen the data");
+    let mut second = Vec::new();
+    for _ in 0..3 {
+        pair.race(1, || (days.touch_all(), days.union_count()), query, bitop).await;
+        second.push(pair.race(1, || (days.scatter(keys.len() - 1, 1000), days.union_count()), query, bitop).await);
+    }
+    compare_times("BITQUERY COUNT a second time, after 1,000 writes to today", median(&second));
     let today = || (days.scatter(keys.len() - 1, 1000), days.union_count());
-    compare_times("BITQUERY COUNT again, after 1,000 writes to today", pair.race(TRIALS, today, query, bitop).await);
+    compare_times("BITQUERY COUNT each time after that, likewise", pair.race(TRIALS, today, query, bitop).await);
     (pair, days)
 }
 
@@ -68,12 +74,8 @@ async fn two_days(pair: &mut Pair, days: &mut Days) {
     compare_times("The same by BITQUERY COUNT", pair.race(TRIALS, &mut unseen, query, bitop).await);
 }
 
-fn field<'a>(map: &'a Value, name: &str) -> &'a Value {
-    &map.array().chunks(2).find(|entry| entry[0].text() == name).expect("the reply has the field")[1]
-}
-
 async fn shards_of(client: &mut Resp, expression: &str) -> usize {
-    field(&client.call(&["BITQUERY", "EXPLAIN", expression]).await, "shards").array().len()
+    client.call(&["BITQUERY", "EXPLAIN", expression]).await.field("shards").array().len()
 }
 
 /// Each day is a cohort, so the matrix is a triangle of 465 counts.
@@ -83,7 +85,7 @@ async fn retention(pair: &mut Pair, days: &mut Days) {
     let keys = days.keys.clone();
     let report = async |client: &mut Resp| {
         let report = client.run("BITREPORT RETENTION dau:%F 2026-03-01 2026-03-30").await;
-        field(&report, "cohorts").array().iter().flat_map(|cohort| field(cohort, "retained").ints()).collect::<Vec<_>>()
+        report.field("cohorts").array().iter().flat_map(|cohort| cohort.field("retained").ints()).collect::<Vec<_>>()
     };
     let pipeline = async |client: &mut Resp| {
         let commands = cells

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bitshard_proto::v1::{
     Command, GetBitRequest, PipelineRequest, SetBitRequest, bitmaps_client::BitmapsClient, command::Request,
-    command_result::Result as Outcome,
+    command_result::Response as Outcome,
 };
 use futures_util::{future::join_all, stream};
 use tonic::transport::Channel;
@@ -73,7 +73,7 @@ async fn pipeline(mut client: BitmapsClient<Channel>, writes: bool, batches: usi
             Outcome::GetBit(response) => response.value,
             _ => false,
         };
-        right += response.results.into_iter().filter_map(|result| result.result).filter(is_right).count();
+        right += response.results.into_iter().filter_map(|result| result.response).filter(is_right).count();
     }
     assert_eq!(right, batches * BATCH);
 }

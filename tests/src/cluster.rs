@@ -18,6 +18,15 @@ pub struct Options {
 }
 
 impl Options {
+    /// Routers wait long enough that a busy test machine causes no error.
+    pub fn patient() -> Self {
+        Self::with_timeout("80s")
+    }
+
+    pub fn with_timeout(timeout: &str) -> Self {
+        Self { router: Launch::default().flags(["--timeout", timeout]), ..Self::default() }
+    }
+
     /// Sets a variable for all three kinds, as a cluster secret needs.
     pub fn env(self, name: &str, value: &str) -> Self {
         let Self { node, router, admin } = self;
@@ -123,6 +132,22 @@ impl Cluster {
                 None => wait.tick().await,
             }
         }
+    }
+
+    /// The shard that a key is on.
+    pub async fn shard_of(&self, key: &str) -> usize {
+        let plan = self.resp().await.call(&["BITQUERY", "EXPLAIN", key]).await;
+        plan.field("shards").array()[0].field("shard").int() as usize
+    }
+
+    /// A key on that shard: `prefix` and a number.
+    pub async fn key_on(&self, shard: usize, prefix: &str) -> String {
+        for key in (0..1000).map(|number| format!("{prefix}{number}")) {
+            if self.shard_of(&key).await == shard {
+                return key;
+            }
+        }
+        panic!("no key is on shard {shard}")
     }
 
     /// A connection to the first router.

@@ -24,6 +24,8 @@
 mod certificates;
 mod cli;
 mod cluster;
+mod hooks;
+mod load;
 mod ports;
 mod process;
 mod resp;
@@ -33,6 +35,8 @@ mod wait;
 pub use certificates::Certificates;
 pub use cli::{Cli, Output, Running};
 pub use cluster::{Cluster, Options, ReplicaStatus, ShardStatus, Status};
+pub use hooks::Hooks;
+pub use load::Load;
 pub use ports::free_port;
 pub use process::{Folder, Launch, Process, binary};
 pub use resp::{Resp, Value};

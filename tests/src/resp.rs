@@ -71,6 +71,13 @@ impl Value {
         items
     }
 
+    /// A field of a map, as RESP2 sends one.
+    #[track_caller]
+    pub fn field(&self, name: &str) -> &Value {
+        let entry = self.array().chunks(2).find(|entry| entry[0].text() == name);
+        &entry.unwrap_or_else(|| panic!("no {name} in {self:?}"))[1]
+    }
+
     #[track_caller]
     pub fn ints(&self) -> Vec<i64> {
         self.array().iter().map(Self::int).collect()

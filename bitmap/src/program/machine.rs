@@ -219,7 +219,9 @@ impl<'a> Values<'a> {
         if stored.view == View::FULL {
             return Value::Full;
         }
-        let register = register.filter(|_| stored.view.as_block().is_none());
+        // A block within a piece lies anywhere, and vectors that straddle cache lines take twice as long to read.
+        let is_aligned = |block: &Block| block.as_ptr().addr().is_multiple_of(align_of::<Scratch>());
+        let register = register.filter(|_| !stored.view.as_block().is_some_and(is_aligned));
         if let Some(register) = register {
             self.compute(register, |_, target| stored.view.unpack(target));
         }

@@ -9,7 +9,7 @@ use prometheus_client::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(2);
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(4);
 
 /// The usual soft limit of 1,024 is far below `--max-connections`.
 pub fn raise_open_files_limit() {

@@ -25,7 +25,7 @@ use super::FORMAT_VERSION;
 use crate::Error;
 
 /// The entries of the file that is being written all stay in memory, so files are small.
-const FILE_BYTES: usize = 8 << 20;
+const FILE_BYTES: usize = 4 << 20;
 const CACHE_BYTES: usize = 2 << 20;
 /// What a disk writes whole or not at all.
 const SECTOR_BYTES: usize = 512;

@@ -2,22 +2,16 @@
 
 use std::{iter, sync::Arc, time::Instant};
 
-use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Operand, Program};
+use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Program};
 use bitshard_proto::{
-    internal::{
-        self, Combine, EvaluateRequest, EvaluateResponse, Evaluated, Fault, ListGoal, Operator, goal, refusal::Reason,
-        source,
-    },
+    internal::{EvaluateRequest, EvaluateResponse, Evaluated, Fault, ListGoal, goal, refusal::Reason},
     limits,
     net::TraceId,
     slot::Slot,
 };
 use futures_util::{Stream, stream};
 
-use super::{
-    plan::{self, Split},
-    walk::Walk,
-};
+use super::{settled::use_settled, store::store, walk::Walk};
 use crate::{hooks, replica::Replica, state::commands::compile, work};
 
 /// The offsets in one message of a list.
@@ -25,9 +19,7 @@ const PAGE_OFFSETS: usize = 1 << 16;
 /// A list's first stretch. Each is twice the last, so a short page costs little and a long list few steps.
 const FIRST_LIST_CHUNKS: u32 = 8;
 /// A program with more steps takes long enough to compile that other tasks should not wait for it.
-const LIGHT_STEPS: usize = 2048;
-/// The most steps that the early results of one store may compile to, together.
-const SPLIT_STEPS: usize = 50_000_000;
+pub(super) const LIGHT_STEPS: usize = 2048;
 
 pub async fn evaluate(
     replica: &Replica,
@@ -49,6 +41,12 @@ pub async fn evaluate(
     let first_chunk = (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32;
     let mut walk = Walk::begin(replica, &request, &program, first_chunk, trace).await?;
     hooks::step("gathering").await;
+    // A short list reads too little to repay that. A destination must stay an operand of its own.
+    if matches!(goal, goal::Kind::Count(_))
+        || (matches!(goal, goal::Kind::Store(_)) && !request.keys.contains(&request.destination))
+    {
+        use_settled(replica, &mut walk, &request, &program).await?;
+    }
 
     let (mut end, mut listed) = (Evaluated::default(), Bitmap::new());
     match goal {
@@ -56,7 +54,7 @@ pub async fn evaluate(
         goal::Kind::List(_) => listed = enough_for(list, &mut walk, compiled).await?,
         goal::Kind::Store(_) => end.remainder = Some(store(replica, &mut walk, &request, program, compiled).await?),
     }
-    (end.gathered, end.missing) = (walk.gathered(), walk.missing);
+    (end.gathered, end.missing) = (walk.gathered(), walk.missing());
     replica.host.metrics.gather_seconds.observe_since(start);
     let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
     tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us = start.elapsed().as_micros() as u64, "gathered");
@@ -80,12 +78,7 @@ async fn enough_for(list: ListGoal, walk: &mut Walk<'_>, program: Arc<Program>) 
     while result.count() < list.limit.saturating_add(list.from % CHUNK_BITS)
         && let Some(stretch) = walk.next(span).await?
     {
-        let program = program.clone();
-        let extend = move |operands: &[Operand], chunks| {
-            program.evaluate_into(operands, chunks, &mut result);
-            result
-        };
-        (result, span) = (stretch.compute(extend).await, span.saturating_mul(2));
+        (result, span) = (stretch.extend(&program, result).await, span.saturating_mul(2));
     }
     Ok(result)
 }
@@ -96,49 +89,4 @@ fn pages(bits: Bitmap, ListGoal { mut from, mut limit }: ListGoal) -> impl Itera
         (from, limit) = (offsets.last()? + 1, limit - offsets.len() as u64);
         Some(EvaluateResponse { offsets, end: None })
     })
-}
-
-/// Computes and stages all that does not depend on the destination. The command that is returned does the rest.
-async fn store(
-    replica: &Replica,
-    walk: &mut Walk<'_>,
-    request: &EvaluateRequest,
-    program: internal::Program,
-    whole: Arc<Program>,
-) -> Result<Combine, Reason> {
-    let Split { early, late } = plan::split(program, |operand| request.keys[operand] == request.destination);
-    let reads_destination = late.steps.len() > early.outputs.len();
-    let programs: Arc<[Arc<Program>]> = match reads_destination {
-        true => work::in_place(early.steps.len() > LIGHT_STEPS / 8, || compile_each(early, request.keys.len()))?,
-        false => [whole].into(),
-    };
-    let mut results = vec![Bitmap::new(); programs.len()];
-    while let Some(stretch) = walk.next(CHUNKS).await? {
-        let programs = programs.clone();
-        let extend = move |operands: &[Operand], chunks: std::ops::Range<u32>| {
-            for (program, result) in programs.iter().zip(&mut results) {
-                program.evaluate_into(operands, chunks.clone(), result);
-            }
-            results
-        };
-        results = stretch.compute(extend).await;
-    }
-    let mut operands = replica.stage_results(results).await?;
-    operands.extend(reads_destination.then(|| source::From::Key(request.destination.clone()).into()));
-    Ok(Combine { program: Some(late), operands, goal: request.goal })
-}
-
-/// One program for each output.
-fn compile_each(mut program: internal::Program, operands: usize) -> Result<Arc<[Arc<Program>]>, Fault> {
-    let (mut budget, outputs) = (SPLIT_STEPS, program.outputs.clone());
-    let compile_one = |output: u32| {
-        let step = &program.steps[output as usize];
-        if step.operator() == Operator::Operand {
-            return compile(&internal::Program { steps: vec![step.clone()], outputs: vec![0] }, operands).map(Arc::new);
-        }
-        budget = budget.checked_sub(program.steps.len()).ok_or(Fault::TooComplex)?;
-        program.outputs = vec![output];
-        compile(&program, operands).map(Arc::new)
-    };
-    outputs.into_iter().map(compile_one).collect()
 }

@@ -11,7 +11,9 @@ mod cache;
 mod evaluate;
 mod plan;
 mod remote;
+mod settled;
 mod source;
+mod store;
 mod walk;
 
 use std::{sync::Arc, time::Duration};
@@ -46,6 +48,11 @@ impl Gatherer {
     pub fn new(cache_bytes: u64, metrics: Arc<Metrics>) -> Self {
         let cache = Cache::new(cache_bytes as usize, metrics);
         Self { cache, admitted: Semaphore::new(ADMITTED), running: Semaphore::new(RUNNING) }
+    }
+
+    /// How many have been taken on.
+    pub fn load(&self) -> usize {
+        ADMITTED - self.admitted.available_permits()
     }
 
     pub async fn take_turn(&self) -> Result<[SemaphorePermit<'_>; 2], Reason> {

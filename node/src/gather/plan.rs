@@ -27,6 +27,14 @@ fn operand_of(program: &Program, step: u32) -> Option<usize> {
     (step.operator() == Operator::Operand).then_some(step.argument as usize)
 }
 
+/// A program that combines these operands.
+pub fn combination(operator: Operator, operands: impl IntoIterator<Item = usize>) -> Program {
+    let mut program = Program::default();
+    let inputs = operands.into_iter().map(|operand| program.push_operand(operand as u32)).collect();
+    program.outputs = vec![program.push(operator, inputs)];
+    program
+}
+
 /// Puts each operand that has a shard in exactly one of that shard's groups.
 pub fn group(program: &Program, shards: &[Option<u32>]) -> BTreeMap<u32, Vec<Group>> {
     let mut uses = vec![0_usize; shards.len()];
@@ -150,14 +158,12 @@ mod tests {
             let shards: Vec<_> = (0..OPERANDS).map(|operand| (operand > 0).then(|| random.u32(..2))).collect();
             let mut fetched = vec![Bitmap::new(); OPERANDS];
             for Group { operator, operands: members } in group(&program, &shards).into_values().flatten() {
-                let mut reduce = Program::default();
-                let inputs = members.iter().map(|&operand| reduce.push_operand(operand as u32)).collect();
-                let output = reduce.push(operator.max(Operator::And), inputs);
+                let reduce = combination(operator, members.clone());
                 for (place, &operand) in members.iter().enumerate() {
                     fetched[operand] = match operator {
                         Operator::Operand => operands[operand].clone(),
                         Operator::Or | Operator::Xor if place > 0 => Bitmap::new(),
-                        _ => run(&reduce, output, &operands),
+                        _ => run(&reduce, reduce.outputs[0], &operands),
                     };
                 }
             }

@@ -13,7 +13,7 @@ use tonic::Streaming;
 
 use super::{
     ask,
-    cache::{Fetched, Window},
+    cache::{Entry, Fetched, Window},
     next,
     plan::Group,
 };
@@ -33,9 +33,15 @@ pub struct Remote<'a> {
 }
 
 enum Origin {
-    Cache(std::vec::IntoIter<Arc<Window>>),
+    Cache(Arc<Fetched>),
     /// With the entry that is being made of it, for as long as the cache would take that.
-    Stream(Box<Streaming<FetchResponse>>, Option<(Vec<u8>, Fetched)>),
+    Stream(Box<Streaming<FetchResponse>>, Option<Draft>),
+}
+
+struct Draft {
+    request: Vec<u8>,
+    windows: Vec<Arc<Window>>,
+    bytes: usize,
 }
 
 impl<'a> Remote<'a> {
@@ -52,7 +58,8 @@ impl<'a> Remote<'a> {
         };
         let mut request = FetchRequest { db, groups: groups.iter().map(named).collect(), ..FetchRequest::default() };
         let cache_key = request.encode_to_vec();
-        let cached = replica.gatherer.cache.get(&cache_key);
+        let cache = &replica.gatherer.cache;
+        let cached = if let Some(Entry::Fetched(fetched)) = cache.get(&cache_key) { Some(fetched) } else { None };
         request.known = cached.as_ref().map(|cached| cached.header.versions.clone()).unwrap_or_default();
         request.first_chunk = first_chunk;
         let (request, metrics) = (&request, &replica.host.metrics);
@@ -66,13 +73,15 @@ impl<'a> Remote<'a> {
                 metrics.cache_hits.inc();
                 // A stream that is dropped before its end is reset, and too many resets close the connection.
                 let _ = stream.message().await;
-                (cached.header.clone(), Origin::Cache(cached.windows.clone().into_iter()))
+                (cached.header.clone(), Origin::Cache(cached))
             }
             None => {
                 metrics.cache_misses.inc();
-                let memory_bytes = cache_key.len() + size_of_val(&header.versions[..]);
-                let entry = (cache_key, Fetched { header: header.clone(), windows: Vec::new(), memory_bytes });
-                (header, Origin::Stream(Box::new(stream), Some(entry).filter(|_| first_chunk == 0)))
+                // Now, so that its memory serves for what arrives.
+                cache.remove(&cache_key);
+                let draft = Draft { request: cache_key, windows: Vec::new(), bytes: size_of_val(&header.versions[..]) };
+                let draft = (first_chunk == 0 && cache.takes(header.bytes as usize)).then_some(draft);
+                (header, Origin::Stream(Box::new(stream), draft))
             }
         };
         let keys = groups.iter().map(|group| group.operands.len()).sum();
@@ -93,19 +102,20 @@ impl<'a> Remote<'a> {
         })
     }
 
-    /// Moves on to the window that holds this chunk.
+    /// Moves to the window that holds this chunk. Only what is cached can be read twice.
     pub async fn reach(&mut self, chunk: u32) -> Result<(), Reason> {
+        if let Origin::Cache(fetched) = &self.origin {
+            let place = fetched.windows.partition_point(|window| window.end_chunk <= chunk);
+            self.window = fetched.windows.get(place).ok_or(Fault::Malformed)?.clone();
+        }
         while self.window.end_chunk <= chunk {
-            self.window = self.next_window().await?;
+            self.window = self.receive().await?;
         }
         Ok(())
     }
 
-    async fn next_window(&mut self) -> Result<Arc<Window>, Reason> {
-        let (stream, entry) = match &mut self.origin {
-            Origin::Cache(windows) => return Ok(windows.next().ok_or(Fault::Malformed)?),
-            Origin::Stream(stream, entry) => (stream, entry),
-        };
+    async fn receive(&mut self) -> Result<Arc<Window>, Reason> {
+        let Origin::Stream(stream, draft) = &mut self.origin else { return Err(Fault::Malformed.into()) };
         let FetchResponse { end_chunk, pieces, .. } = next(stream, self.gathered.shard).await?;
         let bytes: usize = pieces.iter().map(Bytes::len).sum();
         self.gathered.bytes += bytes as u64;
@@ -116,14 +126,16 @@ impl<'a> Remote<'a> {
         let pieces = pieces.into_iter().map(Piece::decode).collect::<Result<Vec<_>, _>>().map_err(fault)?;
         let memory_bytes = BUFFER_BYTES + pieces.iter().map(Piece::memory_bytes).sum::<usize>();
         let (window, cache) = (Arc::new(Window { end_chunk, pieces }), &self.replica.gatherer.cache);
-        entry.take_if(|(_, fetched)| {
-            fetched.windows.push(window.clone());
-            fetched.memory_bytes += memory_bytes;
-            !cache.takes(fetched.memory_bytes)
+        draft.take_if(|draft| {
+            draft.windows.push(window.clone());
+            draft.bytes += memory_bytes;
+            !cache.takes(draft.bytes)
         });
         if end_chunk >= CHUNKS {
             let _ = stream.message().await;
-            entry.take().into_iter().for_each(|(key, fetched)| cache.put(key, fetched));
+            if let Some(Draft { request, windows, bytes }) = draft.take() {
+                cache.put(request, Entry::Fetched(Arc::new(Fetched { header: self.header.clone(), windows })), bytes);
+            }
         }
         Ok(window)
     }

@@ -2,7 +2,7 @@
 
 use std::{iter, ops::Range};
 
-use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Node, Operand, Program};
+use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Operand, Program};
 use bitshard_proto::{
     internal::{Fault, FetchHeader, FetchRequest, FetchResponse, Operator, Version, refusal::Reason},
     limits::{self, PIECE_BYTES},
@@ -11,9 +11,14 @@ use bitshard_proto::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 
+use super::plan;
 use crate::{
     replica::Replica,
-    state::{self, State, commands::Reader, keyspace::Key, value::fault},
+    state::{
+        self, State,
+        commands::{Reader, compile},
+        keyspace::Key,
+    },
     work,
 };
 
@@ -47,7 +52,9 @@ pub async fn fetch(
         parcels.extend(Parcel::pack(group.operator(), values.by_ref().take(group.keys.len()).collect())?);
         bitmaps.push((parcels.len() - before) as u32);
     }
-    let header = FetchResponse { header: Some(FetchHeader { versions, unchanged, bitmaps }), ..Default::default() };
+    let bytes = parcels.iter().map(Parcel::likely_bytes).sum();
+    let header =
+        FetchResponse { header: Some(FetchHeader { versions, unchanged, bitmaps, bytes }), ..Default::default() };
     let windows = windows(parcels, if unchanged { CHUNKS } else { request.first_chunk });
     Ok(stream::iter([header]).chain(work::compute_each(is_heavy, windows)))
 }
@@ -60,19 +67,19 @@ struct Parcel {
 
 impl Parcel {
     fn pack(operator: Operator, values: Vec<Bitmap>) -> Result<Vec<Self>, Fault> {
-        let inputs = (0..values.len() as u32).collect();
         let longest = values.iter().map(Bitmap::len).max().unwrap_or(0);
         // A union of sparse values is as large as they are together, so combining them would be work for nothing.
         let is_dense = values.iter().map(|value| value.heap_bytes() as u64).sum::<u64>() > longest;
-        let node = match operator {
-            Operator::And => Node::And(inputs),
-            Operator::Or if is_dense => Node::Or(inputs),
-            Operator::Xor if is_dense => Node::Xor(inputs),
-            _ => return Ok(values.into_iter().map(|value| Self { values: vec![value], combine: None }).collect()),
-        };
-        let nodes = (0..values.len() as u32).map(Node::Operand).chain([node]).collect();
-        let combine = Program::new(nodes, vec![values.len() as u32]).map_err(fault)?;
-        Ok(vec![Self { values, combine: Some(combine) }])
+        if operator == Operator::And || (is_dense && matches!(operator, Operator::Or | Operator::Xor)) {
+            let combine = compile(&plan::combination(operator, 0..values.len()), values.len())?;
+            return Ok(vec![Self { values, combine: Some(combine) }]);
+        }
+        Ok(values.into_iter().map(|value| Self { values: vec![value], combine: None }).collect())
+    }
+
+    fn likely_bytes(&self) -> u64 {
+        let longest = self.values.iter().map(Bitmap::len).max().unwrap_or(0);
+        longest.min(self.values.iter().map(|value| value.heap_bytes() as u64).sum())
     }
 
     /// About the most that these chunks take.
@@ -101,7 +108,7 @@ impl Parcel {
 fn windows(parcels: Vec<Parcel>, mut start: u32) -> impl Iterator<Item = FetchResponse> + Send {
     let values = || parcels.iter().flat_map(|parcel| &parcel.values);
     let used_chunks = values().map(Bitmap::len).max().unwrap_or(0).div_ceil(CHUNK_BYTES) as u32;
-    let is_small = values().map(Bitmap::heap_bytes).sum::<usize>() <= PIECE_BYTES;
+    let is_small = values().map(Bitmap::heap_bytes).sum::<usize>() <= 4 * PIECE_BYTES;
     let mut span = if is_small { CHUNKS } else { (PIECE_BYTES / CHUNK_BYTES as usize / parcels.len()).max(1) as u32 };
     iter::from_fn(move || {
         let size = |span: u32| parcels.iter().map(|parcel| parcel.size(&(start..start + span))).sum::<usize>();

@@ -26,14 +26,13 @@ enum Binding {
 
 pub struct Walk<'a> {
     bindings: Arc<[Binding]>,
-    remotes: Vec<Remote<'a>>,
+    pub(super) remotes: Vec<Remote<'a>>,
+    /// By operand.
+    pub(super) versions: Vec<Version>,
     local: Gathered,
     steps: u64,
-    local_chunks: u32,
-    local_span: u32,
-    position: u32,
-    /// The operands whose keys do not exist.
-    pub missing: Vec<u32>,
+    /// The chunk that the next stretch starts at.
+    pub(super) position: u32,
 }
 
 /// The operands within a range of chunks.
@@ -41,7 +40,7 @@ pub struct Stretch {
     bindings: Arc<[Binding]>,
     windows: Vec<Arc<Window>>,
     steps: u64,
-    pub chunks: Range<u32>,
+    chunks: Range<u32>,
 }
 
 impl<'a> Walk<'a> {
@@ -69,43 +68,68 @@ impl<'a> Walk<'a> {
         let open = |share| Remote::open(replica, share, (request.db, &request.keys), first_chunk, trace);
         let remotes = try_join_all(shares.map(open)).await?;
 
-        let values = || locals.iter().flatten().map(|(value, _)| value);
-        let local_chunks = values().map(Bitmap::len).max().unwrap_or(0).div_ceil(CHUNK_BYTES) as u32;
-        let stretches = values().map(|value| value.heap_bytes() as u64).sum::<u64>().div_ceil(STRETCH_BYTES);
-        let local = Gathered { shard: replica.shard, keys: values().count() as u32, bytes: 0, cached: false };
-        let (mut bindings, mut versions): (Vec<_>, Vec<_>) =
+        let local =
+            Gathered { shard: replica.shard, keys: locals.iter().flatten().count() as u32, bytes: 0, cached: false };
+        let (bindings, versions): (Vec<_>, _) =
             locals.into_iter().map(Option::unwrap_or_default).map(|(value, at)| (Binding::Local(value), at)).unzip();
-        remotes.iter().enumerate().for_each(|(place, remote)| bind(remote, place, &mut bindings, &mut versions));
-        Ok(Self {
-            bindings: bindings.into(),
-            remotes,
-            local,
-            steps: program.steps.len() as u64,
-            local_chunks,
-            local_span: local_chunks.div_ceil(stretches.max(1) as u32).max(1),
-            position: first_chunk,
-            missing: (0..)
-                .zip(versions)
-                .filter(|(_, at)| *at == Version::default())
-                .map(|(operand, _)| operand)
-                .collect(),
-        })
+        let steps = program.steps.len() as u64;
+        let mut walk =
+            Self { bindings: bindings.into(), remotes: Vec::new(), versions, local, steps, position: first_chunk };
+        remotes.into_iter().for_each(|remote| walk.add(remote));
+        Ok(walk)
     }
 
-    /// The next stretch, of at most `max_chunks`.
+    fn add(&mut self, source: Remote<'a>) {
+        let (remote, mut piece, mut versions) = (self.remotes.len(), 0, source.header.versions.iter());
+        for (group, &bitmaps) in source.groups.iter().zip(&source.header.bitmaps) {
+            group.operands.iter().zip(&mut versions).for_each(|(&operand, version)| self.versions[operand] = *version);
+            for operands in group.operands.chunks(group.operands.len() / bitmaps as usize) {
+                self.bind(group.operator, operands, Binding::Remote { remote, piece });
+                piece += 1;
+            }
+        }
+        self.remotes.push(source);
+    }
+
+    /// Has one value stand for the combination of these operands.
+    pub(super) fn substitute(&mut self, operator: Operator, operands: &[usize], value: Bitmap) {
+        self.bind(operator, operands, Binding::Local(value));
+    }
+
+    /// The first operand gets the value, and the others what leaves that unchanged. So the program needs no rewriting.
+    fn bind(&mut self, operator: Operator, operands: &[usize], value: Binding) {
+        let neutral = if operator == Operator::And { value.clone() } else { Binding::Local(Bitmap::new()) };
+        let bindings = Arc::make_mut(&mut self.bindings);
+        operands.iter().for_each(|&operand| bindings[operand] = neutral.clone());
+        bindings[operands[0]] = value;
+    }
+
+    /// The next stretch, of at most `max_chunks` that any operand reaches into.
     pub async fn next(&mut self, max_chunks: u32) -> Result<Option<Stretch>, Reason> {
-        let start = self.position;
+        let (start, mut end) = (self.position, CHUNKS);
         if start >= CHUNKS {
             return Ok(None);
         }
-        let mut end = if start + self.local_span < self.local_chunks { start + self.local_span } else { CHUNKS };
-        for remote in &mut self.remotes {
+        let (mut is_read, mut local_bytes) = (vec![false; self.remotes.len()], 0);
+        for binding in self.bindings.iter() {
+            match binding {
+                Binding::Local(value) => local_bytes += value.heap_bytes() as u64,
+                Binding::Remote { remote, .. } => is_read[*remote] = true,
+            }
+        }
+        for (remote, _) in self.remotes.iter_mut().zip(is_read).filter(|(_, is_read)| *is_read) {
             remote.reach(start).await?;
             end = end.min(remote.window.end_chunk);
         }
-        self.position = end.min(start.saturating_add(max_chunks));
         let windows = self.remotes.iter().map(|remote| remote.window.clone()).collect();
-        Ok(Some(Stretch { bindings: self.bindings.clone(), windows, steps: self.steps, chunks: start..self.position }))
+        let mut stretch = Stretch { bindings: self.bindings.clone(), windows, steps: self.steps, chunks: start..end };
+        let used = stretch.longest().div_ceil(CHUNK_BYTES) as u32;
+        let span = max_chunks.min(used.div_ceil(local_bytes.div_ceil(STRETCH_BYTES).max(1) as u32));
+        if start + span < used {
+            stretch.chunks.end = end.min(start + span);
+        }
+        self.position = stretch.chunks.end;
+        Ok(Some(stretch))
     }
 
     /// By shard.
@@ -115,22 +139,10 @@ impl<'a> Walk<'a> {
         gathered.sort_by_key(|gathered| gathered.shard);
         gathered
     }
-}
 
-/// A group that came combined stands in for its first operand. The others become what leaves that unchanged, so the
-/// program needs no rewriting.
-fn bind(source: &Remote, remote: usize, bindings: &mut [Binding], versions: &mut [Version]) {
-    let (mut first_piece, mut sent_versions) = (0, source.header.versions.iter());
-    for (group, &bitmaps) in source.groups.iter().zip(&source.header.bitmaps) {
-        for ((place, &operand), version) in group.operands.iter().enumerate().zip(&mut sent_versions) {
-            versions[operand] = *version;
-            if place < bitmaps as usize {
-                bindings[operand] = Binding::Remote { remote, piece: first_piece + place };
-            } else if group.operator == Operator::And {
-                bindings[operand] = Binding::Remote { remote, piece: first_piece };
-            }
-        }
-        first_piece += bitmaps as usize;
+    /// The operands whose keys do not exist.
+    pub fn missing(&self) -> Vec<u32> {
+        (0..).zip(&self.versions).filter(|(_, at)| **at == Version::default()).map(|(operand, _)| operand).collect()
     }
 }
 
@@ -140,13 +152,26 @@ impl Stretch {
         self,
         work: impl FnOnce(&[Operand], Range<u32>) -> T + Send + 'static,
     ) -> T {
+        let is_heavy = self.longest().max(CHUNK_BYTES) * self.steps > 4 * work::LIGHT_BYTES as u64;
+        work::compute(is_heavy, move || work(&self.operands().collect::<Vec<_>>(), self.chunks.clone())).await
+    }
+
+    /// Adds these chunks of a program's first output to it.
+    pub async fn extend(self, program: &Arc<bitshard_bitmap::Program>, mut output: Bitmap) -> Bitmap {
+        let program = program.clone();
+        self.compute(move |operands, chunks| {
+            program.evaluate_into(operands, chunks, &mut output);
+            output
+        })
+        .await
+    }
+
+    fn longest(&self) -> u64 {
         let len = |operand: Operand| match operand {
             Operand::Bitmap(bitmap) => bitmap.len(),
             Operand::Piece(piece) => piece.value_len(),
         };
-        let longest = self.operands().map(len).max().unwrap_or(0).max(CHUNK_BYTES);
-        let is_heavy = longest * self.steps > 4 * work::LIGHT_BYTES as u64;
-        work::compute(is_heavy, move || work(&self.operands().collect::<Vec<_>>(), self.chunks.clone())).await
+        self.operands().map(len).max().unwrap_or(0)
     }
 
     fn operands(&self) -> impl Iterator<Item = Operand<'_>> {

@@ -11,11 +11,11 @@ use bitshard_proto::{
     slot::{Slot, SlotSet},
 };
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt, stream};
 
 use super::Replica;
 use crate::{
-    gather,
+    gather, hooks,
     state::{
         fragments::{batches, of_pieces},
         keyspace::{Key, Keyspace, database},
@@ -91,8 +91,10 @@ impl Replica {
         let source = if pieces.iter().map(Bytes::len).sum::<usize>() <= INLINE_VALUE_BYTES {
             source::From::Encoded(Encoded { kind: kind.into(), pieces })
         } else {
-            source::From::Staged(self.stage_fragments(of_pieces(heading(0, kind), Box::new(pieces.into_iter()))).await?)
+            let batches: Vec<_> = batches(of_pieces(heading(0, kind), Box::new(pieces.into_iter()))).map(Ok).collect();
+            source::From::Staged(self.stage(None, false, stream::iter(batches).boxed()).await?)
         };
+        hooks::step("pulled").await;
         Ok(Pulled { source: Some(source.into()), deadline_ms, version })
     }
 }

@@ -5,10 +5,10 @@ use std::{collections::VecDeque, future::ready};
 use bitshard_bitmap::{Bitmap, CHUNK_BITS};
 use bitshard_proto::{
     internal::{
-        Batch, Change, Encoded, Fault, Fragment, Kind, Source, StageBatch, StageRequest, Staged, proposal::Action,
-        refusal::Reason, source, stage_request::Content,
+        Batch, Change, Encoded, Fault, Fragment, Kind, StageBatch, StageRequest, Staged, proposal::Action,
+        refusal::Reason, stage_request::Content,
     },
-    limits::{INLINE_VALUE_BYTES, PIECE_BYTES},
+    limits::PIECE_BYTES,
 };
 use bytes::Bytes;
 use futures_util::{
@@ -22,7 +22,6 @@ use super::{Replica, writes::stamped};
 use crate::{
     hooks,
     state::{
-        fragments::{batches, of_pieces},
         stages::heading,
         value::{Value, fault},
     },
@@ -30,14 +29,17 @@ use crate::{
 };
 
 /// Enough to keep the disk and the followers busy, and few enough that a small write waits behind little.
-const BATCHES_IN_FLIGHT: usize = 3;
+const BATCHES_IN_FLIGHT: usize = 8;
 const CHUNK_BYTES: u64 = CHUNK_BITS / 8;
-
-type Batches = BoxStream<'static, Result<Batch, Reason>>;
 
 impl Replica {
     /// Logs the batches, as a new stage or as the rest of `begun`. Only an `urgent` stage ignores the limits on room.
-    async fn stage(&self, begun: Option<Staged>, urgent: bool, mut batches: Batches) -> Result<Staged, Reason> {
+    pub async fn stage(
+        &self,
+        begun: Option<Staged>,
+        urgent: bool,
+        mut batches: BoxStream<'_, Result<Batch, Reason>>,
+    ) -> Result<Staged, Reason> {
         let mut staged = begun.unwrap_or(Staged { id: fastrand::u64(..), batches: 0, index: 0 });
         let mut in_flight = VecDeque::new();
         self.while_leading(async move {
@@ -58,29 +60,6 @@ impl Replica {
             try_join_all(in_flight).await.map(|_| staged)
         })
         .await
-    }
-
-    pub(super) async fn stage_fragments(
-        &self,
-        fragments: impl Iterator<Item = Fragment> + Send + 'static,
-    ) -> Result<Staged, Reason> {
-        self.stage(None, false, stream::iter(batches(fragments).map(Ok)).boxed()).await
-    }
-
-    /// Where a command can find each of these results: in itself if they are small, and otherwise in a stage.
-    pub async fn stage_results(&self, results: Vec<Bitmap>) -> Result<Vec<Source>, Reason> {
-        let (count, size) =
-            (results.len() as u32, results.iter().map(|result| result.heap_bytes() + 64).sum::<usize>());
-        let values = results.into_iter().map(Value::Bitmap);
-        if size <= INLINE_VALUE_BYTES {
-            let encoded = values.map(|value| Encoded { kind: Kind::Bitmap.into(), pieces: value.pieces().collect() });
-            return Ok(encoded.map(|encoded| source::From::Encoded(encoded).into()).collect());
-        }
-        let fragments =
-            values.zip(0..).flat_map(|(value, index)| of_pieces(heading(index, Kind::Bitmap), value.pieces()));
-        let staged = self.stage_fragments(fragments).await?;
-        hooks::step("staged").await;
-        Ok((0..count).map(|index| source::From::Staged(Staged { index, ..staged }).into()).collect())
     }
 
     /// Stages what a router or another shard sends.

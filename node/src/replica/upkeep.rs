@@ -92,6 +92,7 @@ impl Replica {
         let last = status.last_log.map_or(0, |last| last.index);
         for (gauge, value) in [
             (&metrics.memory_bytes, status.memory_bytes),
+            (&metrics.evaluations, self.gatherer.load() as u64),
             (&metrics.keys, status.keys),
             (&metrics.slots, status.slots.into()),
             (&metrics.disk_bytes, status.disk_bytes),

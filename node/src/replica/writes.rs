@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::{DISK_RESERVE_BYTES, Job, Replica, answers::refused};
 use crate::{
-    Fsync,
+    Fsync, hooks,
     raft::Proposed,
     state::{State, Verdicts, commands::adds_data},
     work,
@@ -111,6 +111,9 @@ impl Replica {
         let proposal = stamped(Action::Parts(Parts { parts, full: full.map(Into::into) }));
         let committed = self.commit(&proposal).await;
         let parts = if let Some(Action::Parts(all)) = &proposal.action { &all.parts[..] } else { &[] };
+        if parts.iter().any(|part| !part.commands.is_empty()) {
+            hooks::step("applied").await;
+        }
         match committed {
             Ok(verdicts) => {
                 parts.iter().zip(verdicts).map(|(part, verdict)| Some(self.answer(part, &*verdict?, true))).collect()

@@ -69,6 +69,10 @@ impl State {
             }
             keys.push(key);
         }
+        // In so tight a loop the lookups' cache misses overlap. Between commands, each would wait for its own.
+        if keys.len() > 1 {
+            keys.iter().for_each(|&key| _ = std::hint::black_box(self.keys.get(key)));
+        }
         Ok(keys)
     }
 }

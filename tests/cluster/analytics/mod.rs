@@ -52,13 +52,6 @@ impl Doors {
     }
 }
 
-/// A field of a map, as RESP2 sends one.
-#[track_caller]
-fn field<'a>(map: &'a Value, name: &str) -> &'a Value {
-    let entry = map.array().chunks(2).find(|entry| entry[0].text() == name);
-    &entry.unwrap_or_else(|| panic!("no {name} in {map:?}"))[1]
-}
-
 fn numbers(array: &Value) -> Vec<u64> {
     array.ints().into_iter().map(|number| number as u64).collect()
 }

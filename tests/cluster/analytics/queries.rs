@@ -6,7 +6,7 @@ use fastrand::Rng;
 use futures_util::TryStreamExt;
 use tonic::Code;
 
-use super::{Doors, Members, field, numbers};
+use super::{Doors, Members, numbers};
 
 const LAST_OFFSET: u64 = u32::MAX as u64;
 
@@ -143,10 +143,10 @@ async fn a_query_takes_over_a_thousand_operands() {
     assert_eq!(doors.count(&keys.join("^")).await, users(|days| days % 2 == 1));
 
     let explained = doors.resp.call(&["BITQUERY", "EXPLAIN", &format!("any({list}) & ~one({list}) & ~typo")]).await;
-    assert_eq!(field(&explained, "count").int() as u64, users(|days| days > 1));
-    let asked: Vec<_> = field(&explained, "shards").array().iter().map(|shard| field(shard, "keys").int()).collect();
+    assert_eq!(explained.field("count").int() as u64, users(|days| days > 1));
+    let asked: Vec<_> = explained.field("shards").array().iter().map(|shard| shard.field("keys").int()).collect();
     assert_eq!((asked.len(), asked.iter().sum()), (3, 1_097), "each key is fetched once");
-    assert_eq!(field(&explained, "missing").array(), [Value::bulk("typo")]);
+    assert_eq!(explained.field("missing").array(), [Value::bulk("typo")]);
 }
 
 #[tokio::test]

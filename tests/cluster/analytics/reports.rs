@@ -7,7 +7,7 @@ use bitshard_tests::Value;
 use fastrand::Rng;
 use jiff::{ToSpan, civil::date};
 
-use super::{Doors, Members, field, numbers};
+use super::{Doors, Members, numbers};
 
 const DAYS: i32 = 42;
 const FROM: &str = "2026-01-20";
@@ -43,7 +43,7 @@ impl Activity {
 }
 
 fn column(rows: &Value, name: &str) -> Vec<u64> {
-    rows.array().iter().map(|row| field(row, name).int() as u64).collect()
+    rows.array().iter().map(|row| row.field(name).int() as u64).collect()
 }
 
 #[tokio::test]
@@ -57,12 +57,12 @@ async fn actives_agree_with_set_arithmetic() {
     for (index, (name, width)) in [("dau", 1), ("wau", 7), ("mau", 30)].into_iter().enumerate() {
         let expected = Vec::from_iter((1..=DAYS).map(|end| activity.who("visit", end - width..end).len() as u64));
         assert_eq!(Vec::from_iter(grpc.days.iter().map(|day| [day.dau, day.wau, day.mau][index])), expected);
-        assert_eq!(column(field(&resp, "days"), name), expected);
+        assert_eq!(column(resp.field("days"), name), expected);
     }
     assert_eq!(grpc.total, activity.who("visit", 0..DAYS).len() as u64);
     let missing = grpc.missing.unwrap();
     assert!(missing.count == 30 && missing.keys.contains(&key("visit", 9)), "{missing:?}");
-    assert_eq!(field(field(&resp, "missing"), "count").int(), 30);
+    assert_eq!(resp.field("missing").field("count").int(), 30);
 }
 
 #[tokio::test]
@@ -98,8 +98,8 @@ async fn retention_agrees_with_set_arithmetic() {
 
         let line = format!("BITREPORT RETENTION visit:%F {FROM} {TO} COHORT {joining}:%F PERIOD {word} FILTER ~bots");
         let resp = doors.resp.run(&line).await;
-        let cohort = |cohort| (field(cohort, "size").int() as u64, numbers(field(cohort, "retained")));
-        assert_eq!(Vec::from_iter(field(&resp, "cohorts").array().iter().map(cohort)), expected);
+        let cohort = |cohort: &Value| (cohort.field("size").int() as u64, numbers(cohort.field("retained")));
+        assert_eq!(Vec::from_iter(resp.field("cohorts").array().iter().map(cohort)), expected);
     }
 }
 
@@ -134,7 +134,7 @@ async fn a_funnel_agrees_with_every_path_through_it() {
         let order = if distinct_days { " DISTINCTDAYS" } else { "" };
         let line =
             format!("BITREPORT FUNNEL 3 visit:%F cart:%F buy:%F {FROM} {TO} WINDOW {window} FILTER ~bots{order}");
-        assert_eq!(column(field(&doors.resp.run(&line).await, "steps"), "users"), expected);
+        assert_eq!(column(doors.resp.run(&line).await.field("steps"), "users"), expected);
     }
 }
 
@@ -154,6 +154,6 @@ async fn overlap_agrees_with_set_arithmetic() {
     assert_eq!((grpc.in_all, grpc.in_any, grpc.jaccard), (in_all, in_any, in_all as f64 / in_any as f64));
 
     let resp = doors.resp.run(&format!("BITREPORT OVERLAP 3 {} FILTER ~bots", expressions.join(" "))).await;
-    assert_eq!(column(field(&resp, "pairs"), "in_both"), pairs.map(|(in_both, _)| in_both));
-    assert_eq!(field(&resp, "jaccard").text().parse(), Ok(grpc.jaccard));
+    assert_eq!(column(resp.field("pairs"), "in_both"), pairs.map(|(in_both, _)| in_both));
+    assert_eq!(resp.field("jaccard").text().parse(), Ok(grpc.jaccard));
 }

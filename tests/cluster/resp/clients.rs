@@ -1,4 +1,4 @@
-//! Real Redis clients, unchanged. `tests/checks/redis-clients` runs these.
+//! Real Redis clients, unchanged. `tests/checks/other-clients` runs these.
 
 use std::{collections::BTreeSet, fs};
 

@@ -15,7 +15,7 @@ async fn redis_cases_pass_through_three_shards() {
     let router = up().await;
     // The cases cross shards only if their usual keys do.
     let plan = router.resp().await.call(&["BITQUERY", "EXPLAIN", "any(a, b, c, d, e, f)"]).await;
-    let shards = plan.array().chunks(2).find(|field| field[0] == Value::bulk("shards")).unwrap()[1].array();
+    let shards = plan.field("shards").array();
     assert!(shards.len() > 1);
     run_folder(&router.resp_address, "cases").await;
 }

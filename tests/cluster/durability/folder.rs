@@ -1,0 +1,126 @@
+//! Folders that are damaged, locked, from a later release, or from the first.
+
+use std::{
+    fs::{self, File},
+    io,
+    net::TcpListener,
+    path::{Path, PathBuf},
+};
+
+use bitshard_tests::{Cli, Cluster, Folder, Launch, Router, Value, wait_until};
+use flate2::read::GzDecoder;
+
+use crate::{noise, set};
+
+/// Unpacks what is gzipped.
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() {
+            copy_folder(&from, &to);
+        } else if from.extension().is_some_and(|extension| extension == "gz") {
+            io::copy(&mut GzDecoder::new(File::open(from).unwrap()), &mut File::create(to.with_extension("")).unwrap())
+                .unwrap();
+        } else {
+            fs::copy(from, to).unwrap();
+        }
+    }
+}
+
+fn node_on(data: &Path) -> Cli {
+    Cli::new(["node", "--listen", "127.0.0.1:0", "--data", data.to_str().unwrap()])
+}
+
+fn log_files(data: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = fs::read_dir(data.join("log")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some());
+    files.sort();
+    files
+}
+
+fn change(file: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    edit(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
+#[tokio::test]
+async fn damage_stops_a_node_with_the_name_of_the_file() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let (mut client, data) = (cluster.resp().await, cluster.nodes[0].data.clone());
+    let first = log_files(&data).remove(0);
+    for _ in 0..40 {
+        set(&mut client, "large", &noise(0, 1 << 20)).await;
+    }
+    wait_until("the log to be purged", async || !first.exists()).await;
+    for _ in 0..9 {
+        set(&mut client, "large", &noise(1, 1 << 20)).await;
+    }
+    cluster.nodes[0].stop().await;
+
+    let log = log_files(&data)[0].strip_prefix(&data).unwrap().to_str().unwrap().to_owned();
+    let flip = |file: &Path| change(file, |bytes| *bytes.iter_mut().nth_back(20).unwrap() ^= 1);
+    let cut = |file: &Path| change(file, |bytes| bytes.truncate(bytes.len() - 9));
+    let remove = |file: &Path| fs::remove_file(file).unwrap();
+    let later = |file: &Path| change(file, |bytes| bytes[8] = 2);
+    for name in ["identity", "map", "snapshot", &log] {
+        let harms: [(&dyn Fn(&Path), &str); 4] =
+            [(&flip, "damaged"), (&cut, "damaged"), (&remove, ""), (&later, "format version 2")];
+        for (harm, complaint) in &harms[..if name == log { 2 } else { 4 }] {
+            let copy = Folder::new();
+            copy_folder(&data, copy.path());
+            harm(&copy.path().join(name));
+            let said = node_on(copy.path()).fails().await;
+            assert!(said.contains(&copy.join(name)) && said.contains(complaint), "{name}: {said}");
+        }
+    }
+    log_files(&data).iter().for_each(|file| remove(file));
+    assert!(node_on(&data).fails().await.contains("log is damaged: its files are missing"));
+}
+
+#[tokio::test]
+async fn a_locked_folder_and_a_port_in_use_are_named() {
+    let cluster = Cluster::start(1, 1).await;
+    let data = &cluster.nodes[0].data;
+    assert!(node_on(data).fails().await.contains(&format!("{} is locked", data.display())));
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, folder) = (taken.local_addr().unwrap().to_string(), Folder::new());
+    let said = Cli::new(["node", "--listen", &address, "--data", &folder.join("data")]).fails().await;
+    assert!(said.contains(&address) && said.contains("in use"), "{said}");
+}
+
+/// `tests/fixtures/README.md` says how each was made. None may ever be changed or removed.
+#[tokio::test]
+async fn what_format_1_stored_still_opens() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
+    let (folder, empty) = (Folder::new(), Folder::new());
+    copy_folder(&fixtures.join("data"), &folder.path().join("data"));
+    let (reopened, restored) =
+        (Router::up(&folder, Launch::default()).await, Router::up(&empty, Launch::default()).await);
+    restored.cli(["restore", fixtures.join("backup").to_str().unwrap()]).ok().await;
+    for router in [reopened, restored] {
+        let mut client = router.resp().await;
+        for generation in ["old", "new"] {
+            let mut ask = async |command: &str| client.run(&command.replace('@', generation)).await;
+            assert_eq!(ask("GET @:text").await, Value::bulk("hello"));
+            assert_eq!(ask("PEXPIRETIME @:text").await, Value::Int(32_503_680_000_000));
+            assert_eq!(ask("BITRANGEINTARRAY @:sparse 0 -1").await.ints(), [7, 65_536, 4_294_967_295]);
+            assert_eq!(ask("BITCOUNT @:runs").await, Value::Int(199_001));
+            assert_eq!(ask("GET @:dense").await, Value::bulk("bitshard".repeat(1200)));
+            assert_eq!(ask("BITCOUNT @:union").await, Value::Int(199_003));
+            assert_eq!(ask("BITFIELD_RO @:fields GET i16 #3").await.ints(), [-5]);
+            assert_eq!(
+                ask("BITDICT RESOLVE @:names 0 1 2").await.array(),
+                [Value::bulk("ann"), Value::Nil, Value::bulk("cy")]
+            );
+            assert_eq!(ask("EXISTS @:deleted").await, Value::Int(0));
+        }
+        assert_eq!(
+            client.run_all(["DBSIZE", "SELECT 9", "GET elsewhere"]).await,
+            [Value::Int(14), Value::ok(), Value::bulk("9")]
+        );
+        assert_eq!(client.run("SETBIT fresh 1 1").await, Value::Int(0));
+    }
+}
