@@ -1,4 +1,4 @@
-//! The encoding of a range of chunks, as docs/bitmap-format.md specifies it. Logs, snapshots and backups hold it, so it
+//! The encoding of a range of chunks, as docs/formats.md specifies it. Logs, snapshots and backups hold it, so it
 //! never changes.
 //!
 //! Every `Piece` is valid: it was either encoded here or checked in full, so nothing that reads one checks again.

@@ -112,7 +112,8 @@ impl SlotSet {
 
     /// In ascending order.
     pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
-        Slot::all().filter(|&slot| self.contains(slot))
+        let used = (0..).step_by(8).zip(self.0.iter()).filter(|(_, byte)| **byte != 0);
+        used.flat_map(|(first, _)| (first..first + 8).map(Slot)).filter(|&slot| self.contains(slot))
     }
 }
 

@@ -41,14 +41,15 @@ impl Replica {
         mut batches: BoxStream<'_, Result<Batch, Reason>>,
     ) -> Result<Staged, Reason> {
         let mut staged = begun.unwrap_or(Staged { id: fastrand::u64(..), batches: 0, index: 0 });
-        let mut in_flight = VecDeque::new();
-        self.while_leading(async move {
+        let (mut in_flight, mut unfinished) = (VecDeque::new(), Unfinished { replica: self, id: None });
+        self.while_leading(async {
             while let Some(batch) = batches.try_next().await? {
                 if !urgent && let Some(fault) = self.lack_of_room().await {
                     return Err(fault.into());
                 }
                 let next = StageBatch { id: staged.id, sequence: staged.batches, batch: Some(batch) };
                 in_flight.push_back(self.enqueue(&stamped(Action::Stage(next))).await?);
+                unfinished.id = Some(staged.id);
                 staged.batches = staged.batches.checked_add(1).ok_or(Fault::TooLong)?;
                 if in_flight.len() == BATCHES_IN_FLIGHT
                     && let Some(oldest) = in_flight.pop_front()
@@ -57,7 +58,9 @@ impl Replica {
                     hooks::step("staging").await;
                 }
             }
-            try_join_all(in_flight).await.map(|_| staged)
+            try_join_all(in_flight).await?;
+            unfinished.id.take();
+            Ok(staged)
         })
         .await
     }
@@ -74,6 +77,22 @@ impl Replica {
             .take_while(|content| ready(!matches!(content, Some(Content::End(_)))));
         self.stage(begun, urgent, contents.map(move |content| Ok(intake.batch(content.ok_or_else(cut_off)?)?)).boxed())
             .await
+    }
+}
+
+/// Gives a stage's memory back at once if it fails or is cancelled. If that fails too, the stage expires.
+struct Unfinished<'a> {
+    replica: &'a Replica,
+    id: Option<u64>,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let (Some(id), Some(replica)) = (self.id, self.replica.host.replica()) {
+            // A batch that is out of sequence drops its stage.
+            let end = Action::Stage(StageBatch { id, sequence: u32::MAX, batch: None });
+            tokio::spawn(async move { replica.propose(end).await });
+        }
     }
 }
 

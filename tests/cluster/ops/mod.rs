@@ -12,6 +12,7 @@ async fn at_the_memory_limit_only_writes_that_grow_data_are_refused() {
     let mut client = cluster.resp().await;
     let too_large = client.call(&[b"SET".as_slice(), b"huge", &noise(0, 8 << 20)]).await;
     assert!(too_large.error().starts_with("OOM "));
+    wait_until("what had arrived of it to go", async || cluster.status().await.shards[0].memory_bytes == 0).await;
     set(&mut client, "{t}first", &noise(1, 50_000)).await;
     let mut stored = 0;
     while client.call(&[b"SET", format!("key:{stored}").as_bytes(), &noise(stored, 50_000)]).await == Value::ok() {

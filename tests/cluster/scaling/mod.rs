@@ -61,7 +61,7 @@ async fn replicas_go_from_1_to_3_to_5_to_1_and_nodes_are_replaced() {
     let layouts =
         [[vec![0, 2, 3], vec![1, 4, 5]], [vec![0, 2, 3, 6, 7], vec![5]], [vec![7], vec![1]], [vec![0], vec![2, 3, 4]]];
     for layout in layouts {
-        cluster.apply(&layout).await;
+        cluster.apply_command(&layout).args(["--nodes", &cluster.addresses().join(",")]).ok().await;
         for (shard, nodes) in cluster.status().await.shards.iter().zip(&layout) {
             assert_eq!(shard.replicas.len(), nodes.len());
             let is_wanted = |address: &String| nodes.iter().any(|&node| cluster.nodes[node].address == *address);

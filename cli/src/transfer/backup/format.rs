@@ -1,4 +1,4 @@
-//! The backup file, as `docs/backup.md` specifies it. Version 1 is frozen: every later release must read it.
+//! The backup file, as `docs/formats.md` specifies it. Version 1 is frozen: every later release must read it.
 //!
 //! Each checksum covers the whole file up to it, so frames cannot be lost, repeated or swapped unnoticed, and a file
 //! is whole only if it stops right after its end frame.
