@@ -8,10 +8,10 @@ use std::sync::Arc;
 use bitshard_bitmap::Program;
 use bitshard_proto::{
     internal::{
-        self, Batch, Change, Combine, Encoded, EvaluateRequest, Fault, Fragment, Kind, Operator, Source, Staged,
+        self, Batch, Change, Combine, EvaluateRequest, Fault, Fragment, Kind, Operator, Source, Staged,
         refusal::Reason, source,
     },
-    limits::{INLINE_VALUE_BYTES, PIECE_BYTES},
+    limits::PIECE_BYTES,
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     hooks,
     replica::Replica,
-    state::{commands::compile, fragments::batches, stages::heading},
+    state::{commands::compile, stages::heading},
     work,
 };
 
@@ -47,8 +47,15 @@ pub async fn store(
         true => work::in_place(early.steps.len() > LIGHT_STEPS / 8, || compile_each(early, request.keys.len()))?,
         false => [whole].into(),
     };
-    let span = (USUAL_SPAN / programs.len().max(1) as u32).max(1);
-    let mut operands = Results { walk, programs, span }.deliver(replica).await?;
+    let results = programs.len() as u32;
+    let batches = stream::try_unfold(
+        Results { walk, programs, span: (USUAL_SPAN / results.max(1)).max(1) },
+        |mut rest| async move { Ok(rest.next_batch().await?.map(|batch| (batch, rest))) },
+    );
+    let staged = replica.stage(None, false, batches.boxed()).await?;
+    hooks::step("staged").await;
+    let mut operands: Vec<Source> =
+        (0..results).map(|index| source::From::Staged(Staged { index, ..staged }).into()).collect();
     operands.extend(reads_destination.then(|| source::From::Key(request.destination.clone()).into()));
     Ok(Combine { program: Some(late), operands, goal: request.goal })
 }
@@ -60,8 +67,20 @@ struct Results<'a, 'b> {
 }
 
 impl Results<'_, '_> {
-    /// The next piece of each result.
-    async fn next(&mut self) -> Result<Option<Vec<Bytes>>, Reason> {
+    /// The next pieces of every result.
+    async fn next_batch(&mut self) -> Result<Option<Batch>, Reason> {
+        let (mut batch, mut bytes) = (Batch::default(), 0);
+        while bytes < PIECE_BYTES / 2 {
+            let change = if self.walk.position == 0 { Change::Replace } else { Change::Patch }.into();
+            let Some(pieces) = self.next_pieces().await? else { break };
+            bytes += pieces.iter().map(Bytes::len).sum::<usize>();
+            let fragment = |(piece, index)| Fragment { change, piece, ..heading(index, Kind::Bitmap) };
+            batch.fragments.extend(pieces.into_iter().zip(0..).map(fragment));
+        }
+        Ok((!batch.fragments.is_empty()).then_some(batch))
+    }
+
+    async fn next_pieces(&mut self) -> Result<Option<Vec<Bytes>>, Reason> {
         let Some(stretch) = self.walk.next(self.span).await? else { return Ok(None) };
         let programs = self.programs.clone();
         let pieces: Vec<Bytes> = stretch
@@ -74,37 +93,6 @@ impl Results<'_, '_> {
         self.span = ((self.span as usize * PIECE_BYTES).div_ceil(bytes) as u32).min(longest);
         Ok(Some(pieces))
     }
-
-    /// Where a command can find each result: in itself if they are small, and otherwise in a stage.
-    async fn deliver(mut self, replica: &Replica) -> Result<Vec<Source>, Reason> {
-        let (results, mut ready, mut bytes) = (self.programs.len(), Vec::new(), 0);
-        while bytes <= INLINE_VALUE_BYTES {
-            let Some(pieces) = self.next().await? else {
-                let pieces = |result: usize| ready.iter().map(|pieces: &Vec<Bytes>| pieces[result].clone()).collect();
-                let encoded = (0..results).map(|result| Encoded { kind: Kind::Bitmap.into(), pieces: pieces(result) });
-                return Ok(encoded.map(|encoded| source::From::Encoded(encoded).into()).collect());
-            };
-            bytes += pieces.iter().map(Bytes::len).sum::<usize>();
-            ready.push(pieces);
-        }
-        let first = ready.into_iter().enumerate().flat_map(|(round, pieces)| fragments(pieces, round == 0));
-        let first: Vec<Result<Batch, Reason>> = batches(first).map(Ok).collect();
-        let rest = stream::try_unfold(self, |mut this| async move {
-            Ok(this.next().await?.map(|pieces| (Batch { fragments: fragments(pieces, false).collect() }, this)))
-        });
-        let staged = replica.stage(None, false, stream::iter(first).chain(rest).boxed()).await?;
-        hooks::step("staged").await;
-        Ok((0..results as u32).map(|index| source::From::Staged(Staged { index, ..staged }).into()).collect())
-    }
-}
-
-fn fragments(pieces: Vec<Bytes>, are_first: bool) -> impl Iterator<Item = Fragment> {
-    let change = if are_first { Change::Replace } else { Change::Patch };
-    pieces.into_iter().zip(0..).map(move |(piece, index)| Fragment {
-        change: change.into(),
-        piece,
-        ..heading(index, Kind::Bitmap)
-    })
 }
 
 /// One program for each output.

@@ -55,11 +55,11 @@ impl Replica {
     async fn keep_syncing(&self) {
         loop {
             sleep(SYNC_EVERY).await;
-            // After a failure the next append fails too, which stops the replica.
             if self.has_unsynced_entries.swap(false, Relaxed)
                 && let Err(error) = self.log.sync().await
             {
                 tracing::error!(%error, "cannot sync the log");
+                let _ = self.raft.shutdown().await;
             }
             self.log.trim_cache();
             self.tickets.expire();

@@ -28,6 +28,8 @@ fn copy_folder(from: &Path, to: &Path) {
     }
 }
 
+type Harm<'a> = &'a dyn Fn(&Path);
+
 fn node_on(data: &Path) -> Cli {
     Cli::new(["node", "--listen", "127.0.0.1:0", "--data", data.to_str().unwrap()])
 }
@@ -65,7 +67,7 @@ async fn damage_stops_a_node_with_the_name_of_the_file() {
     let remove = |file: &Path| fs::remove_file(file).unwrap();
     let later = |file: &Path| change(file, |bytes| bytes[8] = 2);
     for name in ["identity", "map", "snapshot", &log] {
-        let harms: [(&dyn Fn(&Path), &str); 4] =
+        let harms: [(Harm, &str); 4] =
             [(&flip, "damaged"), (&cut, "damaged"), (&remove, ""), (&later, "format version 2")];
         for (harm, complaint) in &harms[..if name == log { 2 } else { 4 }] {
             let copy = Folder::new();

@@ -1,4 +1,5 @@
 //! The gRPC front door.
+#![allow(clippy::needless_update, reason = "`request!` cannot know that it was given every field")]
 
 mod access;
 mod clients;

@@ -51,10 +51,10 @@ async fn every_command_refuses_a_missing_or_weaker_token() {
 
         assert_eq!(client.run("RESET").await, simple("RESET"));
         assert!(client.call(&words).await.error().ends_with("NOAUTH Authentication required."), "{name}");
-        for role in 0..TOKENS.len() {
+        for (role, token) in TOKENS.iter().enumerate() {
             let reply = client.run_all([auth(role), words.join(" "), "RESET".to_owned()]).await.remove(1);
             let is_refused = matches!(&reply, Value::Error(text) if text.starts_with("NO"));
-            assert_eq!(is_refused, role < needed, "{name} with {} gave {reply:?}", TOKENS[role]);
+            assert_eq!(is_refused, role < needed, "{name} with {token} gave {reply:?}");
         }
     }
     assert!(TOKENS.iter().all(|token| !router.log().contains(token)));

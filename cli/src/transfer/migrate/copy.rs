@@ -33,6 +33,7 @@ pub struct Copier<'a> {
     pub redis: Redis,
     pub target: Target,
     pub verify_only: bool,
+    pub tells_deadlines: bool,
     pub report: &'a mut Report,
 }
 
@@ -181,20 +182,20 @@ impl Copier<'_> {
     }
 
     fn ask_for(&mut self, key: &[u8]) {
-        self.redis.send(&[b"PTTL", key]);
+        self.redis.send(&[if self.tells_deadlines { b"PEXPIRETIME" } else { b"PTTL" }, key]);
         self.redis.send(&[b"GET", key]);
     }
 
     /// Reads the replies to `ask_for` up to the value's bytes: its length and its deadline, unless it is gone.
     async fn open_value(&mut self) -> Result<Option<(usize, Option<i64>)>> {
         const NO_KEY: i64 = -2;
-        let ttl_ms = match self.redis.header().await? {
-            Header::Integer(ttl_ms) => ttl_ms,
+        let time_ms = match self.redis.header().await? {
+            Header::Integer(time_ms) => time_ms,
             other => return Err(other.unexpected()),
         };
-        let deadline = (ttl_ms >= 0).then(|| deadline_in(ttl_ms));
+        let deadline = (time_ms >= 0).then(|| if self.tells_deadlines { time_ms } else { deadline_in(time_ms) });
         match self.redis.header().await? {
-            Header::Bulk(length) if ttl_ms == NO_KEY => self.redis.body(length, 0).await.map(|_| None),
+            Header::Bulk(length) if time_ms == NO_KEY => self.redis.body(length, 0).await.map(|_| None),
             Header::Bulk(length) => Ok(Some((length, deadline))),
             Header::Nil | Header::WrongType => Ok(None),
             other => Err(other.unexpected()),

@@ -73,12 +73,18 @@ pub async fn run(args: Args) -> Result<()> {
     let doing = if *verify_only { "comparing" } else { "migrating" };
     let progress = progress_bar(doing, args.pattern.is_none().then_some(total), "keys");
     let mut report = Report::new(args.skipped.as_deref().map(Journal::create).transpose()?, progress);
-    for Keyspace { address, database, .. } in &survey.keyspaces {
+    for Keyspace { address, database, tells_deadlines, .. } in &survey.keyspaces {
         report.database = *database;
         let target = Target { router: router.clone(), database: into.unwrap_or(*database), replace: *replace };
         let copying = async {
             let redis = source.connect(address, *database).await?;
-            let mut copier = Copier { redis, target, verify_only: *verify_only, report: &mut report };
+            let mut copier = Copier {
+                redis,
+                target,
+                verify_only: *verify_only,
+                tells_deadlines: *tells_deadlines,
+                report: &mut report,
+            };
             copier.copy_all(args.pattern.as_deref().unwrap_or("*")).await
         };
         copying.await.with_context(|| format!("stopped at Redis {address}, and it is safe to run again"))?;

@@ -38,6 +38,8 @@ pub struct Keyspace {
     pub address: Address,
     pub database: u32,
     pub keys: u64,
+    /// Whether the server has `PEXPIRETIME`, which is exact.
+    pub tells_deadlines: bool,
 }
 
 pub struct Survey {
@@ -81,7 +83,15 @@ impl Source {
             let (info, _) = self.ask(address).await.with_context(|| format!("Redis at {address}"))?;
             let wanted =
                 key_counts(&info).filter(|&(database, _)| self.url.database.is_none_or(|only| only == database));
-            keyspaces.extend(wanted.map(|(database, keys)| Keyspace { address: address.clone(), database, keys }));
+            let version =
+                info.lines().find_map(|line| line.strip_prefix("redis_version:")?.split('.').next()?.parse().ok());
+            let tells_deadlines = version >= Some(7_u32);
+            keyspaces.extend(wanted.map(|(database, keys)| Keyspace {
+                address: address.clone(),
+                database,
+                keys,
+                tells_deadlines,
+            }));
         }
         Ok(Survey { layout, keyspaces })
     }
