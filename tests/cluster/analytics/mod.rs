@@ -4,6 +4,7 @@ mod claims;
 mod cli;
 mod dictionaries;
 mod queries;
+mod repeats;
 mod reports;
 
 use std::collections::BTreeSet;

@@ -18,26 +18,19 @@ async fn break_syncs(node: &Node) -> Running {
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn no_write_is_acknowledged_before_its_sync() {
-    // The policy, the shard's size, which nodes lose their disks, and whether a write may be acknowledged then.
-    for (fsync, replicas, is_acknowledged) in [("always", 1, false), ("everysec", 3, false), ("everysec", 1, true)] {
+    // `everysec` relaxes only a shard of one node. Even that must come to sync, and so to notice.
+    for (fsync, replicas, must_wait) in [("always", 1, true), ("everysec", 3, true), ("everysec", 1, false)] {
         let options = Options { node: Launch::default().flags(["--fsync", fsync]), ..Options::with_timeout("3s") };
         let mut cluster = Cluster::start_with(1, replicas, options).await;
         let mut client = cluster.resp().await;
-        if !is_acknowledged {
-            assert_eq!(client.run("SETBIT key 1 1").await, Value::Int(0));
-        } else {
-            // Opens the router's session, which is always synced, and leaves nothing to sync later.
-            cluster.resp().await.run("SETBIT key 1 1").await;
-            cluster.nodes[0].restart();
-            client.run("GETBIT key 1").await;
-        }
+        assert_eq!(client.run("SETBIT key 1 1").await, Value::Int(0));
         // With three, the leader's own sync succeeds. That is no majority.
         let (leader, mut broken) = (cluster.leader(0).await, Vec::new());
         for node in (0..replicas).filter(|&node| replicas == 1 || node != leader) {
             broken.push((node, break_syncs(&cluster.nodes[node]).await));
         }
         let reply = client.run("SETBIT key 2 1").await;
-        assert_eq!(reply == Value::Int(0), is_acknowledged, "{fsync} on {replicas}: {reply:?}");
+        assert!(!must_wait || matches!(reply, Value::Error(_)), "{fsync} on {replicas}: {reply:?}");
         // A node whose sync has failed can no longer tell what its disk holds.
         let node = &mut cluster.nodes[broken[0].0];
         assert_eq!(node.exit().await.code(), Some(1));

@@ -5,7 +5,7 @@ mod history;
 mod network;
 mod seeded;
 
-use bitshard_tests::{Cluster, Load, Options, Value, wait_until};
+use bitshard_tests::{Cluster, Hooks, Load, Options, Value, wait_until};
 
 use crate::{assert_holds, noise, set};
 
@@ -37,7 +37,8 @@ async fn clients_see_no_error_when_leaders_are_killed_paused_or_stopped() {
 
 #[tokio::test]
 async fn a_wiped_replica_returns_as_another_node_and_catches_up_from_a_snapshot() {
-    let mut cluster = Cluster::start_with(1, 3, Options::patient()).await;
+    let hooks = Hooks::default();
+    let mut cluster = Cluster::start_with(1, 3, hooks.on(Options::patient())).await;
     let (mut client, load) = (cluster.resp().await, Load::start(&cluster).await);
     for round in 0..16 {
         set(&mut client, "large", &noise(round, 3 << 20)).await;
@@ -49,6 +50,12 @@ async fn a_wiped_replica_returns_as_another_node_and_catches_up_from_a_snapshot(
     }
     let (wiped, ids) = ((leader + 1) % 3, cluster.status().await.shards.remove(0).replicas);
     cluster.nodes[wiped].wipe();
+    hooks.pause_at("receiving-snapshot");
+    cluster.nodes[wiped].start();
+    hooks.reached("receiving-snapshot").await;
+    load.progress().await;
+    cluster.nodes[wiped].kill();
+    hooks.resume("receiving-snapshot");
     cluster.nodes[wiped].start();
     cluster.nodes[wiped].logged("installing a snapshot").await;
     wait_until("it to vote", async || {

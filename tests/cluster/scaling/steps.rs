@@ -19,7 +19,7 @@ async fn kill_at_each_step_of_a_move(victim: Option<&str>) {
         let moving = loop {
             hooks.reached(step).await;
             let moving = cluster.status().await.json["moving"].take();
-            if moving["from"] != 0 && moving["to"] != 0 {
+            if ["from", "to"].iter().all(|&side| moving[side].as_u64() > Some(0)) {
                 break moving;
             }
             hooks.pass(step);
