@@ -2,7 +2,7 @@
 
 use std::{iter, ops::Range};
 
-use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Operand, Program};
+use bitshard_bitmap::{Bitmap, CHUNKS, Operand, Program};
 use bitshard_proto::{
     internal::{Fault, FetchHeader, FetchRequest, FetchResponse, Operator, Version, refusal::Reason},
     limits::{self, PIECE_BYTES},
@@ -18,11 +18,10 @@ use crate::{
         self, State,
         commands::{Reader, compile},
         keyspace::Key,
+        value::CHUNK_BYTES,
     },
     work,
 };
-
-const CHUNK_BYTES: u64 = CHUNK_BITS / 8;
 
 /// A served key's value and version, as of now.
 pub fn look_up(state: &State, reader: &Reader, key: Key) -> Result<(Bitmap, Version), Reason> {

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Operand};
+use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
 use bitshard_proto::{
     internal::{EvaluateRequest, Gathered, Operator, Program, Version, refusal::Reason},
     net::TraceId,
@@ -10,9 +10,12 @@ use bitshard_proto::{
 use futures_util::future::try_join_all;
 
 use super::{cache::Window, plan, remote::Remote, source::look_up};
-use crate::{replica::Replica, state::keyspace::Key, work};
+use crate::{
+    replica::Replica,
+    state::{keyspace::Key, value::CHUNK_BYTES},
+    work,
+};
 
-const CHUNK_BYTES: u64 = CHUNK_BITS / 8;
 /// About the most that one stretch reads of local operands. Between two, other work gets a turn and a call that was
 /// cancelled ends.
 const STRETCH_BYTES: u64 = 256 << 20;

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, future::ready};
 
-use bitshard_bitmap::{Bitmap, CHUNK_BITS};
+use bitshard_bitmap::Bitmap;
 use bitshard_proto::{
     internal::{
         Batch, Change, Encoded, Fault, Fragment, Kind, StageBatch, StageRequest, Staged, proposal::Action,
@@ -23,14 +23,13 @@ use crate::{
     hooks,
     state::{
         stages::heading,
-        value::{Value, fault},
+        value::{CHUNK_BYTES, Value, fault},
     },
     work,
 };
 
 /// Enough to keep the disk and the followers busy, and few enough that a small write waits behind little.
 const BATCHES_IN_FLIGHT: usize = 8;
-const CHUNK_BYTES: u64 = CHUNK_BITS / 8;
 
 impl Replica {
     /// Logs the batches, as a new stage or as the rest of `begun`. Only an `urgent` stage ignores the limits on room.

@@ -11,6 +11,9 @@ use bytes::Bytes;
 
 use super::dictionary::Dictionary;
 
+/// How many of a value's bytes one chunk covers.
+pub const CHUNK_BYTES: u64 = bitshard_bitmap::CHUNK_BITS / 8;
+
 /// A clone takes constant time, and shares memory until one of the two is written.
 #[derive(Clone)]
 pub enum Value {
