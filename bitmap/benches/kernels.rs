@@ -1,10 +1,12 @@
-//! The kernels on a month of daily bitmaps: `cargo bench -p bitshard-bitmap`.
+//! Benchmarks of the kernels on a month of daily bitmaps: `cargo bench -p bitshard-bitmap`.
 //!
-//! `memory/read` reads as many bytes as the dense month holds, and `memory/copy` copies one day into fresh blocks. A
-//! dense kernel's throughput, divided by theirs, is its share of the machine's memory bandwidth. Programs and
-//! `memory/read` use every core unless `RAYON_NUM_THREADS` is set; the rest use one.
+//! Two baselines measure memory bandwidth: `memory/read` reads as many bytes as the dense month holds, and
+//! `memory/copy` copies one day into fresh blocks. A dense kernel's throughput divided by a baseline's is the fraction
+//! of the bandwidth that the kernel uses. Programs and `memory/read` use every core unless `RAYON_NUM_THREADS` is set;
+//! the other benchmarks use one core.
 //!
-//! If `BITMAP_SETS` names a folder, each folder within it is a set of files of comma-separated ids, to be united.
+//! If `BITMAP_SETS` names a folder, each of its subfolders is a data set of files with comma-separated ids, and the
+//! union of each data set's files is benchmarked too.
 
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
@@ -17,7 +19,7 @@ use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput, criterion_g
 use fastrand::Rng;
 use rayon::prelude::*;
 
-/// The same as a node's.
+/// The allocator that a node uses.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -55,7 +57,7 @@ fn group<'a>(criterion: &'a mut Criterion, name: &str, throughput: Throughput) -
 
 #[multiversion::multiversion(targets = "simd")]
 fn read_all(words: &[u64]) -> u64 {
-    // Several streams at once, since one alone does not keep the memory busy.
+    // Read eight regions at once, since one sequential read does not saturate the memory bandwidth.
     let streams: [&[u64]; 8] = std::array::from_fn(|at| &words[at * (words.len() / 8)..][..words.len() / 8]);
     (0..words.len() / 8).fold(0, |sum, at| streams.iter().fold(sum, |sum, stream| sum ^ stream[at]))
 }

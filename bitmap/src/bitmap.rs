@@ -1,6 +1,6 @@
-//! The value type, and single bits.
+//! The [`Bitmap`] type, and access to single bits.
 //!
-//! A value of up to [`INLINE_LEN`] bytes always lies inline, with zeros after its end; a longer one never does.
+//! A value of up to [`INLINE_LEN`] bytes is always stored inline, padded with zeros. A longer value is always chunked.
 
 use std::fmt;
 use std::ops::Range;
@@ -62,7 +62,7 @@ impl Bitmap {
         }
     }
 
-    /// Whether the length is zero. A value of zero bytes is not empty.
+    /// Whether the length is zero. A value whose bytes are all zero is not empty.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -75,8 +75,8 @@ impl Bitmap {
         }
     }
 
-    /// The memory that the value holds beyond its own 16 bytes, with the allocator's rounding. A shared chunk counts for
-    /// each value that holds it. Takes constant time.
+    /// Returns the value's heap memory, including the allocator's rounding but not the 16 bytes of the `Bitmap` itself.
+    /// A shared chunk is counted in every value that holds it. Takes constant time.
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
             Storage::Inline { .. } => 0,
@@ -89,7 +89,7 @@ impl Bitmap {
         self.view(offset / CHUNK_BITS as u32).get(usize::from(offset as u16))
     }
 
-    /// `SETBIT`: returns the bit's previous value. The value grows to hold the offset, even for a clear bit.
+    /// `SETBIT`: returns the bit's previous value. The bitmap grows to hold the offset, even if `bit` is false.
     pub fn set(&mut self, offset: u32, bit: bool) -> bool {
         let (previous, len) = (self.get(offset), u64::from(offset / 8) + 1);
         if previous == bit {
@@ -132,7 +132,8 @@ impl Bitmap {
         }
     }
 
-    /// Sets the length, and puts `entries` in the place of `chunks`. They lie within both, and are not empty.
+    /// Sets the length to `len`, and replaces the range `chunks` with `entries`. Every entry must be non-empty, and lie
+    /// within both `chunks` and `len`.
     pub(crate) fn replace(&mut self, len: u64, chunks: Range<u32>, entries: Vec<Entry>) {
         if len <= INLINE_LEN as u64 {
             let kept = if chunks.contains(&0) { View::EMPTY } else { self.view(0) };
@@ -145,7 +146,7 @@ impl Bitmap {
         }
     }
 
-    /// One chunk, which may be empty.
+    /// Returns the chunk at `index`, or an empty view if no such chunk is stored.
     pub(crate) fn view(&self, index: u32) -> View<'_> {
         match &self.0 {
             Storage::Inline { bytes, .. } if index == 0 => View::Bytes(kernel::trim(bytes)),
@@ -154,7 +155,7 @@ impl Bitmap {
         }
     }
 
-    /// The chunks within a range that have a bit set: an inline value's, or else the entries.
+    /// Returns the non-empty chunks in the range: a single view for an inline value, or the entries of a chunked value.
     pub(crate) fn stored(&self, chunks: Range<u32>) -> (Option<View<'_>>, &[Entry]) {
         match &self.0 {
             Storage::Inline { .. } => (Some(self.view(0)).filter(|view| chunks.contains(&0) && view.extent() > 0), &[]),
@@ -162,7 +163,7 @@ impl Bitmap {
         }
     }
 
-    /// The chunks within a range that have a bit set, ascending, with their indexes.
+    /// Yields the non-empty chunks in the range with their indexes, in ascending order.
     pub(crate) fn views(&self, chunks: Range<u32>) -> impl Iterator<Item = (u32, View<'_>)> {
         let (inline, entries) = self.stored(chunks);
         inline.map(|view| (0, view)).into_iter().chain(entries.iter().map(|entry| (entry.index, entry.chunk.view())))
@@ -183,7 +184,7 @@ impl PartialEq for Bitmap {
             view.read(0, &mut scratch.0);
             scratch.0
         };
-        // With equal counts, the other can have no chunk that this one lacks.
+        // If the counts are equal and all of `self`'s chunks match, `other` cannot have an extra chunk.
         (self.len(), self.count()) == (other.len(), other.count())
             && self.views(0..CHUNKS).all(|(index, ours)| {
                 let theirs = other.view(index);

@@ -6,12 +6,12 @@ use crate::bitmap::{Bitmap, Writable};
 use crate::kernel::{self, Fold};
 use crate::{CHUNK_BITS, split};
 
-/// With fewer offsets than this, sorting them is cheaper than keeping a counter for each chunk.
+/// Below this number of offsets, a comparison sort is cheaper than a counting sort by chunk.
 const MIN_OFFSETS_TO_BUCKET: usize = 2048;
 
 impl Bitmap {
-    /// Gives `bit` to every offset, and returns how many bits changed. Offsets may repeat, in any order. The value grows
-    /// to hold them all.
+    /// Writes `bit` at every offset, and returns how many bits changed. Offsets may repeat and come in any order. The
+    /// value grows to hold them all.
     pub fn set_many(&mut self, offsets: &[u32], bit: bool) -> u64 {
         let Some(highest) = offsets.iter().copied().max() else { return 0 };
         let before = self.count();
@@ -28,8 +28,8 @@ impl Bitmap {
         self.count().abs_diff(before)
     }
 
-    /// Gives `bit` to the offsets from `first` to `last` inclusive, and returns how many bits changed. The value grows to
-    /// hold them. If `first` is past `last`, nothing changes.
+    /// Writes `bit` at the offsets from `first` to `last` inclusive, and returns how many bits changed. The value grows
+    /// to hold the range. If `first` is greater than `last`, nothing changes.
     pub fn fill(&mut self, first: u32, last: u32, bit: bool) -> u64 {
         if first > last {
             return 0;
@@ -44,7 +44,8 @@ impl Bitmap {
         self.count().abs_diff(before)
     }
 
-    /// Sets the first `n` clear bits below `capacity`, and returns their offsets. If there are fewer, it sets none.
+    /// Sets the first `n` clear bits below `capacity`, and returns their offsets. If fewer than `n` bits are clear,
+    /// changes nothing and returns `None`.
     ///
     /// ```
     /// let mut seats = bitshard_bitmap::Bitmap::new();
@@ -69,7 +70,7 @@ fn chunk_of(offset: &u32) -> usize {
     *offset as usize / CHUNK_BITS as usize
 }
 
-/// The offsets in ascending order of their chunks, and in any order within each.
+/// Sorts the offsets by chunk. Their order within a chunk is unspecified.
 fn group_by_chunk(offsets: &[u32], highest: u32) -> Cow<'_, [u32]> {
     if offsets.is_sorted_by_key(chunk_of) {
         return offsets.into();

@@ -1,7 +1,8 @@
-//! Owning and changing one chunk. Its count is always exact, and it is `Empty` exactly when that is zero.
+//! An owned chunk, and the writes to it. A chunk's count of set bits is always exact, and the chunk is `Empty` exactly
+//! when that count is zero.
 //!
-//! A small change keeps the chunk's form until another is clearly better, so that toggling one bit never converts a
-//! chunk back and forth.
+//! A small write keeps the chunk's form (its encoding) until another form is clearly better, so that toggling one bit
+//! never converts a chunk back and forth.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use crate::pack::{self, MAX_PREFIX, Packer};
 use crate::view::{self, Form, MAX_OFFSETS, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
 
-/// An `Arc`'s two reference counts.
+/// The size of an `Arc`'s two reference counts.
 pub const ARC_HEADER: usize = 2 * size_of::<usize>();
-/// Up to this many changes are cheaper one by one than by unpacking the chunk.
+/// The most bit changes that are cheaper to apply one by one than by unpacking the chunk.
 const FEW_CHANGES: usize = 4;
-/// Up to this many offsets are cheaper to sort than to unpack.
+/// The most offsets for which merging by sorting is cheaper than unpacking the chunk.
 const FEW_OFFSETS: usize = 128;
 
-/// What an allocator takes for `size` bytes: it has four size classes for each doubling, at least 16 bytes apart.
+/// Estimates the memory that an allocation of `size` bytes uses. Assumes an allocator with four size classes per power
+/// of two, at least 16 bytes apart.
 pub fn allocated(size: usize) -> usize {
     size.next_multiple_of((size.next_power_of_two() / 8).clamp(16, 4096))
 }
@@ -34,7 +36,8 @@ pub enum Chunk {
         count: u32,
         payload: Arc<[u8]>,
     },
-    /// Boxed apart from the reference counts, which would push the block into a size class a quarter larger.
+    /// The block has its own allocation. Sharing one with the `Arc`'s reference counts would push the block into a size
+    /// class that is 25% larger.
     #[expect(clippy::redundant_allocation)]
     Dense {
         count: u32,
@@ -130,7 +133,7 @@ impl Chunk {
     fn flip_runs(runs: &[[u8; 4]], at: usize) -> Self {
         let start = runs.partition_point(|run| view::run(run).end < at);
         let end = runs.partition_point(|run| view::run(run).start <= at + 1);
-        // Inverting a bit adds or removes an edge on each side of it.
+        // An edge is the start or end of a run. Inverting a bit adds or removes an edge on each side of the bit.
         let mut edges: Vec<usize> =
             runs[start..end].iter().map(view::run).flat_map(|run| [run.start, run.end]).collect();
         for edge in [at, at + 1] {
@@ -149,7 +152,7 @@ impl Chunk {
         if size >= CHUNK_BYTES || size > 2 * best { Self::rewritten(view, |_| {}) } else { Self::copy(view, count) }
     }
 
-    /// Gives `bit` to each of the offsets, whose low 16 bits lie in this chunk. They may repeat, in any order.
+    /// Writes `bit` at each offset, using only the offset's low 16 bits. Offsets may repeat and come in any order.
     pub fn set_many(&mut self, offsets: &[u32], bit: bool) {
         let within = offsets.iter().map(|offset| usize::from(*offset as u16));
         if self.count() == if bit { CHUNK_BITS as u32 } else { 0 } {
@@ -203,7 +206,8 @@ impl Chunk {
         }
     }
 
-    /// The bits that a write would invert, if it is as short as a field and they are few, as when a counter goes up.
+    /// Returns the offsets of the bits that a write would invert, or `None` if the write is longer than 16 bytes or
+    /// inverts more than `FEW_CHANGES` bits. This is the fast path for field writes, such as incrementing a counter.
     fn few_changes(&self, start: usize, new: &[u8]) -> Option<impl Iterator<Item = usize> + use<>> {
         let (mut before, mut after) = ([0; 16], [0; 16]);
         after.get_mut(..new.len())?.copy_from_slice(new);
@@ -217,7 +221,8 @@ impl Chunk {
         }))
     }
 
-    /// The bytes and their count to change in place, if at least `len` lie uncompressed. Call `tidy` afterwards.
+    /// Returns the chunk's bytes and its count of set bits for editing in place, if at least `len` bytes are stored
+    /// uncompressed. Call `tidy` after the edit.
     fn plain_mut(&mut self, len: usize) -> Option<(&mut [u8], &mut u32)> {
         match self {
             Self::Dense { count, block } => Some((Arc::make_mut(block).as_mut_slice(), count)),

@@ -1,6 +1,6 @@
-//! The chunks of a value that is too long to lie inline.
+//! The chunks of a value that is too long to be stored inline.
 //!
-//! Entries ascend by index, none is empty, no bit is set at or past `len` bytes, and the totals are exact.
+//! Entries are sorted by index and never empty, no bit is set at or past byte `len`, and the totals are exact.
 
 use std::ops::Range;
 
@@ -60,9 +60,9 @@ impl ChunkList {
         &self.entries[self.positions(chunks)]
     }
 
-    /// Where the chunk is, or else where it belongs.
+    /// Returns the chunk's position in `entries`, or as an error the position at which to insert it.
     fn find(&self, index: u32) -> Result<usize, usize> {
-        // Without gaps before it, as in most large bitmaps, a chunk lies at its own index.
+        // If no earlier chunk is missing, as in most large bitmaps, a chunk's position equals its index.
         match self.entries.get(index as usize) {
             Some(entry) if entry.index == index => Ok(index as usize),
             _ => self.entries.binary_search_by_key(&index, |entry| entry.index),
@@ -74,7 +74,7 @@ impl ChunkList {
         position(chunks.start)..position(chunks.end.max(chunks.start))
     }
 
-    /// Sets the length, and clears whatever lies past it.
+    /// Sets the length, and clears all bits past the new end.
     pub fn resize(&mut self, len: u64) {
         if len < self.len {
             self.replace(chunks_in(len)..CHUNKS, Vec::new());
@@ -84,8 +84,8 @@ impl ChunkList {
         self.len = len;
     }
 
-    /// Changes the chunks with the given indexes, which strictly ascend. One that is absent starts out empty. However
-    /// many appear or vanish, the list is rearranged once.
+    /// Calls `change` on each chunk that `edits` names. The indexes must be strictly ascending, and an absent chunk
+    /// starts out empty. Chunks are added and removed in bulk at the end, so the list is not shifted once per chunk.
     pub fn edit<T>(&mut self, edits: impl IntoIterator<Item = (u32, T)>, mut change: impl FnMut(&mut Chunk, T)) {
         let (mut added, mut emptied) = (Vec::new(), false);
         for (index, edit) in edits {
@@ -113,12 +113,12 @@ impl ChunkList {
             let merged = among.start..among.end + added.len();
             self.reserve(added.len());
             self.entries.splice(among.end..among.end, added);
-            // Two ascending runs, which a stable sort merges in linear time.
+            // The range holds two sorted sequences, which a stable sort merges in linear time.
             self.entries[merged].sort_by_key(|entry| entry.index);
         }
     }
 
-    /// Puts `entries`, which ascend within `chunks` and are not empty, in the place of that range.
+    /// Replaces the range `chunks` with `entries`, which must be sorted, non-empty chunks within that range.
     pub fn replace(&mut self, chunks: Range<u32>, entries: Vec<Entry>) {
         let replaced = self.positions(chunks);
         self.reserve(entries.len().saturating_sub(replaced.len()));
@@ -127,7 +127,8 @@ impl ChunkList {
         self.release_slack();
     }
 
-    /// Grows by an eighth rather than doubling: in a sparse bitmap, the entries are a quarter of the memory.
+    /// Grows the capacity by an eighth rather than doubling it, because the entries are a quarter of a sparse bitmap's
+    /// memory.
     fn reserve(&mut self, additional: usize) {
         if self.entries.len() + additional > self.entries.capacity() {
             self.entries.reserve_exact(additional.max(self.entries.len() / 8));

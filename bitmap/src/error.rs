@@ -1,4 +1,4 @@
-//! Everything that this crate refuses. A refused call changes nothing.
+//! The crate's error type. A call that returns an error has changed nothing.
 
 use crate::{MAX_LEN, MAX_NODES, MAX_REGISTERS};
 
@@ -13,7 +13,7 @@ pub enum Error {
         "the expression has more than {MAX_NODES} terms, or needs more than {MAX_REGISTERS} partial results at once"
     )]
     TooComplex,
-    /// A field's width is not 1 to 64 bits if signed, or 1 to 63 if not.
+    /// A field's width is out of range: signed fields have 1 to 64 bits, and unsigned fields 1 to 63.
     #[error("{}{bits} is not a field type: use i1 to i64, or u1 to u63", if *signed { 'i' } else { 'u' })]
     BadField { signed: bool, bits: u32 },
     /// Bytes are not a valid piece.

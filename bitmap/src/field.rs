@@ -1,11 +1,12 @@
-//! `BITFIELD`: integers of any width at any offset. Sums are taken in 128 bits, so they cannot overflow themselves.
+//! `BITFIELD`: integers of up to 64 bits at any offset. Sums are computed in 128 bits, so only storing a sum in its
+//! field can overflow.
 
 use std::ops::RangeInclusive;
 
 use crate::Error;
 use crate::bitmap::Bitmap;
 
-/// The type and place of an integer within a value. Its most significant bit comes first.
+/// The type and position of an integer within a value. The integer's most significant bit comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
     signed: bool,
@@ -13,10 +14,10 @@ pub struct Field {
     offset: u32,
 }
 
-/// What becomes of a number that does not fit its field.
+/// How to handle a number that does not fit its field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Overflow {
-    /// Its low bits are kept.
+    /// The number's low bits are stored.
     #[default]
     Wrap,
     /// The nearest number that fits is stored.
@@ -26,7 +27,7 @@ pub enum Overflow {
 }
 
 impl Field {
-    /// A field of 1 to 64 bits if signed, or 1 to 63 if not, that starts at bit `offset`.
+    /// Creates a field that starts at bit `offset`. A signed field has 1 to 64 bits, and an unsigned field 1 to 63.
     pub fn new(signed: bool, bits: u32, offset: u32) -> Result<Self, Error> {
         let widest = if signed { 64 } else { 63 };
         if (1..=widest).contains(&bits) {
@@ -41,7 +42,7 @@ impl Field {
         min..=min + (1 << self.bits) - 1
     }
 
-    /// The number that the low bits of `number` stand for.
+    /// Truncates `number` to the field's width, and sign-extends the result if the field is signed.
     fn wrap(self, number: i128) -> i64 {
         let unused = 64 - self.bits;
         let raised = (number as u64) << unused;
@@ -65,7 +66,8 @@ impl Field {
         (self.offset % 8 + self.bits).div_ceil(8) as usize
     }
 
-    /// Where the field's lowest bit lies in its window: the bytes that it touches, at the top of 128 bits.
+    /// Returns the position of the field's lowest bit in its window. The window is a 128-bit integer whose most
+    /// significant bytes are the bytes that the field touches.
     fn shift(self) -> u32 {
         128 - self.offset % 8 - self.bits
     }
@@ -77,14 +79,16 @@ impl Bitmap {
         field.wrap(self.field_window(field) >> field.shift())
     }
 
-    /// `BITFIELD SET`: returns the previous number, or `None` if the new one fails to fit. The value grows to hold the
-    /// field either way. As in Redis, an unsigned field takes a negative `number` for the u64 with the same bits.
+    /// `BITFIELD SET`: returns the previous number, or `None` if `number` does not fit and `overflow` is `Fail`. The
+    /// value grows to hold the field either way. As in Redis, an unsigned field treats a negative `number` as the u64
+    /// with the same bits.
     pub fn set_field(&mut self, field: Field, number: i64, overflow: Overflow) -> Option<i64> {
         let number = if field.signed { i128::from(number) } else { i128::from(number as u64) };
         self.update_field(field, overflow, |_| number).map(|(old, _)| old)
     }
 
-    /// `BITFIELD INCRBY`: returns the sum, or `None` if it fails to fit. The value grows to hold the field either way.
+    /// `BITFIELD INCRBY`: returns the field's new number, or `None` if the sum does not fit and `overflow` is `Fail`.
+    /// The value grows to hold the field either way.
     ///
     /// ```
     /// use bitshard_bitmap::{Bitmap, Field, Overflow};

@@ -1,5 +1,6 @@
-//! The loops over plain bits. Each is safe Rust that the compiler vectorises, built once for each CPU level and chosen
-//! at run time. Bit 0 is the most significant bit of byte 0, so a big-endian word holds its bits in order.
+//! The inner loops over uncompressed bits, in safe Rust that the compiler vectorises. The loops in `for_each_cpu!` are
+//! compiled once for each CPU level and chosen at run time. Bit 0 is the most significant bit of byte 0, so a
+//! big-endian word holds its bits in order.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::CHUNK_BYTES;
 /// One chunk, uncompressed.
 pub type Block = [u8; CHUNK_BYTES];
 
-/// A block to work in. It starts on a cache line, so that no vector straddles two.
+/// A block of working memory, aligned so that no vector load or store straddles two cache lines.
 #[repr(align(64))]
 pub struct Scratch(pub Block);
 
@@ -20,7 +21,7 @@ impl Scratch {
     }
 }
 
-/// How an input changes a target.
+/// The bitwise operation that merges ("folds") an input into a target.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
     And,
@@ -40,13 +41,13 @@ impl Fold {
         }
     }
 
-    /// The fold that gives an input's bits this value.
+    /// Returns the fold that writes `bit` to the target wherever the input has a set bit.
     pub fn setting(bit: bool) -> Self {
         if bit { Self::Or } else { Self::AndNot }
     }
 }
 
-/// The most blocks that [`fold`] reads in one pass. Several streams keep more memory requests in flight than one.
+/// The most blocks that [`fold`] reads in one pass. Reading several at once keeps more memory requests in flight.
 pub const BLOCKS_PER_PASS: usize = 8;
 
 macro_rules! for_each_cpu {
@@ -78,22 +79,22 @@ for_each_cpu! {
         }
     }
 
-    /// Adds `carry` to one binary digit of 65,536 counters, and leaves the carry into the next digit.
+    /// Adds `carry` to one binary digit of 65,536 counters, and overwrites `carry` with the carry for the next digit.
     pub fn add(digit: &mut Block, carry: &mut Block) {
         for (digit, carry) in digit.iter_mut().zip(carry) {
             (*digit, *carry) = (*digit ^ *carry, *digit & *carry);
         }
     }
 
-    /// The set bits of at most one block.
+    /// Counts the set bits in `bytes`, which must be no longer than a block.
     pub fn count(bytes: &[u8]) -> u32 {
         let (words, rest) = bytes.as_chunks();
-        // Summed in 64 bits, so that the vector lanes need no narrowing.
+        // Summed in 64 bits, so that the vector elements need no narrowing.
         let in_words: u64 = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones())).sum();
         in_words as u32 + rest.iter().map(|byte| byte.count_ones()).sum::<u32>()
     }
 
-    /// The bits set in both blocks.
+    /// Counts the bits that are set in both blocks.
     pub fn count_both(left: &Block, right: &Block) -> u32 {
         let (left, right, mut total) = (left.as_chunks().0, right.as_chunks().0, 0);
         for at in 0..CHUNK_BYTES / 8 {
@@ -102,7 +103,7 @@ for_each_cpu! {
         total as u32
     }
 
-    /// Whether the set bits form at most `limit` runs. Stops reading as soon as they do not.
+    /// Whether the set bits form at most `limit` runs. Stops reading once the limit is exceeded.
     pub fn has_few_runs(block: &Block, limit: u32) -> bool {
         let (mut runs, mut previous) = (0, 0);
         for group in block.as_chunks::<8>().0.as_chunks::<32>().0 {
@@ -120,14 +121,14 @@ for_each_cpu! {
 
     /// Lists the offsets of the block's `count` set bits in `buffer`, ascending, each as a little-endian u16.
     pub fn list_ones<'a>(block: &Block, count: usize, buffer: &'a mut Vec<[u8; 2]>) -> &'a [[u8; 2]] {
-        /// Offsets written for each word whether it has them or not, since a branch on that cannot be predicted.
+        /// How many offsets are written per word even if it has fewer set bits, to avoid an unpredictable branch.
         const BLIND: usize = 3;
-        /// Below this count, nearly every word is empty, and the branch is predictable after all.
+        /// Below this count, nearly every word is zero, so a branch that skips zero words is predictable.
         const FEW: usize = 192;
 
         buffer.resize(BLIND + count, [0; 2]);
         let mut end = buffer.len();
-        // Backwards, because a word's lowest bit is the cheapest to find and to clear, and is its last offset.
+        // Iterate backwards: a word's lowest set bit is the cheapest to find and clear, and has the highest offset.
         for (index, word) in block.as_chunks().0.iter().enumerate().rev() {
             let mut word = u64::from_be_bytes(*word);
             if count < FEW && word == 0 {
@@ -157,7 +158,7 @@ fn fold_passes(how: Fold, target: &mut Block, inputs: &[&Block]) {
     fold_in_groups::<1>(how, target, inputs);
 }
 
-/// Folds `N` inputs a pass, and returns those left over.
+/// Folds `N` inputs per pass, and returns the inputs that are left over.
 #[inline(always)]
 fn fold_in_groups<'a, const N: usize>(how: Fold, target: &mut Block, inputs: &'a [&'a Block]) -> &'a [&'a Block] {
     let (groups, rest) = inputs.as_chunks::<N>();
@@ -169,7 +170,7 @@ fn fold_in_groups<'a, const N: usize>(how: Fold, target: &mut Block, inputs: &'a
     rest
 }
 
-/// The bit at `offset`, within its byte.
+/// Returns the mask that selects bit `offset` within its byte.
 #[inline(always)]
 pub fn mask(offset: usize) -> u8 {
     0x80 >> (offset % 8)
@@ -189,7 +190,7 @@ pub fn set(bytes: &mut [u8], offset: usize, bit: bool) -> bool {
     previous & mask(offset) != 0
 }
 
-/// Folds a run of ones at `bits` into the bytes that it touches.
+/// Folds a run of set bits that covers `bits` into `bytes`. Bytes outside the run are not touched.
 #[inline]
 pub fn fold_run(how: Fold, bytes: &mut [u8], bits: Range<usize>) {
     if bits.is_empty() {
@@ -208,7 +209,7 @@ pub fn fold_run(how: Fold, bytes: &mut [u8], bits: Range<usize>) {
     }
 }
 
-/// The first offset at or after `from` that holds `bit`, if the bytes have one.
+/// Returns the first offset at or after `from` that holds `bit`, or `None` if `bytes` has no such offset.
 pub fn find(bytes: &[u8], bit: bool, from: usize) -> Option<usize> {
     let unwanted = if bit { 0 } else { 0xff };
     let (first, rest) = bytes.get(from / 8..)?.split_first()?;
@@ -221,7 +222,7 @@ pub fn find(bytes: &[u8], bit: bool, from: usize) -> Option<usize> {
     Some((from / 8 + 1 + at) * 8 + (rest[at] ^ unwanted).leading_zeros() as usize)
 }
 
-/// The bytes up to the last that is not zero.
+/// Returns `bytes` without its trailing zero bytes.
 pub fn trim(bytes: &[u8]) -> &[u8] {
     let zeros = 32 * bytes.as_rchunks().1.iter().rev().take_while(|group| **group == [0; 32]).count();
     let used = bytes[..bytes.len() - zeros].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);

@@ -1,8 +1,9 @@
 //! Compressed bitmaps with the semantics of Redis strings, and an evaluator for expressions over them.
 //!
-//! A [`Bitmap`] is a length in bytes and the bits that are set within it. Bit 0 is the most significant bit of byte 0.
-//! It is stored in chunks of 65,536 bits, which clones share until one of them writes. A [`Piece`] is a range of chunks
-//! encoded for a disk or a wire. A [`Program`] combines bitmaps and pieces, one chunk at a time.
+//! A [`Bitmap`] is a length in bytes and the bits that are set within that length. Bit 0 is the most significant bit of
+//! byte 0. A bitmap is stored in chunks of 65,536 bits, and clones share each chunk until one of them writes to it. A
+//! [`Piece`] is a range of chunks encoded for disk or network. A [`Program`] combines bitmaps and pieces, one chunk at
+//! a time.
 //!
 //! ```
 //! use bitshard_bitmap::{Bitmap, Node, Operand, Program};
@@ -40,11 +41,12 @@ pub use piece::Piece;
 pub use program::{MAX_NODES, MAX_REGISTERS, Node, Operand, Program};
 pub use search::{Span, Unit};
 
-/// The longest value, in bytes, that can be written as bytes: Redis's 512 MB.
+/// The greatest length, in bytes, that a byte write such as `SETRANGE` may give a value: Redis's 512 MB.
 pub const MAX_LEN: u64 = 1 << 29;
-/// The bits in a chunk.
+/// The number of bits in a chunk.
 pub const CHUNK_BITS: u64 = 65_536;
-/// The chunks in the longest value. The last is there because a field may reach 63 bits past offset 2^32 − 1.
+/// The number of chunks in the longest value. 2^32 bits fill 65,536 chunks, and one more is needed because a field may
+/// reach 63 bits past offset 2^32 − 1.
 pub const CHUNKS: u32 = 65_537;
 
 const CHUNK_BYTES: usize = CHUNK_BITS as usize / 8;
@@ -56,7 +58,7 @@ fn chunks_in(len: u64) -> u32 {
     len.div_ceil(CHUNK_BYTES as u64) as u32
 }
 
-/// Cuts `range` at the multiples of `size`, into each chunk's index and the part of it that is covered.
+/// Splits `range` into chunks of `size` units. Yields each chunk's index, and the covered range within that chunk.
 fn split(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = (u32, std::ops::Range<usize>)> {
     let indexes = if range.is_empty() { 0..0 } else { range.start / size..range.end.div_ceil(size) };
     indexes.map(move |index| {

@@ -1,13 +1,15 @@
-//! Choosing a chunk's form: the smallest, except that runs, which are the slowest to read, must halve the size.
+//! Choosing a chunk's form. The smallest form wins, except that runs are the slowest to read, and so are used only if
+//! they take at most half the space of the next best form.
 
 use crate::kernel::{self, Block};
 use crate::view::{self, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
 
-/// The longest prefix that is stored without the zeros after it. A longer one is worth a whole block, which is faster.
+/// The most uncompressed bytes that are stored without the chunk's trailing zeros. A chunk that needs more is stored as
+/// a whole block, which is faster to process.
 pub const MAX_PREFIX: usize = CHUNK_BYTES / 2;
 
-/// What a chunk whose bits end within `extent` bytes takes uncompressed.
+/// Returns the uncompressed size of a chunk whose set bits all lie in its first `extent` bytes.
 pub fn plain_size(extent: usize) -> usize {
     if extent <= MAX_PREFIX { extent } else { CHUNK_BYTES }
 }
@@ -20,7 +22,7 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// The block in its best form, and its count.
+    /// Returns the block in its best form, and the number of set bits.
     pub fn pack<'a>(&'a mut self, block: &'a Block) -> (View<'a>, u32) {
         let count = kernel::count(block);
         if count == 0 {

@@ -1,7 +1,8 @@
-//! The encoding of a range of chunks, as docs/formats.md specifies it. Logs, snapshots and backups hold it, so it
-//! never changes.
+//! The encoding of a range of chunks, as docs/formats.md specifies it. Logs, snapshots and backups store pieces, so the
+//! encoding must never change.
 //!
-//! Every `Piece` is valid: it was either encoded here or checked in full, so nothing that reads one checks again.
+//! Every `Piece` is valid, because it was either encoded here or fully validated by `decode`. Code that reads a piece
+//! does not validate it again.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,7 +13,8 @@ use bytes::Bytes;
 use crate::view::{self, Form, View};
 use crate::{CHUNK_BYTES, CHUNKS, Error, MAX_FIELD_LEN, kernel};
 
-/// The longest header: a length of five bytes, and two chunk numbers of three.
+/// The size of the longest header: five bytes for the value's length, and three each for the first chunk's index and
+/// the number of chunks.
 pub const MAX_HEADER_SIZE: usize = 11;
 
 /// A value's length and a range of its chunks, encoded. Cloning shares the bytes.
@@ -55,13 +57,13 @@ impl Record {
 }
 
 impl Piece {
-    /// Checks the bytes in full, without copying them.
+    /// Validates all of `bytes` and wraps them as a piece, without copying.
     pub fn decode(bytes: Bytes) -> Result<Self, Error> {
         let piece = Self::parse(bytes)?;
         for record in piece.records.iter() {
             let view = record.view(&piece.bytes);
             require(is_ordered(view), "a chunk's offsets are out of order")?;
-            // A last chunk that lies uncompressed keeps the zeros after the value's end.
+            // An uncompressed last chunk may include zero bytes past the value's end.
             let used = if let View::Bytes(bytes) = view { kernel::trim(bytes).len() } else { view.extent() };
             let end = u64::from(record.index) * CHUNK_BYTES as u64 + used as u64;
             require(end <= piece.value_len, "a chunk reaches past the value's length")?;
@@ -69,7 +71,7 @@ impl Piece {
         Ok(piece)
     }
 
-    /// Reads the header and finds the chunks, without looking into them.
+    /// Parses the header and locates the chunks, without validating their contents.
     fn parse(bytes: Bytes) -> Result<Self, Error> {
         let mut rest = &bytes[..];
         let value_len = take_varint(&mut rest)?;
@@ -109,17 +111,17 @@ impl Piece {
         self.bytes
     }
 
-    /// The encoding's size, and that of the index into it.
+    /// Returns the piece's size in memory: the encoded bytes plus the index of its chunks.
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.bytes.len() + size_of_val(&*self.records)
     }
 
-    /// The length in bytes of the whole value that this is a piece of.
+    /// The length in bytes of the whole value that the piece was taken from.
     pub fn value_len(&self) -> u64 {
         self.value_len
     }
 
-    /// The chunks that the piece speaks for. Any of them that it does not hold is clear.
+    /// The range of chunks that the piece covers. A chunk in this range that the piece does not store is all zeros.
     pub fn chunks(&self) -> Range<u32> {
         self.chunks.clone()
     }
@@ -129,7 +131,8 @@ impl Piece {
         &from_start[..from_start.partition_point(|record| record.index < chunks.end)]
     }
 
-    /// Encodes a piece. `put_chunks` adds about `size` bytes with [`put_chunk`], ascending within the range.
+    /// Encodes a piece. `put_chunks` must append chunks of the range in ascending order, using [`put_chunk`]. `size` is
+    /// an estimate of how many bytes it appends.
     pub(crate) fn encode(
         value_len: u64,
         chunks: Range<u32>,
@@ -139,7 +142,7 @@ impl Piece {
         let mut bytes = Vec::with_capacity(header_size(value_len, chunks.clone()) + size);
         header(value_len, chunks).into_iter().for_each(|number| put_varint(&mut bytes, number));
         put_chunks(&mut bytes);
-        // A piece may be kept for long, and is accounted for by its length.
+        // Drop spare capacity: a piece may live for a long time, and `memory_bytes` counts only its length.
         bytes.shrink_to_fit();
         Self::parse(bytes.into()).expect("the encoder writes valid pieces")
     }
@@ -156,7 +159,7 @@ impl fmt::Debug for Piece {
     }
 }
 
-/// The header's numbers. A caller's range may be reversed or too long; a piece's never is.
+/// Returns the header's three numbers. `chunks` may be reversed or reach past the last chunk, so it is clamped.
 fn header(value_len: u64, chunks: Range<u32>) -> [u64; 3] {
     let (first, end) = (chunks.start.min(CHUNKS), chunks.end.min(CHUNKS));
     [value_len, first.into(), end.saturating_sub(first).into()]
@@ -188,7 +191,7 @@ pub fn chunk_size(index: u32, view: View) -> usize {
 }
 
 fn is_ordered(view: View) -> bool {
-    // Folded without an early exit, so that the comparisons vectorise.
+    // There is no early exit, so that the comparisons vectorise.
     match view {
         View::Sparse(offsets) => {
             let pairs = offsets.iter().zip(&offsets[1..]);

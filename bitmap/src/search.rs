@@ -6,7 +6,7 @@ use crate::bitmap::Bitmap;
 use crate::view::View;
 use crate::{CHUNK_BITS, CHUNKS};
 
-/// What the ends of a [`Span`] count.
+/// The unit of a [`Span`]'s `start` and `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unit {
     #[default]
@@ -14,18 +14,19 @@ pub enum Unit {
     Bit,
 }
 
-/// A range as a Redis command gives it. Both ends are inclusive, and a negative one counts back from the end of the
+/// A range as a Redis command gives it. Both bounds are inclusive, and a negative bound counts back from the end of the
 /// value. The default is the whole value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub start: i64,
-    /// Without one, the span runs to the end of the value.
+    /// `None` means the end of the value.
     pub end: Option<i64>,
     pub unit: Unit,
 }
 
 impl Span {
-    /// The bits that `BITPOS` searches in a value of `len` bytes. An end before the value's start moves up to it.
+    /// Returns the bits that `BITPOS` searches in a value of `len` bytes. A negative bound that falls before the start
+    /// of the value is clamped to 0.
     fn searched(self, len: u64) -> Range<u64> {
         let unit_bits = match self.unit {
             Unit::Byte => 8,
@@ -37,7 +38,8 @@ impl Span {
         if start < end { start * unit_bits..end * unit_bits } else { 0..0 }
     }
 
-    /// The bits that `BITCOUNT` and `GETRANGE` select. Unlike `BITPOS`, they compare two negative ends before moving them.
+    /// Returns the bits that `BITCOUNT` and `GETRANGE` select. Unlike `BITPOS`, these commands compare two negative
+    /// bounds before clamping them, and select nothing if the bounds are reversed.
     pub(crate) fn selected(self, len: u64) -> Range<u64> {
         if self.start < 0 && self.end.is_some_and(|end| end < self.start) { 0..0 } else { self.searched(len) }
     }
@@ -58,8 +60,8 @@ impl Bitmap {
         self.count_bits(span.selected(self.len()))
     }
 
-    /// `BITPOS` on a key that exists: the first offset that holds `bit`, or −1. If the search has no end and finds no
-    /// clear bit, the answer is the offset just past the value.
+    /// `BITPOS` on a key that exists: returns the first offset that holds `bit`, or −1. If a search for a clear bit has
+    /// no `end` and finds only set bits, returns the offset just past the value.
     pub fn position(&self, bit: bool, span: Option<Span>) -> i64 {
         let span = span.unwrap_or_default();
         let bits = span.searched(self.len());
@@ -96,7 +98,7 @@ impl Bitmap {
         counts.chain(inline.map(|view| count_part(0, view))).map(u64::from).sum()
     }
 
-    /// The offsets within `bits` that hold `bit`, ascending. Those past the value's end are clear.
+    /// Yields the offsets within `bits` that hold `bit`, ascending. Bits past the value's end count as clear.
     pub(crate) fn matching(&self, bit: bool, bits: Range<u64>) -> impl Iterator<Item = u64> {
         let mut views = self.views(chunks_of(&bits)).map(|(index, view)| (u64::from(index) * CHUNK_BITS, view));
         let mut current = views.next();
@@ -121,7 +123,7 @@ impl Bitmap {
     }
 }
 
-/// The chunks that hold the bits.
+/// Returns the range of chunks that covers `bits`.
 fn chunks_of(bits: &Range<u64>) -> Range<u32> {
     let clamp = |index: u64| index.min(CHUNKS.into()) as u32;
     clamp(bits.start / CHUNK_BITS)..clamp(bits.end.div_ceil(CHUNK_BITS))

@@ -11,7 +11,7 @@ use crate::{CHUNK_BYTES, Error, MAX_LEN, chunks_in, split};
 const CHUNK_LEN: u64 = CHUNK_BYTES as u64;
 
 impl Bitmap {
-    /// The value with these bytes, of which there may be [`MAX_LEN`].
+    /// Creates a value from at most [`MAX_LEN`] bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let mut bitmap = Self::new();
         bitmap.write(0, bytes)?;
@@ -28,7 +28,7 @@ impl Bitmap {
     pub fn to_bytes(&self, range: Range<u64>) -> Vec<u8> {
         let range = range.start..range.end.min(self.len());
         let mut bytes = Vec::with_capacity(range.end.saturating_sub(range.start) as usize);
-        // A chunk at a time, so that the zeros are still in the cache when they are overwritten.
+        // Zero one chunk at a time, so that the zeros are still in the CPU's cache when they are overwritten.
         for (index, part) in split(range, CHUNK_LEN) {
             let done = bytes.len();
             bytes.resize(done + part.len(), 0);
@@ -37,7 +37,8 @@ impl Bitmap {
         bytes
     }
 
-    /// `SETRANGE`: overwrites the bytes from `at` on, and pads with zeros up to there. Writing no bytes changes nothing.
+    /// `SETRANGE`: overwrites the bytes from `at` on. A value shorter than `at` is first padded with zeros. Writing no
+    /// bytes changes nothing.
     ///
     /// ```
     /// let mut value = bitshard_bitmap::Bitmap::from_bytes(b"bit")?;
@@ -53,7 +54,7 @@ impl Bitmap {
         Ok(())
     }
 
-    /// [`write`](Self::write), with the bytes of another value. Where their chunks line up, they are shared.
+    /// Like [`write`](Self::write), but takes the bytes from `source`. Chunks that line up are shared, not copied.
     pub fn splice(&mut self, at: u64, source: &Bitmap) -> Result<(), Error> {
         if source.is_empty() {
             return Ok(());
@@ -94,7 +95,7 @@ impl Bitmap {
         }
     }
 
-    /// A write without the limit, which a field may pass.
+    /// Like `write`, but without the `MAX_LEN` check, because a field may reach past that limit.
     pub(crate) fn overwrite(&mut self, at: u64, bytes: &[u8]) {
         let end = at + bytes.len() as u64;
         match self.writable(end) {

@@ -9,15 +9,16 @@ use crate::piece::{self, MAX_HEADER_SIZE, Piece};
 use crate::{CHUNKS, chunks_in};
 
 impl Bitmap {
-    /// The value as it is now, in one or more pieces that are encoded on demand. Applying them rebuilds it. Each has at
-    /// most `max_bytes`, unless it holds a single chunk.
+    /// Yields a snapshot of the value as one or more pieces, encoded on demand. Applying the pieces rebuilds the value.
+    /// Each piece has at most `max_bytes` bytes, unless it holds a single chunk.
     pub fn pieces(&self, max_bytes: usize) -> impl Iterator<Item = Piece> + Send + use<> {
         let snapshot = self.clone();
         let mut rest = Some(0..chunks_in(self.len()));
         std::iter::from_fn(move || snapshot.take_piece(&mut rest, max_bytes))
     }
 
-    /// One or more pieces that turn `old` into this value. Chunks that the two share are neither sent nor read.
+    /// Returns one or more pieces that turn `old` into this value. Chunks that the two values share are skipped without
+    /// being read.
     ///
     /// ```
     /// let mut value = bitshard_bitmap::Bitmap::from_bytes(&[0x55; 1 << 20])?;
@@ -33,7 +34,8 @@ impl Bitmap {
     pub fn pieces_since(&self, old: &Bitmap, max_bytes: usize) -> Vec<Piece> {
         let unchanged = self.views(0..CHUNKS).filter(|(index, view)| view.is_copy_of(old.view(*index)));
         let (mut pieces, mut start) = (Vec::new(), 0);
-        // Between two unchanged chunks, whatever either value holds has changed. The new length cuts off the rest.
+        // Between two unchanged chunks, every chunk that either value stores has changed. Chunks of `old` past the new
+        // length need no piece, because `apply` truncates the value.
         for end in unchanged.map(|(index, _)| index).chain([chunks_in(self.len())]) {
             if self.views(start..end).chain(old.views(start..end)).next().is_some() {
                 let mut rest = Some(start..end);
@@ -47,7 +49,7 @@ impl Bitmap {
         pieces
     }
 
-    /// Encodes as much of `rest` as fits, and leaves what remains, if anything does.
+    /// Encodes as many chunks of `rest` as fit in `max_bytes`, and sets `rest` to the remaining range or `None`.
     fn take_piece(&self, rest: &mut Option<Range<u32>>, max_bytes: usize) -> Option<Piece> {
         let chunks = rest.take()?;
         let mut size = MAX_HEADER_SIZE;
@@ -61,14 +63,14 @@ impl Bitmap {
         Some(self.window(chunks))
     }
 
-    /// A range of chunks as one piece.
+    /// Encodes a range of chunks as one piece.
     pub fn window(&self, chunks: Range<u32>) -> Piece {
         Piece::encode(self.len(), chunks.clone(), self.chunks_size(chunks.clone()), |bytes| {
             self.views(chunks).for_each(|(index, view)| piece::put_chunk(bytes, index, view));
         })
     }
 
-    /// The exact size in bytes of that [`window`](Self::window), found without reading any chunk's bits.
+    /// Returns the exact size in bytes of the [`window`](Self::window) for `chunks`, without reading any chunk's bits.
     pub fn encoded_size(&self, chunks: Range<u32>) -> usize {
         piece::header_size(self.len(), chunks.clone()) + self.chunks_size(chunks)
     }
@@ -77,8 +79,8 @@ impl Bitmap {
         self.views(chunks).map(|(index, view)| piece::chunk_size(index, view)).sum()
     }
 
-    /// Takes the piece's length, and its chunks in the place of that range. Bits past the new length are dropped. The
-    /// value keeps no reference to the piece's buffer.
+    /// Replaces the piece's range of chunks with the piece's contents, and sets the length to the piece's `value_len`.
+    /// Bits past the new length are dropped. The value keeps no reference to the piece's buffer.
     pub fn apply(&mut self, piece: &Piece) {
         let records = piece.records(piece.chunks());
         let mut entries = Vec::with_capacity(records.len());

@@ -1,4 +1,4 @@
-//! Reading one chunk, wherever it lies. A chunk has the same bytes in a bitmap as in a piece, at any alignment, so one
+//! Read-only access to one chunk. A chunk has the same bytes in a bitmap as in a piece, and needs no alignment, so one
 //! borrowed view serves both.
 
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub enum Form {
 }
 
 impl Form {
-    /// The bytes in each item of a payload.
+    /// The size in bytes of one payload item: an offset, a run or a byte.
     pub fn item_size(self) -> usize {
         match self {
             Self::Sparse => 2,
@@ -35,7 +35,7 @@ pub enum View<'a> {
     Sparse(&'a [[u8; 2]]),
     /// The first and last offset of each run of set bits, ascending, with a clear bit between any two.
     Runs(&'a [[u8; 4]]),
-    /// The chunk's leading bytes. Any others are zero.
+    /// The chunk's leading bytes, uncompressed. The rest of the chunk is zero.
     Bytes(&'a [u8]),
 }
 
@@ -83,7 +83,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The bits, if they lie uncompressed.
+    /// Returns the bits as a block, if the view is a whole uncompressed chunk.
     #[inline]
     pub fn as_block(self) -> Option<&'a Block> {
         match self {
@@ -92,12 +92,13 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Whether the two are encoded alike. Views of one shared chunk are not read.
+    /// Whether the two views have the same form and payload. Two views of one shared chunk are compared by address
+    /// only.
     pub fn is_copy_of(self, other: View) -> bool {
         self.form() == other.form() && (std::ptr::eq(self.payload(), other.payload()) || self == other)
     }
 
-    /// How many leading bytes the encoding speaks of.
+    /// Returns how many of the chunk's leading bytes the encoding covers. All later bytes are zero.
     pub fn extent(self) -> usize {
         match self {
             Self::Sparse(offsets) => offsets.last().map_or(0, |last| offset(last) / 8 + 1),
@@ -138,8 +139,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The first offset at or after `from` that holds `bit`. Forgets what lies before `from`, so that a series of
-    /// ascending calls takes linear time.
+    /// Returns the first offset at or after `from` that holds `bit`. Drops the offsets and runs before `from` from the
+    /// view, so that a series of ascending calls takes linear time.
     #[inline]
     pub fn seek(&mut self, bit: bool, from: usize) -> Option<usize> {
         let found = match self {
@@ -196,7 +197,7 @@ impl<'a> View<'a> {
         self.fold_into(Fold::Or, target);
     }
 
-    /// Folds the chunk into `target`. Only set bits are visited, so `how` is any fold but `And`.
+    /// Folds the chunk into `target`. `how` must not be `And`, because the chunk's clear bits may be skipped.
     #[inline]
     pub fn fold_into(self, how: Fold, target: &mut Block) {
         debug_assert_ne!(how, Fold::And);
@@ -225,7 +226,8 @@ fn runs_within(runs: &[[u8; 4]], bits: Range<usize>) -> impl Iterator<Item = Ran
     overlapping.map(move |run| run.start.max(bits.start)..run.end.min(bits.end))
 }
 
-/// A binary search that tries the first two items first, which is where an iteration finds its next.
+/// Skips the leading items for which `is_before` holds. Checks the first two items before the binary search, because an
+/// iteration in order stops at one of them.
 #[inline]
 fn skip_while<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> &[T] {
     match items {

@@ -1,4 +1,4 @@
-//! One evaluation: which chunks need visiting, and on which threads.
+//! One evaluation of a plan: finds the chunks that need evaluating, and divides them among threads.
 
 use std::ops::Range;
 
@@ -10,11 +10,11 @@ use super::operand::Cursor;
 use super::plan::{Op, Plan};
 use crate::{CHUNK_BYTES, chunks_in};
 
-/// Work is estimated in bytes read. Less than this is done before another thread would have woken.
+/// The least work, estimated in bytes read, that is run in parallel. Less finishes before another thread could wake.
 const MIN_PARALLEL_WORK: usize = 2 << 20;
-/// The work of looking at one input of one step, whatever it holds.
+/// The fixed work for each input of a step in each chunk, whatever the input holds.
 const INPUT_WORK: usize = 64;
-/// More batches than threads, so that a thread that is held up does not hold up the job.
+/// Each thread gets several groups of chunks, so that one delayed thread does not delay the whole job.
 const BATCHES_PER_THREAD: usize = 8;
 
 pub struct Job<'a> {
@@ -22,7 +22,8 @@ pub struct Job<'a> {
     operands: &'a [Operand<'a>],
     /// The length in bytes of each step's value.
     lens: Vec<u64>,
-    /// The chunks that some operand has or some `Not` fills, ascending. In any other, every step is clear.
+    /// The chunks to evaluate, ascending: those that an operand stores or a `Not` step fills. In all other chunks,
+    /// every step's value is zero.
     visits: Vec<u32>,
     work: usize,
 }
@@ -79,7 +80,8 @@ impl<'a> Job<'a> {
         self.lens[self.plan.outputs[0] as usize]
     }
 
-    /// Has `work` run a machine on each chunk of a batch, in order, and returns what it gave for each batch, in order.
+    /// Splits the chunks into groups, calls `work` on each group, and returns the results in chunk order. `work` must
+    /// run the machine on every chunk of its group, in order.
     pub fn run<T: Send>(&self, work: impl Fn(&mut Machine, &[u32]) -> T + Sync) -> Vec<T> {
         let new_machine = || Machine::new(self.plan, &self.lens);
         let run_batch = |machine: &mut _, batch: &[u32]| {

@@ -1,8 +1,8 @@
 //! Running a plan on one chunk.
 //!
-//! A step first tries to do without computing: empty and full inputs often decide it, or leave one operand's chunk as
-//! the answer. An intersection with a few offsets looks them up in the other inputs. Anything else is folded into the
-//! step's register.
+//! Each step first tries to avoid computing: empty and full inputs often decide the result, or leave one operand's
+//! chunk as the result. An intersection in which one input has few offsets looks those offsets up in the other inputs.
+//! Every other step folds its inputs into its register, which is one block of working memory.
 
 use super::operand::{Cursor, Stored};
 use super::plan::{Op, Plan, Step};
@@ -12,7 +12,7 @@ use crate::kernel::{self, BLOCKS_PER_PASS, Block, Fold, Scratch};
 use crate::view::{self, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
 
-/// Handling this many offsets one by one costs about as much as a pass over a block.
+/// The number of offsets that cost about as much to handle one by one as a pass over a whole block.
 const FEW_OFFSETS: usize = 128;
 
 /// A step's value in the current chunk.
@@ -23,7 +23,7 @@ enum Value<'a> {
     /// An operand's chunk, and the register that it has been unpacked into, if any.
     Stored(Stored<'a>, Option<u32>),
     Register(u32),
-    /// Only the count, which is all that is wanted of a step that no other reads.
+    /// Only the number of set bits. That is enough when counting an output that no later step reads.
     Counted(u32),
 }
 
@@ -37,7 +37,7 @@ pub enum Outcome<'a> {
 /// The values of the steps that have run.
 struct Values<'a> {
     of_step: Vec<Value<'a>>,
-    /// Allocated when first written.
+    /// Each register is allocated when it is first written.
     registers: Vec<Option<Box<Scratch>>>,
 }
 
@@ -46,7 +46,7 @@ pub struct Machine<'a> {
     lens: &'a [u64],
     cursors: Vec<Cursor<'a>>,
     values: Values<'a>,
-    /// The current step's inputs that have a say in its value.
+    /// The inputs that affect the current step's value.
     inputs: Vec<u32>,
     survivors: Vec<[u8; 2]>,
     tally: Tally,
@@ -67,17 +67,17 @@ impl<'a> Machine<'a> {
         Self { plan, lens, cursors: Vec::new(), values, inputs, survivors, tally: Tally::default(), spare: None }
     }
 
-    /// Takes a cursor for each operand step. Every chunk that they hold must then be run, in order.
+    /// Sets the cursors, one for each operand step. The caller must then run every chunk that they hold, in order.
     pub fn load(&mut self, cursors: Vec<Cursor<'a>>) {
         self.cursors = cursors;
     }
 
-    /// Adds each output's count in this chunk to `counts`, at its step.
+    /// Counts each output's set bits in chunk `index`, and adds the results to `counts`, which is indexed by step.
     pub fn count(&mut self, index: u32, counts: &mut [u64]) {
         self.run(index, Some(counts));
     }
 
-    /// The value in this chunk of a plan with one output, which is therefore its last step.
+    /// Returns the output's value in chunk `index`. The plan must have only one output, which is then its last step.
     pub fn evaluate(&mut self, index: u32) -> Outcome<'_> {
         self.run(index, None);
         let last = self.plan.outputs[0];
@@ -110,7 +110,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Inverts the input's first `len` bytes. It has no bit after them.
+    /// Inverts the input's first `len` bytes. The input has no set bit past those bytes.
     fn complement(&mut self, input: u32, len: usize, register: u32) -> Value<'a> {
         match self.values.of_step[input as usize] {
             _ if len == 0 => Value::Empty,
@@ -166,7 +166,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Lists the inputs that have a say in the step's value, or returns that value if it needs no computing.
+    /// Fills `self.inputs` with the inputs that affect the step's value. Returns the value if it needs no computing.
     fn select_inputs(&mut self, step: &Step) -> Option<Value<'a>> {
         self.inputs.clear();
         for (position, &input) in step.inputs.iter().enumerate() {
@@ -183,7 +183,7 @@ impl<'a> Machine<'a> {
             ([], Op::And) if !step.inputs.is_empty() => Some(Value::Full),
             ([], _) => Some(Value::Empty),
             (inputs, Op::AtLeast(threshold)) => (inputs.len() < threshold as usize).then_some(Value::Empty),
-            // A register cannot be passed on, since it may be reused before this step's readers run.
+            // An input's register cannot serve as this step's value: it may be reused before this step's readers run.
             (&[only], _) => {
                 Some(self.values.of_step[only as usize]).filter(|value| !matches!(value, Value::Register(_)))
             }
@@ -191,7 +191,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// If the result of an `And` or `AndNot` lies within an input with few offsets, leaves it in `survivors`.
+    /// The fast path for an `And` or `AndNot` whose result must be a subset of an input with few offsets. If there is
+    /// such an input, computes the result into `survivors` and returns true.
     fn probe(&mut self, op: Op) -> bool {
         let bounding = if op == Op::And { &self.inputs[..] } else { &self.inputs[..1] };
         let candidates = bounding.iter().enumerate().filter_map(|(position, input)| match self.values.view(*input) {
@@ -213,13 +214,14 @@ impl<'a> Machine<'a> {
 }
 
 impl<'a> Values<'a> {
-    /// The value of an operand's chunk, which is unpacked if it has a register.
+    /// Turns an operand's chunk into a step's value. If the step has a register, unpacks the chunk into it, unless the
+    /// chunk is full or is already an aligned block.
     #[inline]
     fn admit(&mut self, stored: Stored<'a>, register: Option<u32>) -> Value<'a> {
         if stored.view == View::FULL {
             return Value::Full;
         }
-        // A block within a piece lies anywhere, and vectors that straddle cache lines take twice as long to read.
+        // A block in a piece may be unaligned, and vectors that straddle cache lines take twice as long to read.
         let is_aligned = |block: &Block| block.as_ptr().addr().is_multiple_of(align_of::<Scratch>());
         let register = register.filter(|_| !stored.view.as_block().is_some_and(is_aligned));
         if let Some(register) = register {
@@ -228,7 +230,7 @@ impl<'a> Values<'a> {
         Value::Stored(stored, register)
     }
 
-    /// Has `write` overwrite a register, while it reads the others.
+    /// Calls `write` to overwrite one register. `write` may read the other registers.
     fn compute(&mut self, register: u32, write: impl FnOnce(&Self, &mut Block)) -> Value<'a> {
         let mut target = self.registers[register as usize].take().unwrap_or_else(new_scratch);
         write(self, &mut target.0);
@@ -252,7 +254,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// The step's bits, if they lie uncompressed somewhere.
+    /// Returns the step's bits as an uncompressed block, if a register or an operand holds them in that form.
     #[inline]
     fn block(&self, step: u32) -> Option<&Block> {
         match self.of_step[step as usize] {
@@ -280,7 +282,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// Folds the steps into `target`, the uncompressed ones several to a pass.
+    /// Folds the steps' values into `target`. Uncompressed values are folded several at a time.
     fn fold(&self, how: Fold, target: &mut Block, steps: &[u32], spare: &mut Option<Box<Scratch>>) {
         let (mut blocks, mut waiting) = ([&[0; CHUNK_BYTES]; BLOCKS_PER_PASS], 0);
         for &step in steps {

@@ -1,8 +1,9 @@
 //! Expressions over bitmaps.
 //!
-//! A program is compiled once into a `plan` of steps. A `job` binds it to operands and shares out the chunks in which a
-//! result can have a bit. For each of those, a `machine` runs all the steps in blocks that stay in the CPU's cache, so
-//! each operand is read from memory once, and no partial result is ever as large as a bitmap.
+//! A program is compiled once into a `plan` of steps. A `job` binds the plan to operands, finds the chunks in which a
+//! result can have a set bit, and divides them among threads. For each such chunk, a `machine` runs all the steps on
+//! blocks that stay in the CPU's cache. So each operand is read from memory once, and no intermediate result is ever as
+//! large as a bitmap.
 
 mod job;
 mod machine;
@@ -24,11 +25,12 @@ use crate::{Bitmap, CHUNKS, Error};
 
 /// The most nodes in a program.
 pub const MAX_NODES: usize = 250_000;
-/// The most computed nodes that may be waiting for a later node at once. Each takes 8 KiB on each thread.
+/// The most intermediate results that a program may need at the same time. Each takes 8 KiB on each thread.
 pub const MAX_REGISTERS: usize = 8192;
 
-/// One term of an expression. Its inputs are the positions of earlier nodes, and may repeat. As in `BITOP`, it is as
-/// long as its longest input, and shorter inputs are padded with zeros. With no inputs, it is empty.
+/// One term of an expression. A node's inputs are the positions of earlier nodes, and may repeat. As in `BITOP`, a
+/// node's value is as long as its longest input, and shorter inputs are padded with zeros. A node with an empty list of
+/// inputs has an empty value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     /// The operand at this position.
@@ -43,7 +45,7 @@ pub enum Node {
     AndNot(Vec<u32>),
     /// The bits set in exactly one input.
     One(Vec<u32>),
-    /// The bits set in at least this many inputs, which must not be zero.
+    /// The bits set in at least the given number of inputs. That number must not be zero.
     AtLeast(u32, Vec<u32>),
     /// The bits that are clear in the input, within its length.
     Not(u32),
@@ -51,8 +53,8 @@ pub enum Node {
 
 /// A checked expression with one or more outputs.
 ///
-/// A small job runs on the calling thread, and a larger one on rayon's current pool. The result is the same, to the
-/// byte, on any number of threads.
+/// A small evaluation runs on the calling thread, and a larger one on rayon's current pool. The result is byte for byte
+/// the same on any number of threads.
 ///
 /// ```
 /// use bitshard_bitmap::{Bitmap, CHUNKS, Node, Operand, Program};
@@ -67,12 +69,12 @@ pub enum Node {
 pub struct Program {
     operands: usize,
     every_output: Plan,
-    /// Only what the first output needs, if there are several.
+    /// A plan for the first output alone. `None` if the program has only one output.
     first_output: Option<Plan>,
 }
 
 impl Program {
-    /// Checks and compiles the nodes. `outputs` are the positions of those whose values are wanted.
+    /// Checks and compiles the nodes. `outputs` are the positions of the nodes whose values the caller wants.
     pub fn new(nodes: Vec<Node>, outputs: Vec<u32>) -> Result<Self, Error> {
         plan::check(&nodes, &outputs)?;
         let operands = nodes.iter().map(|node| if let Node::Operand(at) = node { *at as usize + 1 } else { 0 });
@@ -88,7 +90,7 @@ impl Program {
         self.operands
     }
 
-    /// How many bits each output has within `chunks`. No output is built.
+    /// Counts each output's set bits within `chunks`, without building the outputs.
     pub fn count(&self, operands: &[Operand], chunks: Range<u32>) -> Vec<u64> {
         let plan = &self.every_output;
         let batches = Job::new(plan, operands, chunks).run(|machine, indexes| {
@@ -99,15 +101,15 @@ impl Program {
         plan.outputs.iter().map(|step| batches.iter().map(|counts| counts[*step as usize]).sum()).collect()
     }
 
-    /// The first output. A chunk that comes through unchanged is shared with its operand.
+    /// Evaluates the first output. An operand's chunk that reaches the output unchanged is shared rather than copied.
     pub fn evaluate(&self, operands: &[Operand]) -> Bitmap {
         let mut result = Bitmap::new();
         self.evaluate_into(operands, 0..CHUNKS, &mut result);
         result
     }
 
-    /// Gives `result` the first output's length, and its bits within `chunks`. Called with ascending windows, it builds
-    /// the output from operands that arrive in pieces.
+    /// Evaluates the first output within `chunks`, writes those chunks to `result`, and sets `result`'s length to the
+    /// output's. Calling this for ascending ranges builds the whole output from operands that arrive in pieces.
     pub fn evaluate_into(&self, operands: &[Operand], chunks: Range<u32>, result: &mut Bitmap) {
         let job = Job::new(self.first_output(), operands, chunks.clone());
         let batches = job.run(|machine, indexes| {
@@ -125,7 +127,7 @@ impl Program {
         result.replace(job.output_len(), chunks, batches.into_iter().flatten().collect());
     }
 
-    /// The first output's bits within `chunks`, encoded without building a bitmap.
+    /// Evaluates the first output within `chunks`, and encodes it as a piece without building a bitmap.
     pub fn evaluate_window(&self, operands: &[Operand], chunks: Range<u32>) -> Piece {
         let job = Job::new(self.first_output(), operands, chunks.clone());
         let batches = job.run(|machine, indexes| {
@@ -137,7 +139,7 @@ impl Program {
                     Outcome::Computed(block) => packer.pack(block).0,
                 };
                 if done == 0 {
-                    // Neighbouring chunks tend to be alike.
+                    // Neighbouring chunks tend to have similar sizes, so estimate the total from the first.
                     bytes.reserve((piece::chunk_size(index, view) + 2) * indexes.len());
                 }
                 piece::put_chunk(&mut bytes, index, view);

@@ -12,7 +12,7 @@ use crate::{Bitmap, Piece};
 #[derive(Clone, Copy, Debug)]
 pub enum Operand<'a> {
     Bitmap(&'a Bitmap),
-    /// A value of the piece's `value_len` that is clear outside the piece's chunks.
+    /// Read as a value of length `value_len` whose bits outside the piece's range of chunks are all clear.
     Piece(&'a Piece),
 }
 
@@ -39,7 +39,7 @@ impl<'a> Operand<'a> {
 #[derive(Clone, Copy)]
 pub struct Stored<'a> {
     pub view: View<'a>,
-    /// The chunk itself, if it belongs to a bitmap, so that it can be shared and need not be counted.
+    /// The owned chunk, if the operand is a bitmap. A result can share this chunk, and its count is already known.
     pub chunk: Option<&'a Chunk>,
 }
 

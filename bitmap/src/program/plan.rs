@@ -1,10 +1,10 @@
-//! Compiling nodes into steps: those that no output needs are dropped, and each of the rest gets a register, which is
-//! reused once its last reader has run. No step's register is also one of its inputs'.
+//! Compiling nodes into steps. Nodes that no output needs are dropped. Each computed step gets a register, which is
+//! reused once the step's last reader has run. A step never writes to a register that holds one of its inputs.
 
 use super::{MAX_NODES, MAX_REGISTERS, Node};
 use crate::Error;
 
-/// An operand that this many steps read is unpacked once for them all.
+/// An operand that is read at least this often is unpacked once, into a register that all its readers use.
 const MIN_READS_TO_UNPACK: u32 = 3;
 /// The most operands that get a register to be unpacked into, on top of [`MAX_REGISTERS`].
 const MAX_UNPACKED: usize = 1024;
@@ -24,12 +24,12 @@ pub enum Op {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub op: Op,
-    /// Earlier steps.
+    /// The positions of the earlier steps that this step reads.
     pub inputs: Box<[u32]>,
-    /// Every computed step has one. An operand has one if it is worth unpacking.
+    /// Every computed step has a register. An operand step has one only if the operand is worth unpacking.
     pub register: Option<u32>,
     pub is_output: bool,
-    /// Whether a later step takes this one as an input.
+    /// Whether a later step uses this step as an input.
     pub is_read: bool,
 }
 
@@ -117,7 +117,7 @@ impl Plan {
                 is_read: reads[at] > 0,
             });
 
-            // An output is consumed as soon as it is computed, so only readers keep a register busy.
+            // An output is consumed as soon as it is computed, so only later steps keep a register in use.
             let mut release_if_unread = |node: usize, reads: u32| {
                 let step = &steps[step_of[node] as usize];
                 if reads == 0 && !matches!(step.op, Op::Operand(_)) {

@@ -1,14 +1,14 @@
-//! Counting, for each of a chunk's bits, how many inputs have it.
+//! Counting, for each bit of a chunk, how many inputs have that bit set.
 //!
-//! The 65,536 counters are sliced: one block holds the same binary digit of them all. They start at the value from
-//! which the threshold makes them overflow, so that no comparison is needed at the end.
+//! The 65,536 counters are bit-sliced: each block holds one binary digit of every counter. The counters' initial value
+//! makes them overflow exactly when they reach the threshold, so no comparison is needed at the end.
 
 use crate::kernel::{self, Block, Fold, Scratch};
 use crate::view::{self, View};
 
 #[derive(Default)]
 pub struct Tally {
-    /// The least significant first.
+    /// One block for each binary digit of the counters, least significant first.
     digits: Vec<Scratch>,
 }
 

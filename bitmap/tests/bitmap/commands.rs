@@ -1,4 +1,4 @@
-//! Every read and write gives the model's answer, and leaves clones alone.
+//! Every read and write gives the same answer as the model, and no write changes an earlier clone.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Field, Overflow, Piece, Span, Unit};
 use proptest::collection::vec;
@@ -13,7 +13,7 @@ use crate::strategies::{Value, offset, seeded, span, value};
 enum Command {
     Set(u32, bool),
     SetMany(Vec<u32>, bool),
-    /// This many random offsets below a bound, from a seed.
+    /// Writes random offsets. The fields are their number, the highest possible offset, the seed and the bit.
     Scatter(usize, u32, u64, bool),
     Fill(u32, u32, bool),
     Claim(u32, u32),
@@ -164,7 +164,8 @@ fn a_chunk_fills_and_drains_through_every_form_one_bit_at_a_time() {
     }
 }
 
-/// The model's rules for ranges are held to Redis 8.8 here, through the bitmap that matches it.
+/// Checks the bitmap against Redis 8.8's answers for unusual ranges. The bitmap matches the model, so this test also
+/// checks the model's range rules.
 #[test]
 fn odd_ranges_get_redis_answers() {
     let bytes = |start, end| Span { start, end: Some(end), unit: Unit::Byte };

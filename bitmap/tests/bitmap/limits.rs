@@ -1,4 +1,4 @@
-//! The ends of the range of offsets, and what values cost in memory.
+//! Tests of the extreme offsets, and of how much memory values use.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Error, Field, MAX_LEN, Node, Operand, Overflow, Piece, Program};
 

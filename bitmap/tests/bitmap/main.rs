@@ -1,4 +1,4 @@
-//! The crate's public behaviour, held against a plain byte vector, the roaring crate and Redis's recorded answers.
+//! Checks the crate's public behaviour against a plain byte vector, the roaring crate and Redis's recorded answers.
 
 mod commands;
 mod limits;

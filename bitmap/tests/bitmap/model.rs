@@ -1,4 +1,4 @@
-//! A Redis string as a plain byte vector, with each command done the obvious way, a bit at a time.
+//! The reference model: a Redis string as a plain byte vector, with each command implemented one bit at a time.
 
 use bitshard_bitmap::{Bitmap, Overflow, Span, Unit};
 
@@ -42,7 +42,7 @@ impl Model {
         }
     }
 
-    /// The bits that a span selects; `BITPOS` alone is not `counting`.
+    /// Returns the bits that a span selects. `counting` is false for `BITPOS`, and true for the other commands.
     pub fn select(&self, span: Span, counting: bool) -> std::ops::Range<u64> {
         let scale = if span.unit == Unit::Byte { 8 } else { 1 };
         let total = i128::from(self.bits() / scale);

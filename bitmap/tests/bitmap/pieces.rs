@@ -1,4 +1,4 @@
-//! Pieces rebuild what they were cut from, keep their format, and are safe to decode from anywhere.
+//! Pieces rebuild the value that they came from, their format never changes, and decoding arbitrary bytes is safe.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Error, Node, Operand, Piece, Program};
 use bytes::Bytes;
@@ -81,7 +81,7 @@ proptest! {
     }
 }
 
-/// Stored data depends on these bytes. If this test fails, change the code.
+/// Stored data depends on these bytes. If this test fails, fix the code and leave the expected bytes unchanged.
 #[test]
 fn the_format_is_frozen() {
     let mut value = Bitmap::from_bytes(b"abcd").unwrap();

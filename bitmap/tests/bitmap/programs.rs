@@ -1,4 +1,4 @@
-//! Programs give what the same expression gives on plain bytes, however their operands arrive.
+//! A program gives the same result as its expression on plain bytes, whether its operands are bitmaps or pieces.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Error, MAX_NODES, MAX_REGISTERS, Node, Operand, Piece, Program};
 use proptest::collection::vec;
@@ -9,7 +9,7 @@ use roaring::{MultiOps, RoaringBitmap};
 use crate::model::Model;
 use crate::strategies::{seeded, value};
 
-/// Six operand nodes, some of which may have no operand, then random nodes over all that came before.
+/// Generates six operand nodes, whose operands may not all be supplied, then random nodes that read earlier nodes.
 fn nodes() -> impl Strategy<Value = Vec<Node>> {
     let inputs = prop_oneof![4 => vec(any::<Index>(), 2..4), 1 => vec(any::<Index>(), 0..20)];
     vec((0..7, inputs, any::<Index>()), 1..10).prop_map(|choices| {
@@ -30,7 +30,8 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
     })
 }
 
-/// The value whose bits `keep` allows, given how many inputs have the bit and whether the first does.
+/// Builds the value with the bits that `keep` accepts. For each bit, `keep` is given the number of inputs that have the
+/// bit set, and whether the first input does.
 fn tally(values: &[Model], inputs: &[u32], keep: impl Fn(u8, bool) -> bool) -> Model {
     let inputs: Vec<&Model> = inputs.iter().map(|input| &values[*input as usize]).collect();
     let mut counts = vec![[0u8; 8]; inputs.iter().map(|input| input.0.len()).max().unwrap_or(0)];
@@ -102,7 +103,7 @@ fn over_all(operands: u32, node: fn(Vec<u32>) -> Node) -> Program {
 #[test]
 fn large_jobs_match_roaring_on_any_number_of_threads() {
     let mut rng = fastrand::Rng::with_seed(1);
-    // Drawn from one crowd, so that sparse sets overlap.
+    // All sets are drawn from one pool of ids, so that even sparse sets overlap.
     let crowd: Vec<u32> = (0..200_000).map(|_| rng.u32(..40_000_000)).collect();
     let sets =
         [30_000, 60_000, 400_000, 50_000].map(|n| (0..n).map(|_| crowd[rng.usize(..crowd.len())]).collect::<Vec<_>>());
@@ -168,6 +169,6 @@ fn programs_may_be_as_deep_and_as_wide_as_the_limits() {
     assert_eq!(count(wide(MAX_REGISTERS)), Ok(7));
     assert_eq!(count(wide(MAX_REGISTERS + 1)), Err(Error::TooComplex));
 
-    // Operands take no register, however many there are.
+    // Operands do not count toward `MAX_REGISTERS`, however many there are.
     assert_eq!(over_all(20_000, Node::Or).count(&vec![Operand::Bitmap(&value); 20_000], 0..CHUNKS), [1]);
 }

@@ -1,4 +1,5 @@
-//! Random inputs that crowd around the edges: of chunks, of inline values, and between a chunk's forms.
+//! Random inputs that cluster at the edge cases: chunk boundaries, the inline length limit, and the sizes at which a
+//! chunk changes form.
 
 use std::fmt;
 
@@ -45,11 +46,11 @@ pub enum Texture {
     Scattered(usize),
     Holes(usize),
     Runs(usize),
-    /// Noise in this many leading bytes.
+    /// Random bits in the given number of leading bytes, and zeros after them.
     Prefix(usize),
 }
 
-/// A value, described briefly enough to read in a failure.
+/// A recipe for a value, short enough to read in a test failure.
 #[derive(Clone)]
 pub struct Value {
     len: usize,
