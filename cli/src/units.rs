@@ -5,14 +5,15 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-/// Far more than any use needs, and small enough to add to any instant.
+/// The longest duration accepted: far more than any flag needs, and small enough to add to any instant without
+/// overflow.
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub fn bytes(text: &str) -> Result<u64, &'static str> {
     text.trim().parse().map(|size: ByteSize| size.0).map_err(|_| "expected a size, such as 512MiB, 4GB or 2Gi")
 }
 
-/// A limit of nothing would refuse every write, while to Redis it means no limit.
+/// Parses a size above zero. A memory limit of 0 would refuse every write, whereas in Redis 0 means no limit.
 pub fn some_bytes(text: &str) -> Result<u64, &'static str> {
     Some(bytes(text)?).filter(|&bytes| bytes > 0).ok_or("expected a size above zero; for no limit, leave the flag out")
 }

@@ -1,6 +1,6 @@
 //! The analyst's commands: queries, reports and the demo, all over gRPC.
 //!
-//! Each report is a [`Question`] whose answer is a [`Findings`], which `output` can show in every form.
+//! Each report is a [`Question`] whose answer is a [`Findings`], which `output` can show in every output format.
 
 mod actives;
 mod chart;
@@ -48,7 +48,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Overlap(ask) => ask.run().await,
         Command::Demo(demo) => demo.run().await,
     };
-    // A reader such as `head` has had all that it wanted.
+    // A broken pipe is not an error: a reader such as `head` has read all that it wanted.
     let unread = |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
     done.or_else(|error| if unread(&error) { Ok(()) } else { Err(error) })
 }
@@ -65,12 +65,12 @@ impl Client {
     }
 }
 
-/// The server's own words, without the status's other fields.
+/// Turns a gRPC status into an error that shows only the server's message, or the code's description if there is none.
 pub fn refused(status: tonic::Status) -> anyhow::Error {
     anyhow!(printable(if status.message().is_empty() { status.code().description() } else { status.message() }))
 }
 
-/// The arguments that say what to count.
+/// The command-line arguments of one report, which say what to count.
 pub trait Question: clap::Args {
     async fn ask(self, client: &mut Client) -> Result<Findings>;
 }
@@ -104,7 +104,7 @@ impl Filter {
         self.filter.clone().unwrap_or_default()
     }
 
-    /// The end of a subtitle.
+    /// Describes the filter for the end of a report's subtitle. Empty if there is no filter.
     fn clause(&self) -> String {
         self.filter.as_ref().map_or(String::new(), |filter| format!(", only {filter}"))
     }

@@ -51,7 +51,7 @@ impl Question for Overlap {
     }
 }
 
-/// The lower triangle: a row's tiles are its pairs with the sets above it, and then itself.
+/// Builds a triangular heat map. Each row compares one set with the sets above it, and then with itself.
 fn heat_map(sets: &[(&str, u64)], pairs: &[OverlapPair]) -> HeatMap {
     let row = |(&(expression, size), index): (&(&str, u64), u32)| {
         let above = pairs.iter().filter(|pair| pair.second == index).map(|pair| (pair.in_either, pair.jaccard));
@@ -63,7 +63,7 @@ fn heat_map(sets: &[(&str, u64)], pairs: &[OverlapPair]) -> HeatMap {
     HeatMap { headings: headings.collect(), rows: sets.iter().zip(0..).map(row).collect() }
 }
 
-/// The sets, and below them the pairs.
+/// Builds a table with a row for each set, followed by a row for each pair.
 fn table(map: &HeatMap, pairs: &[OverlapPair]) -> Table {
     let sets = map.rows.iter().map(|set| vec![Cell::Text(set.label.clone()), Cell::Figure(grouped(set.size))]);
     let pairs = pairs.iter().map(|pair| {

@@ -41,7 +41,7 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Count(ask) if ask.question.expressions.len() > 1 || ask.client.json => ask.run().await,
-            // One count stands alone, for scripts to use.
+            // A single count is printed as a bare number, for scripts to use.
             Self::Count(Ask { question, output, client }) => {
                 let findings = question.ask(&mut Client::connect(&client).await?).await?;
                 output.write_files(&findings)?;
@@ -195,7 +195,7 @@ pub struct List {
 }
 
 impl List {
-    /// Holds one page at a time, in every form.
+    /// Keeps only one page of members in memory at a time, whatever the output format.
     async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
         let request = QueryListRequest {
@@ -207,7 +207,7 @@ impl List {
             ..Default::default()
         };
         let mut pages = client.api.query_list(request).await.map_err(refused)?.into_inner().map_err(refused);
-        // A query that fails outright does so before any output, or any file, is touched.
+        // Fetch the first page now, so that a query that fails at once prints nothing and touches no file.
         let mut page = pages.try_next().await?;
         let (mut out, mut listed) = (BufWriter::new(io::stdout()), 0);
 
@@ -241,7 +241,7 @@ impl List {
     }
 }
 
-/// Each offset, with a name if a dictionary was given.
+/// Yields each offset of the page, with its name if a dictionary was given.
 fn members(page: &QueryListResponse) -> impl Iterator<Item = (u64, Option<&Name>)> {
     page.offsets.iter().enumerate().map(|(index, &offset)| (offset, page.names.get(index)))
 }

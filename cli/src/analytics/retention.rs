@@ -125,7 +125,8 @@ fn heat_map(cohorts: &[Cohort], columns: usize) -> HeatMap {
     HeatMap { headings: headings.collect(), rows: cohorts.iter().map(row).collect() }
 }
 
-/// A period after the range is an empty field, which a spreadsheet does not take for 0.
+/// Builds the CSV rows. A period after the date range gets an empty field, so that a spreadsheet does not count it as
+/// 0.
 fn rows(cohorts: &[Cohort], columns: usize, unit: &str) -> Vec<Vec<String>> {
     let mut headings = row!["from_date", "to_date", "size", "last_is_partial"];
     headings.extend((0..columns).map(|period| format!("{unit}_{period}")));

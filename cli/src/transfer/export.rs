@@ -1,4 +1,5 @@
-//! `bitshard export`: a key or a query, as of one evaluation, in a format that other tools read.
+//! `bitshard export`: writes a key or a query's result in a format that other tools read. All of the output comes from
+//! a single evaluation.
 
 use std::{
     io::{self, IsTerminal, Read, Write},
@@ -63,7 +64,7 @@ type Router = BitmapsClient<Connection>;
 #[derive(Default)]
 struct Exported {
     members: u64,
-    /// Members that were left out of a list of names, for having none.
+    /// How many members were left out of a list of names because they have no name.
     unnamed: u64,
     missing_keys: Vec<String>,
 }
@@ -95,7 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
         _ => write_members(&mut router, &args, format, to_terminal, output).await,
     };
     match Output::create(&args.output, SHARED)?.fill(write).await {
-        // As under `| head`: the reader has all that it wants.
+        // A broken pipe is not an error: a reader such as `head` has read all that it wanted.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) => {}
         exported => summary(&exported.context("the export failed")?).print_beside(&args.output, args.client.json),
@@ -103,7 +104,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Writes a key's bytes as they are, with any zeros that end them.
+/// Writes a key's exact bytes, including trailing zeros.
 async fn write_value(router: &mut Router, database: u32, key: &str, output: &mut Output) -> Result<Exported> {
     let get = get_stream_request::Command::Get(GetRequest { key: key.to_owned(), database, ..Default::default() });
     let mut blocks = router.get_stream(GetStreamRequest { command: Some(get) }).await.map_err(refused)?.into_inner();
@@ -151,9 +152,10 @@ struct Encoder<W> {
     format: Format,
     output: W,
     exported: Exported,
-    /// Roaring's header describes the whole bitmap, so nothing can be written before the end.
+    /// Collects the members for the Roaring format, whose header describes the whole bitmap and so cannot be streamed.
     roaring: RoaringBitmap,
-    /// The index and the value of the Redis byte that later members may still fall in.
+    /// For the Redis format: the index and value of the last byte, not yet written because later members may fall in
+    /// it.
     open_byte: Option<(u64, u8)>,
 }
 

@@ -30,7 +30,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// A value from a user's data, as a message shows it: quoted, escaped and short.
+/// Formats a value from the user's data for a message: quoted, escaped and truncated.
 fn quoted(value: impl AsRef<[u8]>) -> String {
     const SHOWN_BYTES: usize = 60;
     let value = value.as_ref();
@@ -38,12 +38,12 @@ fn quoted(value: impl AsRef<[u8]>) -> String {
     format!("{shown:?}{}", if value.len() > SHOWN_BYTES { "…" } else { "" })
 }
 
-/// "1 key", "2 keys".
+/// Formats a count with its noun: "1 key", "2 keys".
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A router's refusal, without the wrapping that `Status` prints.
+/// Turns a router's gRPC status into an error that shows only the cause, without the other fields that `Status` prints.
 fn refused(status: tonic::Status) -> anyhow::Error {
     anyhow::anyhow!(bitshard_proto::net::cause(&status))
 }

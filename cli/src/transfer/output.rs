@@ -1,4 +1,5 @@
-//! Where a command writes. A file appears under its name whole and synced, or not at all.
+//! The output files and summaries of the transfer commands. An [`Output`] file appears under its final name only once
+//! it is complete and synced.
 
 use std::{
     fs::{self, File, Permissions},
@@ -12,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempPath;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Permissions that leave it to the umask who may read a file.
+/// A file mode that lets the umask decide who may read the file.
 pub const SHARED: u32 = 0o666;
 pub const PRIVATE: u32 = 0o600;
 
@@ -22,11 +23,11 @@ pub fn is_standard_stream(path: &Path) -> bool {
 
 pub struct Output {
     writer: BufWriter<Box<dyn Write + Send>>,
-    /// Absent for standard output, a pipe or a device, which cannot be replaced.
+    /// `None` for standard output, a pipe or a device, which cannot be replaced by a rename.
     draft: Option<Draft>,
 }
 
-/// Removed when dropped.
+/// A temporary file that is renamed to `target` on success, and deleted if it is dropped before then.
 struct Draft {
     file: File,
     path: TempPath,
@@ -57,10 +58,10 @@ impl Output {
         Ok(over(Box::new(file.try_clone()?), Some(Draft { file, path, target })))
     }
 
-    /// Runs `work`, and keeps what it wrote only if it succeeds.
+    /// Runs `work`. A regular file is created or replaced only if `work` succeeds.
     pub async fn fill<T>(mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let done = if self.draft.is_some() {
-            // Dying of a signal would leave the draft behind.
+            // Catch the signals, because being killed by one would leave the temporary file behind.
             let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
             tokio::select! {
                 done = work(&mut self) => done?,
@@ -94,7 +95,8 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-/// A JSON Lines file of what a command left out. It grows as the work goes, so that it outlives a failure.
+/// A JSON Lines file of the rows or keys that a command skipped. Entries are appended as the command runs, so that they
+/// are kept if the command fails.
 pub struct Journal {
     path: PathBuf,
     writer: BufWriter<File>,
@@ -115,7 +117,7 @@ impl Journal {
     }
 }
 
-/// What a command tells when it is done, for programs and for people.
+/// A command's final report, as JSON for programs and as text for people.
 pub struct Summary {
     pub json: Value,
     pub text: String,
@@ -126,13 +128,13 @@ impl Summary {
         self.write(as_json, io::stdout());
     }
 
-    /// Keeps out of the way of data that went to standard output.
+    /// Prints the summary, using standard error if `data` is standard output.
     pub fn print_beside(self, data: &Path, as_json: bool) {
         if is_standard_stream(data) { self.write(as_json, io::stderr()) } else { self.print(as_json) }
     }
 
     fn write(self, as_json: bool, mut stream: impl Write) {
-        // The work is done, and a reader that has left does not undo it.
+        // Ignore write errors: the command has succeeded even if the reader has closed the pipe.
         let _ = if as_json { writeln!(stream, "{}", self.json) } else { writeln!(stream, "{}", self.text) };
     }
 }

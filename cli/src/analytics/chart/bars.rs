@@ -1,4 +1,4 @@
-//! Horizontal bars, each below its label, scaled to the longest.
+//! Horizontal bar charts. Each bar is drawn below its label, and scaled relative to the longest bar.
 
 use super::{
     MARGIN, TOP, WIDTH,
@@ -16,11 +16,11 @@ pub struct Bar {
     pub count: u64,
     /// Shown above the bar's right end.
     pub remark: String,
-    /// A paler bar behind this one, to compare it with.
+    /// The count of a paler bar that is drawn behind the main bar, for comparison.
     pub out_of: u64,
 }
 
-/// Returns where the drawing ends.
+/// Draws the bars, and returns the y coordinate of the drawing's bottom edge.
 pub fn draw(canvas: &mut Canvas, bars: &[Bar]) -> f64 {
     let longest = bars.iter().map(|bar| bar.count).max().unwrap_or_default();
     let full = WIDTH - 2.0 * MARGIN - COUNT_WIDTH;

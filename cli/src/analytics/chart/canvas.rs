@@ -1,4 +1,4 @@
-//! The few SVG elements that charts are made of. Text enters only through `escape`, and never into an attribute.
+//! The few SVG elements that charts are made of. All text passes through `escape`, and none is put in an attribute.
 
 use bitshard_router::query::printable;
 
@@ -35,7 +35,7 @@ impl Font {
         Self { anchor: "end", ..self }
     }
 
-    /// An estimate on the wide side, since the viewer chooses the font.
+    /// Overestimates a character's width, since the SVG viewer chooses the font.
     fn character_width(self) -> f64 {
         self.size * 0.6
     }
@@ -55,7 +55,7 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// `y` is the middle of the line's height.
+    /// Draws one line of text, vertically centred on `y`.
     pub fn text(&mut self, x: f64, y: f64, font: Font, text: &str) {
         let Font { size, weight, colour, anchor } = font;
         let (y, text) = (y + size * 0.35, escape(text));
@@ -89,7 +89,7 @@ impl Canvas {
     }
 }
 
-/// `printable` also spells out the characters that XML forbids.
+/// Escapes text for XML. `printable` takes care of the characters that XML forbids, by writing escape sequences.
 fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

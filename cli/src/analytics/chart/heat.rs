@@ -1,4 +1,4 @@
-//! Heat maps of shares, for a chart and for a terminal.
+//! Heat maps of percentages, drawn as an SVG chart or as a table in a terminal.
 
 use super::{
     MARGIN, TOP, WIDTH,
@@ -10,7 +10,7 @@ const ROW_HEIGHT: f64 = 28.0;
 const LABEL_WIDTH: f64 = 340.0;
 
 pub struct HeatMap {
-    /// Over the labels, the sizes, and then each column of tiles.
+    /// The headings of the label column, the size column, and then each column of tiles.
     pub headings: Vec<String>,
     pub rows: Vec<HeatRow>,
 }
@@ -18,14 +18,14 @@ pub struct HeatMap {
 pub struct HeatRow {
     pub label: String,
     pub size: u64,
-    /// A row may end early.
+    /// A row may have fewer tiles than there are columns.
     pub tiles: Vec<Tile>,
 }
 
 pub struct Tile {
-    /// Absent: a share of nobody.
+    /// A fraction from 0 to 1, or `None` if the denominator is zero.
     pub share: Option<f64>,
-    /// It gets an asterisk.
+    /// Whether the tile covers an incomplete period, which is marked with an asterisk.
     pub partial: bool,
 }
 
@@ -36,7 +36,8 @@ impl Tile {
 }
 
 impl HeatMap {
-    /// Gives a tile's heat. A share of 100% is mostly a set's with itself, and would leave all the others pale.
+    /// Returns a function that gives a tile's colour intensity, from 0 to 1. The scale ignores tiles of 100%, which
+    /// usually compare a set with itself and would make all the other tiles pale.
     fn scale(&self) -> impl Fn(&Tile) -> f64 {
         let shares = self.rows.iter().flat_map(|row| &row.tiles).filter_map(|tile| tile.share);
         let hottest = shares.filter(|&share| share < 1.0).fold(f64::MIN_POSITIVE, f64::max);
@@ -55,7 +56,7 @@ impl HeatMap {
         Table { headings: self.headings.clone(), rows: self.rows.iter().map(cells).collect() }
     }
 
-    /// Returns the chart's width, and where the drawing ends.
+    /// Draws the heat map, and returns the chart's width and the y coordinate of the drawing's bottom edge.
     pub(super) fn draw(&self, canvas: &mut Canvas) -> (f64, f64) {
         let widest = |width: fn(&HeatRow) -> f64| self.rows.iter().map(width).fold(44.0, f64::max);
         let label_width = widest(|row| Font::BODY.width(&row.label)).min(LABEL_WIDTH);
@@ -109,7 +110,7 @@ impl Shade {
         format!("#{red:02x}{green:02x}{blue:02x}")
     }
 
-    /// A background from the 256 colours that every terminal has, and a foreground to go with it.
+    /// Returns the ANSI attributes for a background from the standard 256-colour palette, and a contrasting foreground.
     pub fn terminal_attributes(&self) -> String {
         const BLUES: [u8; 9] = [255, 195, 153, 117, 75, 32, 26, 25, 18];
         let step = (self.0 * 8.0).round() as usize;

@@ -1,4 +1,4 @@
-//! Lines over days, in panels that share the dates. Every axis starts at zero.
+//! Line charts of daily values, in panels that share one date axis. Every value axis starts at zero.
 
 use super::{
     MARGIN, TOP, WIDTH,
@@ -6,7 +6,7 @@ use super::{
 };
 
 const LEFT: f64 = MARGIN + 44.0;
-/// The room after this is for each line's name and last value.
+/// The plot's right edge. The space to its right holds each line's name and last value.
 const RIGHT: f64 = WIDTH - MARGIN - 140.0;
 const PANEL_GAP: f64 = 30.0;
 const LABEL_HEIGHT: f64 = 16.0;
@@ -19,9 +19,9 @@ pub struct Lines {
 
 pub struct Panel {
     pub height: f64,
-    /// Follows each figure on the axis.
+    /// The suffix of each number on the value axis.
     pub unit: &'static str,
-    /// From the highest to the lowest.
+    /// Ordered from the highest line to the lowest.
     pub lines: Vec<Line>,
 }
 
@@ -33,14 +33,14 @@ pub struct Line {
 }
 
 impl Lines {
-    /// Returns where the drawing ends.
+    /// Draws the panels, and returns the y coordinate of the drawing's bottom edge.
     pub(super) fn draw(&self, canvas: &mut Canvas) -> f64 {
         let mut bottom = TOP + 10.0 - PANEL_GAP;
         for panel in &self.panels {
             bottom += PANEL_GAP + panel.height;
             self.draw_panel(canvas, panel, bottom);
         }
-        // Beyond a fortnight, labels fall on one weekday.
+        // With more than 14 dates, labels are whole weeks apart, so that they all fall on the same weekday.
         let apart = self.dates.len().div_ceil(DATE_LABELS).max(1);
         let apart = if apart > 2 { apart.next_multiple_of(7) } else { apart };
         for (day, date) in self.dates.iter().enumerate().step_by(apart) {
@@ -80,7 +80,7 @@ impl Lines {
     }
 }
 
-/// The least of 1, 2, 5, 10, 20, 50, … that is no less than `least`.
+/// Rounds `least` up to the next of 1, 2, 5, 10, 20, 50, and so on.
 fn round_step(least: f64) -> f64 {
     let power = 10f64.powi(least.max(1.0).log10() as i32);
     power * [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= least).unwrap_or(10.0)

@@ -1,4 +1,5 @@
-//! SVG charts: self-contained, with no script, font or link, and on their own white ground so that they suit any page.
+//! SVG charts. Each is self-contained, with no script, font or link, and has a white background so that it is readable
+//! on any page.
 
 mod bars;
 mod canvas;
@@ -15,7 +16,7 @@ pub use self::{
 const MARGIN: f64 = 28.0;
 /// The width of a chart that does not grow with its data.
 const WIDTH: f64 = 880.0;
-/// Where the drawing starts, below the titles.
+/// The y coordinate at which the drawing starts, below the titles.
 const TOP: f64 = 84.0;
 
 pub enum Chart {
@@ -43,7 +44,7 @@ impl Chart {
     }
 }
 
-/// Shortens text to so many characters, and shows that it did.
+/// Shortens `text` to at most `length` characters, ending with an ellipsis if anything was cut.
 pub fn clip(text: &str, length: usize) -> String {
     if text.chars().count() <= length {
         return text.to_owned();

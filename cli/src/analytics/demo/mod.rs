@@ -1,7 +1,8 @@
-//! `bitshard demo`: writes synthetic activity, then runs the very commands that it prints.
+//! `bitshard demo`: writes synthetic activity, then runs reports on it. Each report is parsed from the same command
+//! line that the demo prints for it.
 //!
-//! It touches only its own keys, and replaces each whole, so a second run leaves what a first would. A marker key,
-//! written before the others, shows that they are the demo's.
+//! The demo touches only its own keys and overwrites each one whole, so a second run leaves the same data as a first
+//! run would. A marker key, written before the other keys, shows that they belong to the demo.
 
 mod population;
 
@@ -32,7 +33,8 @@ use crate::client::{ClientArgs, progress_bar};
 const MARKER: &str = "about";
 const MARKER_TEXT: &str = "Synthetic data, written by `bitshard demo`.";
 
-// Commands as a shell would take them, but for PREFIX, which stands for the demo's. The reports need no quotes.
+// Shell command lines, in which PREFIX stands for the demo's key prefix. The four reports are split at spaces, so they
+// must not need quotes.
 const ACTIVES: &str = "actives PREFIXactive:%F --from 2026-03-18 --to 2026-03-31";
 const RETENTION: &str =
     "retention PREFIXactive:%F --cohort-pattern PREFIXsignup:%F --period week --from 2026-01-19 --to 2026-03-29";
@@ -69,7 +71,7 @@ pub struct Demo {
     client: ClientArgs,
 }
 
-/// A prefix goes into patterns, expressions and printed commands as it is.
+/// Accepts only plain prefixes, because a prefix is put unescaped into patterns, expressions and printed commands.
 fn prefix(text: &str) -> Result<String, &'static str> {
     let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":_.-".contains(&byte));
     let fits = text.len() <= 64 && text.starts_with(|first: char| first.is_ascii_alphanumeric());
@@ -126,14 +128,14 @@ impl Demo {
         EVENTS.map(|event| self.key(&format!("{event}:{date}")))
     }
 
-    /// All but the marker.
+    /// Returns all of the demo's keys except the marker.
     fn data_keys(&self) -> Vec<String> {
         dates().flat_map(|date| self.daily_keys(date)).chain(SEGMENTS.map(|name| self.key(name))).collect()
     }
 
     async fn check_keys_are_ours(&self, client: &mut Client) -> Result<()> {
         let (key, database) = (self.key(MARKER), client.database);
-        // A little more than the marker's text, so that a longer value does not pass for it.
+        // Read one byte more than the marker's text, so that a longer value is not mistaken for the marker.
         let end = MARKER_TEXT.len() as i64;
         let marker = GetRangeRequest { key: key.clone(), end, database, ..Default::default() };
         if client.api.get_range(marker).await.map_err(refused)?.into_inner().value == MARKER_TEXT {
@@ -181,7 +183,7 @@ impl Demo {
         Ok(findings)
     }
 
-    /// A command as one would type it, for the same router and database.
+    /// Formats a command as the user would type it, with the flags that select the same router and database.
     fn shell_line(&self, command: &str) -> String {
         let mut line = format!("bitshard {}", command.replace("PREFIX", &self.prefix));
         if self.client.server != "127.0.0.1:50051" {

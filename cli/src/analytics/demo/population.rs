@@ -1,28 +1,29 @@
-//! The made-up users of a made-up shop. Nothing here is measured from anything; one seed always gives the same days.
+//! Simulates the users of a made-up shop. No number here comes from real data. The same seed always gives the same
+//! activity.
 //!
 //! Users sign up at a growing rate, visit until they lose interest, and sometimes buy. A launch halfway through brings
-//! a spike of signups, and those who join after it stay longer, so that the reports have something to show.
+//! a spike of signups, and users who join after the launch stay longer, so that the reports have something to show.
 
 use fastrand::Rng;
 use jiff::civil::{Date, Weekday, date};
 
 pub const FIRST_DAY: Date = date(2026, 1, 1);
 pub const DAYS: usize = 90;
-/// What [`Population::live`] gives a bitmap of.
+/// The events for which [`Population::live`] returns a bitmap, in order.
 pub const EVENTS: [&str; 4] = ["signup", "active", "cart", "purchase"];
-/// What [`Population::segments`] gives a bitmap of.
+/// The segments for which [`Population::segments`] returns a bitmap, in order.
 pub const SEGMENTS: [&str; 2] = ["pro", "mobile"];
 
 /// 2026-02-16.
 const LAUNCH_DAY: usize = 46;
-/// The share of the users who joined before the first day.
+/// The fraction of all users who joined before the first day.
 const VETERANS: f32 = 0.2;
 
 struct User {
-    /// The chance of a visit on a working day, before the novelty that a newcomer feels.
+    /// The probability of a visit on a weekday, before the boost that new users get.
     interest: f32,
     joined: f32,
-    /// The day from which they never visit.
+    /// The day on which the user stops visiting for good.
     leaves: f32,
     pro: bool,
     mobile: bool,
@@ -32,7 +33,7 @@ struct User {
 pub struct Population {
     rng: Rng,
     users: Vec<User>,
-    /// How many there will be by the last day.
+    /// The number of users on the last day.
     total: usize,
 }
 
@@ -43,7 +44,7 @@ impl Population {
         population
     }
 
-    /// Adds users until there are `size`. Half of them leave within `median_stay` days.
+    /// Adds users until there are `size`. The median new user stays `median_stay` days, or three times that if `pro`.
     fn grow(&mut self, size: usize, joined: f32, median_stay: f32) {
         while self.users.len() < size {
             let (keenness, luck) = (self.rng.f32(), self.rng.f32());
@@ -54,7 +55,7 @@ impl Population {
         }
     }
 
-    /// Who did each of [`EVENTS`] on a day. Days must come in order.
+    /// Simulates one day, and returns a bitmap of users for each of [`EVENTS`]. Days must be simulated in order.
     pub fn live(&mut self, day: usize, date: Date) -> [Vec<u8>; 4] {
         let known = self.users.len();
         let joined_by = |end: usize| (0..end).map(signup_rate).sum::<f32>();
@@ -81,7 +82,7 @@ impl Population {
         events
     }
 
-    /// Who is in each of [`SEGMENTS`].
+    /// Returns a bitmap of users for each of [`SEGMENTS`].
     pub fn segments(&self) -> [Vec<u8>; 2] {
         let mut segments = SEGMENTS.map(|_| vec![0; self.users.len().div_ceil(8)]);
         for (offset, user) in self.users.iter().enumerate() {
@@ -92,7 +93,7 @@ impl Population {
     }
 }
 
-/// In proportion to the other days'.
+/// Returns a day's signup rate, relative to the other days.
 fn signup_rate(day: usize) -> f32 {
     let spike = day.checked_sub(LAUNCH_DAY).map_or(0.0, |since| 3.0 / ((1 + since) as f32));
     1.0 + day as f32 / 100.0 + spike

@@ -1,6 +1,7 @@
 //! Shows findings as a table, JSON, CSV or a chart. Results go to stdout, and warnings to stderr.
 //!
-//! Keys, names and expressions are users' text. Each form escapes them itself, so that they stay text in it.
+//! Keys, names and expressions come from users. Each output format escapes them itself, so that they are never
+//! interpreted as markup, formulas or terminal commands.
 
 mod sheet;
 mod table;
@@ -23,10 +24,10 @@ pub use self::{
 };
 use super::chart::Chart;
 
-/// How many missing keys a warning names.
+/// The most missing keys that a warning lists by name.
 const WARNED_KEYS: usize = 3;
 
-/// One answer, ready for each form.
+/// A report's result, prepared for every output format.
 pub struct Findings {
     pub title: String,
     pub subtitle: String,
@@ -36,7 +37,7 @@ pub struct Findings {
     pub chart: Chart,
     /// The CSV's rows, its header first.
     pub rows: Vec<Vec<String>>,
-    /// An object.
+    /// Must be a JSON object, because `to_json` adds a field to it.
     pub json: Value,
     pub missing: MissingKeys,
 }
@@ -111,7 +112,7 @@ impl ColorArgs {
     }
 }
 
-/// A mistyped key is an empty set, so without this it would pass for a real count of 0.
+/// Warns about missing keys. A mistyped key counts as an empty set, which would otherwise look like a real count of 0.
 pub fn warn_of(missing: &MissingKeys) {
     let mut named: Vec<_> = missing.keys.iter().take(WARNED_KEYS).map(|key| printable(key)).collect();
     if named.len() < missing.count as usize {
@@ -124,12 +125,12 @@ pub fn warn_of(missing: &MissingKeys) {
     }
 }
 
-/// With commas between thousands.
+/// Formats a count with commas between thousands.
 pub fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
-/// Only none is 0%, and only all is 100%.
+/// Formats a fraction as a percentage. Rounding never gives 0% or 100%: only exactly 0 and exactly 1 do.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         ..=0.0 => "0%".into(),
@@ -139,12 +140,12 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-/// `part` as a share of `whole`, or 0 if there is no whole.
+/// Returns `part / whole`, or 0 if `whole` is 0.
 pub fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
 
-/// A CSV row.
+/// Builds a row of strings from values of any printable type.
 macro_rules! row {
     ($($field:expr),* $(,)?) => { vec![$($field.to_string()),*] };
 }

@@ -1,4 +1,4 @@
-//! CSV files that are safe to open in a spreadsheet: no field is taken for a formula.
+//! CSV files that are safe to open in a spreadsheet: no field can be interpreted as a formula.
 
 use std::{fs::File, path::Path};
 

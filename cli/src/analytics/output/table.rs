@@ -1,4 +1,4 @@
-//! Aligned tables, with bars and heat maps where a person is looking.
+//! Aligned text tables. In a terminal, they also show bars and heat maps.
 
 use std::io::{self, Write};
 
@@ -11,7 +11,7 @@ const TEXT_COLUMNS: usize = 60;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
-    /// For a pipe or a file: figures alone.
+    /// For a pipe or a file: no bars, shading or colour.
     Plain,
     /// Bars and shading, without escape sequences.
     Monochrome,
@@ -31,9 +31,9 @@ impl Style {
 pub enum Cell {
     Text(String),
     Figure(String),
-    /// A figure, and its heat from 0 to 1.
+    /// A number, and its colour intensity from 0 to 1.
     Heat(String, f64),
-    /// A length from 0 to 1. It ends its row, and has no heading.
+    /// A bar with a length from 0 to 1. A bar must be the last cell of its row, and has no heading.
     Bar(f64),
 }
 
@@ -46,7 +46,7 @@ impl Cell {
         }
     }
 
-    /// With the space before it, which is a part of a heat map's tile.
+    /// Renders the cell together with the gap before it, because a heat map's tile colours that gap too.
     fn render(&self, width: usize, style: Style) -> String {
         let text = self.text();
         match (self, style) {
@@ -71,7 +71,7 @@ fn bar(length: f64) -> String {
 
 pub struct Table {
     pub headings: Vec<String>,
-    /// A row may end early.
+    /// A row may have fewer cells than there are headings.
     pub rows: Vec<Vec<Cell>>,
 }
 

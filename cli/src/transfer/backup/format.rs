@@ -1,7 +1,7 @@
 //! The backup file, as `docs/formats.md` specifies it. Version 1 is frozen: every later release must read it.
 //!
-//! Each checksum covers the whole file up to it, so frames cannot be lost, repeated or swapped unnoticed, and a file
-//! is whole only if it stops right after its end frame.
+//! Each frame's checksum covers the whole file up to that point, so a lost, repeated or swapped frame is detected. A
+//! file is complete only if it stops right after its end frame.
 
 use std::io::{self, Read, Write};
 
@@ -20,7 +20,7 @@ const VERSION: u32 = 1;
 const START: u8 = 1;
 const RECORDS: u8 = 2;
 const END: u8 = 3;
-/// A frame is closed once it has this much.
+/// A frame is written once its records take at least this many bytes.
 const FULL_FRAME_BYTES: usize = 1 << 20;
 const FRAME_BYTES: usize = 8 << 20;
 
@@ -28,18 +28,18 @@ const FRAME_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Contents {
     pub started: Timestamp,
-    /// Dictionaries included.
+    /// The number of keys, including dictionaries.
     pub keys: u64,
     pub dictionaries: u64,
     pub file_bytes: u64,
 }
 
-/// Follows a backup's records, and checks that they make whole keys.
+/// Tracks a backup's checksum and totals, and checks that every key's records are complete.
 #[derive(Default)]
 struct Ledger {
     contents: Contents,
     checksum: Hasher,
-    /// The database and the key whose records are still to end.
+    /// The database and name of the key whose last record has not been seen yet.
     open_key: Option<(u32, Bytes)>,
 }
 
@@ -49,7 +49,8 @@ impl Ledger {
         self.contents.file_bytes += bytes.len() as u64;
     }
 
-    /// The checksum that is due. It is left out of later ones: a CRC that takes in its own value forgets what came before.
+    /// Returns the checksum that ends the current frame. Later checksums do not cover these four bytes, because feeding
+    /// a CRC its own value resets it to a constant, which would lose the earlier frames.
     fn seal(&mut self) -> [u8; 4] {
         self.contents.file_bytes += 4;
         self.checksum.clone().finalize().to_le_bytes()
@@ -153,7 +154,7 @@ impl<R: Read> Reader<R> {
         Ok(reader)
     }
 
-    /// The next frame's records, or `None` once the file has ended where it should.
+    /// Returns the next frame's records, or `None` after a valid end frame.
     pub fn next_records(&mut self) -> Result<Option<Vec<Record>>> {
         let at = self.ledger.contents.file_bytes;
         let (kind, payload) = self.read_frame()?;

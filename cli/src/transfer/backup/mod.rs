@@ -1,5 +1,5 @@
-//! `bitshard backup` and `bitshard restore`. A restore reads its whole file, and looks at the cluster, before it
-//! changes anything.
+//! `bitshard backup` and `bitshard restore`. Before a restore changes anything, it verifies the whole file and, unless
+//! a flag allows existing keys, checks that the cluster is empty.
 
 mod format;
 
@@ -114,7 +114,7 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
     Ok(())
 }
 
-/// The backup's bytes, and how many there are if it is a plain file.
+/// Opens the backup, and also returns its size if it is a regular file.
 fn open(path: &Path) -> Result<(File, Option<u64>)> {
     if is_standard_stream(path) {
         return Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), None));
@@ -124,7 +124,7 @@ fn open(path: &Path) -> Result<(File, Option<u64>)> {
     Ok((file, metadata.is_file().then_some(metadata.len())))
 }
 
-/// A verified backup, ready to be read again. What comes from a pipe is kept in a temporary file.
+/// Verifies the backup, and rewinds it to be read again. Input from a pipe is first copied to a temporary file.
 fn verified_file(path: &Path) -> Result<(File, Contents)> {
     let (mut file, mut size) = open(path)?;
     if size.is_none() {

@@ -1,4 +1,4 @@
-//! Gathers ids by key into `Ingest` requests of a bounded size, with their offsets sorted.
+//! Groups ids by key into `Ingest` requests of a bounded size. Each key's offsets are sorted.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,18 +8,18 @@ use std::{
 use anyhow::Result;
 use bitshard_proto::v1::{IngestBatch, IngestRequest};
 
-/// About a million offsets, and never more than a batch may have.
+/// The size at which a request is sent: about a million offsets, and never more than one `IngestBatch` may hold.
 const REQUEST_BYTES: usize = 4 << 20;
 const OFFSET_BYTES: usize = 4;
-/// What a name or a key is taken to cost beyond its text, so that short ones do not pile up.
+/// The size counted for each name or key on top of its text, so that a request cannot hold too many short ones.
 const TEXT_OVERHEAD_BYTES: usize = 32;
 
-/// Takes each request once it is full, and blocks while too many are waiting.
+/// Receives each full request, and blocks while too many requests are waiting to be sent.
 pub type Outlet = Box<dyn FnMut(IngestRequest) -> Result<()>>;
 
 pub struct Batcher {
     database: u32,
-    /// What all batches share: the dictionary and the expiry.
+    /// The fields that are the same for every key: the dictionary and the expiry.
     template: IngestBatch,
     groups: Vec<Group>,
     group_of_key: HashMap<String, usize>,
@@ -43,7 +43,7 @@ impl Batcher {
         Self { database, template, groups, group_of_key, selected: 0, pending_bytes: 0, requests: 0, outlet }
     }
 
-    /// Chooses the key that ids go to from now on. It must be called before the first is added.
+    /// Selects the key that later ids are added to. Must be called before the first id is added.
     pub fn select(&mut self, key: &str) {
         self.selected = self.group_of_key.get(key).copied().unwrap_or_else(|| {
             self.group_of_key.insert(key.to_owned(), self.groups.len());
@@ -92,7 +92,7 @@ impl Batcher {
         (self.outlet)(IngestRequest { batches, database: self.database, ..IngestRequest::default() })
     }
 
-    /// Sends the rest. Returns how many requests there were, and how many rows each key got.
+    /// Sends the pending ids. Returns the total number of requests, and how many rows each key got.
     pub fn finish(mut self) -> Result<(u64, BTreeMap<String, u64>)> {
         if self.pending_bytes > 0 {
             self.flush()?;

@@ -1,9 +1,9 @@
 //! Splits a table's row into cells.
 //!
-//! The `csv` crate accepts any input, so a stray quote makes it swallow the rows that follow without a word. Here a
-//! quote that is not closed, or is closed in the middle of a cell, is an error.
+//! The `csv` crate is not used because it accepts any input: after a stray quote, it silently merges the following rows
+//! into one cell. Here a quote that is never closed, or is closed in the middle of a cell, is an error.
 
-/// How a line left the row.
+/// The state of a row at the end of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Complete,
@@ -26,7 +26,7 @@ impl Cells {
         self.add(line, delimiter, false)
     }
 
-    /// Goes on with a row that was left `Open`.
+    /// Continues an `Open` row with its next line.
     pub fn resume(&mut self, line: &[u8], delimiter: u8) -> End {
         self.text.push(b'\n');
         self.add(line, delimiter, true)
@@ -66,12 +66,12 @@ impl Cells {
         self.ends.len()
     }
 
-    /// How many cells there are, up to the last that is not blank.
+    /// Returns the number of cells, not counting blank cells at the end of the row.
     pub fn filled(&self) -> usize {
         (0..self.len()).rfind(|&index| !self.get(index).is_empty()).map_or(0, |last| last + 1)
     }
 
-    /// A cell without the spaces around it. Past the last, cells are empty.
+    /// Returns a cell without its surrounding whitespace. An index past the last cell gives an empty cell.
     pub fn get(&self, index: usize) -> &[u8] {
         let Some(&end) = self.ends.get(index) else { return b"" };
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);

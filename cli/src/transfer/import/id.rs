@@ -1,10 +1,11 @@
-//! Reads a user's id, as a bit offset or as a dictionary's name. An error is the cause, in words.
+//! Parses a user id as a bit offset or as a dictionary name. Each error is a message that says why the id is invalid.
 
 use bitshard_proto::limits::NAME_BYTES;
 
 use crate::transfer::quoted;
 
-/// What databases and spreadsheets write for no value. As a name, each would count as one very active user.
+/// What databases and spreadsheets write for a missing value. If accepted as a name, each of these words would count as
+/// one very active user.
 const NO_VALUE: [&str; 10] = ["", "null", "\\N", "NA", "N/A", "#N/A", "<NA>", "NaN", "None", "undefined"];
 const SPREADSHEET_ERRORS: [&str; 5] = ["#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"];
 /// A float holds every integer of this many digits exactly.
@@ -28,7 +29,7 @@ pub fn offset(cell: &[u8]) -> Result<u32, String> {
     }))
 }
 
-/// A name without the spaces around it, nor the `.0` that a column of floats adds.
+/// Parses a name, removing surrounding spaces and the `.0` that a floating-point column adds to integers.
 pub fn name(cell: &[u8]) -> Result<&str, String> {
     let id = text(cell)?.trim();
     if NO_VALUE.iter().chain(&SPREADSHEET_ERRORS).any(|word| id.eq_ignore_ascii_case(word)) {
@@ -66,7 +67,7 @@ pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Such as 1.23E+11, but not 12e34, which may well be hexadecimal.
+/// Whether `text` is in scientific notation, such as 1.23E+11. Text such as 12e34 is not, since it may be hexadecimal.
 pub fn is_scientific(text: &str) -> bool {
     let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
     let (signed, digits) = exponent.strip_prefix('+').map_or((false, exponent), |digits| (true, digits));

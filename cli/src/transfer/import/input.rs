@@ -1,4 +1,4 @@
-//! Opens a file, unpacks it, and hands it to the reader for what it holds.
+//! Opens an input file, decompresses it, detects its format, and passes it to the reader for that format.
 
 use std::{
     fs::{self, File},
@@ -22,9 +22,9 @@ use super::{
 };
 use crate::transfer::output::is_standard_stream;
 
-/// A Roaring bitmap is read whole. With every chunk dense, one takes a little over 512 MiB.
+/// The size limit for a Roaring file, which is read into memory whole. A fully dense one takes a little over 512 MiB.
 const ROARING_BYTES: u64 = 520 << 20;
-/// How much of a file is looked at to tell what it holds.
+/// How many of a file's first bytes are used to detect its format.
 const HEAD_BYTES: u64 = 4096;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// The portable format's two cookies: without run containers, and with.
@@ -41,7 +41,8 @@ pub fn name(path: &Path) -> String {
     if is_standard_stream(path) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-/// The size of all the files, unless one is a pipe. Finds a wrong path before anything is written.
+/// Returns the total size of the input files, or `None` if one is a pipe. Also checks the paths, so that a wrong path
+/// fails the import before anything is written.
 pub fn total_bytes(options: &Options) -> Result<Option<u64>> {
     let rejects = options.rejects.as_ref().and_then(|path| fs::canonicalize(path).ok());
     let mut total = Some(0u64);
@@ -94,17 +95,17 @@ pub fn read(path: &Path, options: &Options, progress: &ProgressBar, loader: &mut
     }
 }
 
-/// The first bytes of a stream, and the whole stream still.
+/// Returns the first bytes of a stream, and a reader for the whole stream including those bytes.
 fn peek(mut reader: impl Read + 'static) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut head = Vec::new();
     reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let ended = (head.len() as u64) < HEAD_BYTES;
     let again = Cursor::new(head.clone());
-    // A terminal tells of its end only once.
+    // A terminal reports the end of input only once, so reading it again would block.
     Ok((head, if ended { Box::new(again) } else { Box::new(again.chain(reader)) }))
 }
 
-/// Says of the decoder's errors that they are about gzip.
+/// A gzip decoder whose error messages say that the gzip data is at fault.
 struct Gunzip<R>(MultiGzDecoder<R>);
 
 impl<R: Read> Read for Gunzip<R> {

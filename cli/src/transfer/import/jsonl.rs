@@ -1,4 +1,4 @@
-//! Reads JSON Lines: one object a line.
+//! Reads JSON Lines: one object per line.
 
 use std::{borrow::Cow, io::BufRead};
 
@@ -37,7 +37,7 @@ pub fn read(mut lines: Lines<impl BufRead>, id_field: &str, options: &Options, l
     Ok(())
 }
 
-/// A field's value as a table would spell it.
+/// Returns a string or number field as text, as it would appear in a CSV cell.
 fn scalar<'a>(event: &'a Map<String, Value>, name: &str) -> Result<Cow<'a, str>, String> {
     match field(event, name) {
         Some(Value::String(text)) => Ok(text.into()),
@@ -49,7 +49,7 @@ fn scalar<'a>(event: &'a Map<String, Value>, name: &str) -> Result<Cow<'a, str>,
     }
 }
 
-/// Names are matched as a table's are, and `user.id` is also the `id` inside `user`.
+/// Finds a field by the same rules as a table's column. A name such as `user.id` also matches `id` inside `user`.
 fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     let alike = |name| object.values().nth(table::find(object.keys().map(String::as_bytes), name).ok()??);
     let nested = || {

@@ -1,4 +1,4 @@
-//! Lines of bounded length, ended by LF, CRLF or CR.
+//! Reads lines of bounded length that end in LF, CRLF or CR.
 
 use std::io::BufRead;
 
@@ -23,7 +23,7 @@ impl<R: BufRead> Lines<R> {
         self.number
     }
 
-    /// Replaces `line` with the next one, without its ending. False at the end of the input.
+    /// Reads the next line into `line`, without the line ending. Returns false at the end of the input.
     pub fn read(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         line.clear();
         loop {

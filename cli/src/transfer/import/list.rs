@@ -13,9 +13,9 @@ use super::{
 use crate::transfer::quoted;
 
 const BLOCK_BYTES: usize = 1 << 18;
-/// The digits of the largest offset.
+/// The number of digits in the largest offset.
 const OFFSET_DIGITS: usize = 10;
-/// First lines that are far likelier a header than a user.
+/// Words that, at the start of a list, are far more likely to be a header than a user id.
 const HEADERS: [&str; 8] = ["id", "ids", "uid", "uuid", "user", "userid", "name", "email"];
 
 pub fn read(mut text: impl Read, options: &Options, loader: &mut Loader) -> Result<()> {
@@ -57,15 +57,15 @@ pub fn read_names(mut lines: Lines<impl BufRead>, loader: &mut Loader) -> Result
 
 struct List {
     separators: [bool; 256],
-    /// The user said that this is a list, so it is one whatever it looks like.
+    /// Whether `--format` says that the input is a list. If so, the checks for a header or a table are skipped.
     declared: bool,
     named: bool,
     line: u64,
     after_cr: bool,
-    /// The first and the last line that had an id; zero before any.
+    /// The numbers of the first and the last line that had an id. Both are zero until the first id.
     first_line: u64,
     last_line: u64,
-    /// Some line had several ids.
+    /// Whether any line had more than one id.
     wide: bool,
 }
 
@@ -74,7 +74,7 @@ impl List {
         self.separators[usize::from(byte)]
     }
 
-    /// `block` ends with a separator.
+    /// Adds the ids in `block`, which must end with a separator.
     fn scan(&mut self, mut block: &[u8], loader: &mut Loader) -> Result<()> {
         while !block.is_empty() {
             let (mut length, value) = leading_number(block);
@@ -97,7 +97,7 @@ impl List {
         Ok(())
     }
 
-    /// Adds whatever is not plain digits.
+    /// The slow path: adds or rejects an item that is not a plain decimal offset.
     fn add_irregular(&mut self, text: &[u8], loader: &mut Loader) -> Result<()> {
         let row = Row { line: self.line, text };
         let id = text.trim_ascii();
@@ -123,8 +123,8 @@ impl List {
         loader.add(row, id, None)
     }
 
-    /// Counts an id. Rows and columns of numbers may be a table, or ids with thousands separators, and reading either
-    /// as a list would set wrong bits.
+    /// Records that the current line has an id. Fails if an undeclared list has both several lines and several values
+    /// on a line: the input may be a table or use thousands separators, and would then set the wrong bits.
     #[inline]
     fn check_shape(&mut self) -> Result<()> {
         self.wide |= self.last_line == self.line;
@@ -142,7 +142,7 @@ impl List {
     }
 }
 
-/// How many digits `text` begins with, up to those of an offset, and their value.
+/// Returns the length and value of the number at the start of `text`, reading at most `OFFSET_DIGITS` digits.
 #[inline]
 fn leading_number(text: &[u8]) -> (usize, u64) {
     let digits = text.iter().take(OFFSET_DIGITS).map(|byte| byte.wrapping_sub(b'0')).take_while(|&digit| digit < 10);

@@ -1,4 +1,5 @@
-//! Where every reader's rows go. Each is added to its key or reported; none is dropped.
+//! Receives the rows from the readers of all formats. Each row is either added to its key or reported as bad; no row is
+//! silently dropped.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::transfer::output::{Journal, is_standard_stream};
 
-/// A row as the file has it.
+/// A row's original text and line number, for reporting a bad row.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub line: u64,
@@ -45,7 +46,7 @@ pub struct Loader<'a> {
     options: &'a Options,
     batcher: Batcher,
     calendar: Calendar,
-    /// The date whose key is selected.
+    /// The date of the key that the batcher has selected.
     date: Option<Date>,
     file: String,
     rejects: Option<Journal>,
@@ -91,7 +92,7 @@ impl<'a> Loader<'a> {
         self.batcher.add_offset(offset)
     }
 
-    /// Adds a row, given its id and, for a key pattern, its time.
+    /// Adds a row's id. With a key pattern, `time` decides which key gets the id.
     pub fn add(&mut self, row: Row, id: &[u8], time: Option<&[u8]>) -> Result<()> {
         if let (Some(time), Some(pattern)) = (time, &self.options.key_pattern) {
             match self.calendar.date(&String::from_utf8_lossy(time)) {
@@ -101,7 +102,7 @@ impl<'a> Loader<'a> {
                     self.date = Some(date);
                 }
                 Err(Unreadable::Bad(cause)) => return self.reject(row, &cause),
-                // Skipping these would quietly lose the first twelve days of each month.
+                // Always fatal: skipping ambiguous dates would lose the first twelve days of each month.
                 Err(Unreadable::Ambiguous(cause)) => bail!("line {}: {cause}", row.line),
             }
         }
@@ -113,7 +114,7 @@ impl<'a> Loader<'a> {
         added.unwrap_or_else(|cause| self.reject(row, &cause))
     }
 
-    /// Reports a bad row. Unless the user chose to go on past them, that is an error.
+    /// Reports a bad row. Returns an error unless the user chose to continue past bad rows.
     pub fn reject(&mut self, row: Row, cause: &str) -> Result<()> {
         self.rejected += 1;
         if let Some(rejects) = &mut self.rejects {
@@ -137,7 +138,7 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// A file's name without its extension, nor a `.gz` after that.
+/// Returns the file's name without its extension and without a final `.gz`.
 fn stem(path: &Path) -> Option<&str> {
     let gzipped = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
     let unpacked = if gzipped { Path::new(path.file_stem()?) } else { path };

@@ -1,7 +1,7 @@
-//! `bitshard import`: files of events or ids become bits.
+//! `bitshard import`: sets bits from files of events or ids.
 //!
-//! One thread reads and batches, while a bounded queue feeds the router's `Ingest` stream. An import only ever sets
-//! bits and adds names, so running it again, after a failure or not, is safe.
+//! One thread reads the files and builds requests, which pass through a bounded queue to the router's `Ingest` stream.
+//! An import only sets bits and adds names, so it is safe to run again, whether or not it failed.
 
 mod batch;
 mod cells;
@@ -34,7 +34,7 @@ use self::{
 use super::{counted, output::Summary, refused};
 use crate::client::{Connection, progress_bar};
 
-/// Requests that wait for the stream, on top of those that the router is working on.
+/// The most requests that may wait to be sent, in addition to those that the router is working on.
 const QUEUED_REQUESTS: usize = 2;
 
 pub async fn run(Args { options, client }: Args) -> Result<()> {
@@ -46,7 +46,7 @@ pub async fn run(Args { options, client }: Args) -> Result<()> {
     let (requests, mut queue) = mpsc::channel(QUEUED_REQUESTS);
     let (finished, reading) = oneshot::channel();
     let bar = progress.clone();
-    // Not one of the runtime's threads: it would wait at exit for one that is blocked on standard input.
+    // Use a plain thread: at exit, the Tokio runtime would wait for a thread of its own that is blocked on stdin.
     thread::spawn(move || {
         let send = move |request| requests.blocking_send(request).ok().context("the router ended the import early");
         finished.send(read(&options, client.db, &bar, Box::new(send)))

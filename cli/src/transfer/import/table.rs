@@ -1,5 +1,5 @@
-//! Reads CSV and its relatives. The header is the first line that names the wanted columns, whatever is above it, and
-//! the delimiter is the one that makes it so.
+//! Reads CSV and similar tables. The header is the first line that names the wanted columns, and any lines above it are
+//! skipped. Unless a delimiter is given, the delimiter is the one that splits the header into those names.
 
 use std::io::BufRead;
 
@@ -13,9 +13,9 @@ use super::{
 };
 use crate::transfer::quoted;
 
-/// How far down the header may be.
+/// The number of lines that are searched for the header.
 const HEADER_LINES: u64 = 100;
-/// Among those that split the header equally well, the last is taken.
+/// The candidate delimiters. If several split the header into equally many cells, the last one listed wins.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 /// How many of a header's names an error lists.
 const LISTED_COLUMNS: usize = 30;
@@ -24,10 +24,11 @@ struct Layout {
     delimiter: u8,
     id: usize,
     time: Option<usize>,
-    /// A row with fewer cells, or more that are filled, has lost or gained a delimiter, and its cells have shifted.
+    /// A row with fewer cells than `least_cells`, or with text past `most_cells`, has lost or gained a delimiter. Its
+    /// cells have shifted, so the row is rejected.
     least_cells: usize,
     most_cells: usize,
-    /// The id column's `plain_name`, by which the header is known if it comes again in files that were joined.
+    /// The id column's `plain_name`, used to recognise a repeated header in files that were concatenated.
     id_name: Option<String>,
 }
 
@@ -55,7 +56,7 @@ pub fn read(mut lines: Lines<impl BufRead>, id_column: &str, options: &Options, 
     Ok(())
 }
 
-/// Splits the row that begins with the line in `text`, adding to it the lines that its quotes take in.
+/// Splits the row whose first line is in `text`. If a quoted cell spans more lines, appends them to `text`.
 fn split_row(lines: &mut Lines<impl BufRead>, text: &mut Vec<u8>, cells: &mut Cells, delimiter: u8) -> Result<End> {
     let first = lines.number();
     let mut end = cells.split(text, delimiter);
@@ -63,7 +64,7 @@ fn split_row(lines: &mut Lines<impl BufRead>, text: &mut Vec<u8>, cells: &mut Ce
     while end == End::Open {
         let more = text.len() <= ROW_BYTES && lines.read(&mut line)?;
         end = if more { cells.resume(&line, delimiter) } else { End::Malformed };
-        // There is no telling where the next row begins, so this cannot be skipped as one bad row.
+        // The start of the next row is unknown, so this error cannot be skipped as one bad row.
         ensure!(end != End::Malformed, "line {first}: a quote is opened and not closed");
         text.push(b'\n');
         text.extend_from_slice(&line);
@@ -71,7 +72,8 @@ fn split_row(lines: &mut Lines<impl BufRead>, text: &mut Vec<u8>, cells: &mut Ce
     Ok(end)
 }
 
-/// Reads up to the header or, if there is to be none, the first row, and leaves it in `text`. `None`: an empty file.
+/// Reads up to the header, or with `--no-header` up to the first row, and leaves that line in `text`. Returns `None`
+/// for an empty file.
 fn find_layout(
     lines: &mut Lines<impl BufRead>,
     text: &mut Vec<u8>,
@@ -121,14 +123,15 @@ fn split(line: &[u8], delimiter: u8) -> Cells {
     cells
 }
 
-/// Excel's `sep=;` line.
+/// Returns the delimiter that `line` declares, if it is an Excel line such as `sep=;`.
 fn declared_delimiter(line: &[u8]) -> Option<u8> {
     let (word, rest) = line.strip_prefix(b"\"").unwrap_or(line).split_at_checked(4)?;
     rest.first().copied().filter(|_| word.eq_ignore_ascii_case(b"sep="))
 }
 
 impl Layout {
-    /// The layout that has these cells for its first line, if they can be that.
+    /// Derives the layout from the header's cells, or with `--no-header` from the first row's. Returns `None` if the
+    /// cells do not name the wanted columns.
     fn of(cells: &Cells, delimiter: u8, id_column: &str, options: &Options) -> Result<Option<Self>> {
         let place = |column: &str| {
             if !options.no_header {
@@ -161,7 +164,7 @@ impl Layout {
     }
 }
 
-/// Which of `names` is `wanted`: the one that is exactly so, or else the one that differs in case and punctuation.
+/// Returns the position of `wanted` in `names`. Prefers an exact match, and otherwise ignores case and punctuation.
 pub fn find<'a>(names: impl Iterator<Item = &'a [u8]> + Clone, wanted: &str) -> Result<Option<usize>> {
     let plain = plain_name(wanted);
     let exact = |name: &[u8]| name == wanted.as_bytes();

@@ -1,4 +1,4 @@
-//! Files as people save them, from their bytes to the requests that they become.
+//! Tests the importer from a file's bytes to its `Ingest` requests, on files like those that real tools save.
 
 use std::{cell::RefCell, fs, io::Write, rc::Rc};
 

@@ -1,5 +1,6 @@
-//! Turns an event's time into its date. A time is read only if it has one meaning: nothing is guessed, from the time
-//! itself or from other rows, so no row can be written under a date that a later row would disprove.
+//! Turns an event's time into its date. A time is accepted only if it has exactly one meaning. The format is never
+//! guessed, from the time itself or from other rows, so a later row can never show that an earlier row was written
+//! under the wrong date.
 
 use std::ops::RangeInclusive;
 
@@ -13,9 +14,9 @@ use jiff::{
 use super::id::{is_digits, is_scientific};
 use crate::transfer::quoted;
 
-/// A year outside these is a misreading, such as `26` for `%Y`, or a placeholder.
+/// A year outside this range is a placeholder or a parsing mistake, such as `26` read as `%Y`.
 const YEARS: RangeInclusive<i16> = 1900..=2199;
-/// No text fits two of these with different results, so they can be tried in any order.
+/// No text matches two of these formats with different results, so they can be tried in any order.
 const DATES: [&str; 18] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -44,7 +45,7 @@ const OFFSETS: [&str; 3] = ["%:z", "%z", "%:::z"];
 #[derive(Debug)]
 pub enum Unreadable {
     Bad(String),
-    /// It has two meanings, and only the user can tell which.
+    /// The time has two possible meanings, and only the user knows which is right.
     Ambiguous(String),
 }
 
@@ -59,7 +60,7 @@ pub struct Calendar {
     format: Option<String>,
     zone: TimeZone,
     input_zone: Option<TimeZone>,
-    /// `DATES`, with the one that fitted last in front.
+    /// `DATES`, reordered so that the format that matched most recently is tried first.
     spellings: [&'static str; DATES.len()],
 }
 
@@ -125,7 +126,7 @@ impl Calendar {
     }
 }
 
-/// A time that is only digits, told apart by how many there are.
+/// Parses an all-digit time. The number of digits decides the format.
 fn number(digits: &str, text: &str) -> Result<Moment, Unreadable> {
     let unix = |fraction_digits: usize| {
         let seconds = digits[..digits.len() - fraction_digits].parse().ok()?;
@@ -139,7 +140,7 @@ fn number(digits: &str, text: &str) -> Result<Moment, Unreadable> {
             ));
         }
         8 => read("%Y%m%d", digits),
-        // 2026030112 is noon on a day in 2026, and as Unix time a second in 2034.
+        // 2026030112 can be noon on 2026-03-01, or a Unix time in 2034.
         10 if digits.starts_with("20") && read("%Y%m%d%H", digits).is_some() && is_future(unix(0)) => {
             return Err(ambiguous(text, "%Y%m%d%H if it is a date and an hour, or %s if it is Unix time"));
         }
@@ -157,7 +158,7 @@ fn is_future(moment: Option<Moment>) -> bool {
     matches!(moment, Some(Moment::Instant(at)) if at > Timestamp::now())
 }
 
-/// Reads all of `text`: `format`, then whatever it left out of a time of day and an offset.
+/// Parses all of `text` as `format`, optionally followed by a time of day and a UTC offset that `format` lacks.
 fn read(format: &str, text: &str) -> Option<Moment> {
     let (start, rest) = prefix(format, text)?;
     if let Some(instant) = start.timestamp() {
@@ -173,7 +174,7 @@ fn read(format: &str, text: &str) -> Option<Moment> {
             rest.strip_prefix(" at ").or_else(|| rest.strip_prefix([' ', 'T', 't', ',', ':', '_']))?.trim_start();
         CLOCKS.iter().find_map(|format| {
             let (clock, rest) = prefix(format, clock)?;
-            // A fraction after a comma, which `%.f` leaves, cannot change the date.
+            // `%.f` does not parse fractional seconds after a comma. Skip them, since they cannot change the date.
             let rest = rest.strip_prefix(',').map_or(rest, |fraction| fraction.trim_start_matches(char::is_numeric));
             Some((clock.to_time().ok()?, offset(rest)?))
         })?
@@ -185,7 +186,8 @@ fn read(format: &str, text: &str) -> Option<Moment> {
     }
 }
 
-/// `Some(None)` where there is no offset; `None` where there is something else, such as `CST`, which names several.
+/// Parses a UTC offset. Returns `Some(None)` for empty text, and `None` for text that is not an offset, such as `CST`,
+/// which names several time zones.
 fn offset(text: &str) -> Option<Option<Offset>> {
     let text = text.trim_start();
     match text {
@@ -193,7 +195,7 @@ fn offset(text: &str) -> Option<Option<Offset>> {
         "Z" | "z" | "UTC" | "GMT" => Some(Some(Offset::UTC)),
         _ => {
             let text = text.strip_prefix("UTC").or_else(|| text.strip_prefix("GMT")).unwrap_or(text);
-            // The zone's name may follow its offset, and adds nothing.
+            // Ignore a time zone's name after the offset, since the offset is enough.
             let text = text.split([' ', '[']).next()?;
             OFFSETS.iter().find_map(|format| BrokenDownTime::parse(format, text).ok()).map(|parsed| parsed.offset())
         }

@@ -1,7 +1,8 @@
-//! Copies one Redis database. Every key that the scan finds ends in exactly one entry of the report.
+//! Copies one Redis database. Every key that the scan finds gets exactly one outcome in the report.
 //!
-//! A key is compared first, written only if it has to be, and then read back. Its bytes come from one `GET`, so they
-//! are of one instant. Lengths are asked for beforehand, so that Redis is never made to buffer many large values.
+//! Each key is compared first, written only if necessary, and then read back. A value's bytes come from a single `GET`,
+//! so they are a consistent snapshot. Lengths are fetched beforehand, so that Redis never has to buffer many large
+//! values at once.
 
 use std::mem;
 
@@ -21,12 +22,13 @@ use super::{
 use crate::transfer::quoted;
 
 const SCAN_COUNT: &[u8] = b"1000";
-/// `SCAN` may bring more keys than it was asked for.
+/// The most keys accepted in one `SCAN` reply, which may have more keys than `COUNT` asked for.
 const PAGE_KEYS: usize = 100_000;
-/// A longer value is streamed by itself.
+/// The longest value that is copied in a batch with other keys. A longer value is streamed on its own.
 const SMALL_BYTES: usize = 256 << 10;
 const BATCH_BYTES: usize = 2 << 20;
-/// What a key is taken to cost beyond its name and its value, and how far it may grow and stay in its batch.
+/// The size counted for each key in a batch, on top of its name and value. This is also how much a value may grow after
+/// `STRLEN` and still be copied in its batch.
 const KEY_OVERHEAD_BYTES: usize = 1024;
 
 pub struct Copier<'a> {
@@ -83,7 +85,7 @@ impl Copier<'_> {
         Ok(keys)
     }
 
-    /// The keys that are strings, with their lengths.
+    /// Returns the keys that are strings, with their lengths, and reports the other keys as skipped.
     async fn measure(&mut self, keys: Vec<Vec<u8>>) -> Result<Vec<(Vec<u8>, usize)>> {
         keys.iter().for_each(|key| self.redis.send(&[b"TYPE", key]));
         let mut strings = Vec::new();
@@ -147,7 +149,7 @@ impl Copier<'_> {
 
     async fn reconcile_large(&mut self, key: &[u8]) -> Result<Outcome> {
         let held = self.target.inspect(key).await?;
-        // Until a write is certain, the value is read only to be compared.
+        // Unless a write is already known to be needed, the first pass reads the value only to compare it.
         let mut write = matches!(held, Held::Nothing) && !self.verify_only;
         loop {
             self.ask_for(key);
@@ -171,7 +173,7 @@ impl Copier<'_> {
         }
     }
 
-    /// How a key ends, unless it is to be written.
+    /// Returns the key's final outcome, or `None` if the key must be written.
     fn without_writing(&self, source: Fingerprint, held: Held) -> Option<Outcome> {
         match held {
             _ if source.matches(held) => Some(Outcome::Identical),
@@ -186,7 +188,8 @@ impl Copier<'_> {
         self.redis.send(&[b"GET", key]);
     }
 
-    /// Reads the replies to `ask_for` up to the value's bytes: its length and its deadline, unless it is gone.
+    /// Reads the replies to `ask_for`, stopping before the value's bytes. Returns the value's length and deadline, or
+    /// `None` if the key is gone.
     async fn open_value(&mut self) -> Result<Option<(usize, Option<i64>)>> {
         const NO_KEY: i64 = -2;
         let time_ms = match self.redis.header().await? {
@@ -203,14 +206,14 @@ impl Copier<'_> {
     }
 }
 
-/// Reads a value's bytes, passes them on, and returns their digest.
+/// Reads a value's bytes from Redis, forwards them to `blocks` if given, and returns their digest.
 async fn relay(redis: &mut Redis, length: usize, blocks: Option<mpsc::Sender<Bytes>>) -> Result<u128> {
     let mut digest = Xxh3Default::new();
     for start in (0..length).step_by(PIECE_BYTES) {
         let block = redis.read(PIECE_BYTES.min(length - start)).await?;
         digest.update(&block);
         if let Some(blocks) = &blocks {
-            // A write that has stopped listening tells why itself.
+            // A send fails only if the write has ended, and the write reports its own error.
             let _ = blocks.send(block.into()).await;
         }
     }

@@ -1,7 +1,7 @@
-//! `bitshard migrate`: the string keys of a Redis or a Redis Cluster, with their deadlines.
+//! `bitshard migrate`: copies the string keys of a Redis or a Redis Cluster, with their expiry deadlines.
 //!
-//! Redis is only read. The command succeeds only if every string that it found is the same in the cluster, and it
-//! writes only those that are not, so running it again is safe.
+//! The command never writes to Redis. It succeeds only if every string that it found in Redis is the same in bitshard.
+//! It writes only keys that are missing or different, so it is safe to run again.
 
 mod copy;
 mod redis;

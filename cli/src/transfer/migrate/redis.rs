@@ -1,6 +1,6 @@
 //! A connection to one Redis server.
 //!
-//! A reply is read as its header and then its body, so a value of any size can pass through a block at a time.
+//! A reply's header and body are read separately, so that a value of any size can be streamed in blocks.
 
 use std::{fmt, io, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::transfer::quoted;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const HEADER_BYTES: u64 = 64 << 10;
-/// The longest text of `INFO` or `CLUSTER NODES`.
+/// The longest text reply that is accepted, such as that of `INFO` or `CLUSTER NODES`.
 const TEXT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,14 +33,14 @@ impl fmt::Display for Address {
     }
 }
 
-/// The start of a reply. Any error but `WRONGTYPE` is a failure of the call.
+/// The first line of a reply. Error replies other than `WRONGTYPE` are returned as `Err` instead.
 #[derive(Debug, PartialEq)]
 pub enum Header {
     Status(String),
     Integer(i64),
-    /// This many bytes follow.
+    /// A bulk string, with the number of bytes that follow.
     Bulk(usize),
-    /// This many replies follow.
+    /// An array, with the number of replies that follow.
     Array(usize),
     Nil,
     WrongType,
@@ -57,7 +57,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
 
 pub struct Redis {
     socket: BufReader<Box<dyn Socket>>,
-    /// Commands wait here until a reply is asked for, so that they go out as one pipeline.
+    /// Commands are buffered here until a reply is read, so that they are sent as one pipeline.
     unsent: Vec<u8>,
 }
 
@@ -103,7 +103,7 @@ impl Redis {
         parse_header(&line)
     }
 
-    /// Reads a part of a bulk reply's body. `end_bulk` must follow the last.
+    /// Reads the next `length` bytes of a bulk reply's body. Call `end_bulk` after the last bytes.
     pub async fn read(&mut self, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         in_time(self.socket.read_exact(&mut bytes)).await?;
@@ -115,7 +115,7 @@ impl Redis {
         Ok(())
     }
 
-    /// Reads a bulk reply's body, keeps at most `kept` bytes of it, and passes over the rest.
+    /// Reads a bulk reply's body, returns at most its first `kept` bytes, and discards the rest.
     pub async fn body(&mut self, length: usize, kept: usize) -> Result<Vec<u8>> {
         let bytes = self.read(length.min(kept)).await?;
         if length > kept {
@@ -126,7 +126,7 @@ impl Redis {
         Ok(bytes)
     }
 
-    /// Reads a reply that is a status or a bulk of text.
+    /// Reads a status reply or a bulk reply as text.
     pub async fn text(&mut self) -> Result<String> {
         match self.header().await? {
             Header::Status(text) => Ok(text),

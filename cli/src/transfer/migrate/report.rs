@@ -1,4 +1,4 @@
-//! What became of each key of a migration.
+//! Records the outcome for each key of a migration, and summarises the outcomes.
 
 use std::collections::BTreeMap;
 
@@ -14,20 +14,20 @@ use crate::transfer::{
 };
 
 pub enum Outcome {
-    /// Written, and read back the same.
+    /// The key was written, and read back unchanged.
     Copied {
         bytes: u64,
     },
-    /// The cluster had it already.
+    /// The cluster already had the same value and deadline.
     Identical,
     OtherType(String),
-    /// It expired or was deleted after the scan found it.
+    /// The key expired or was deleted after the scan found it.
     Gone,
     KeyTooLong,
     ValueTooLong,
     /// The cluster has another value or deadline.
     Differs,
-    /// The cluster lacks it, and nothing was to be written.
+    /// The cluster lacks the key, and `--verify-only` prevented writing it.
     Missing,
 }
 
@@ -39,9 +39,9 @@ struct Skipped {
 }
 
 pub struct Report {
-    /// The source's database that keys come from now.
+    /// The Redis database that is being copied now.
     pub database: u32,
-    /// The strings that are in Redis, and not the same in the cluster.
+    /// The number of Redis strings that are missing or different in the cluster.
     pub unmatched: u64,
     copied: u64,
     copied_bytes: u64,

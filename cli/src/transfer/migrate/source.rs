@@ -1,7 +1,7 @@
-//! The servers that hold a source's keys: one Redis, or every master of a Redis Cluster.
+//! Finds the servers to migrate from: one Redis, or every master of a Redis Cluster.
 //!
-//! A scan of a cluster's masters can miss a key that moves between them. So a survey refuses a cluster whose slots are
-//! moving or not all served, and a migration is whole only if the surveys before and after it find the same layout.
+//! Scanning a Redis Cluster's masters can miss a key that moves between them. So `survey` fails if any slot is moving
+//! or unassigned, and a migration is complete only if the surveys before and after it find the same layout.
 
 use std::{path::Path, sync::Arc};
 
@@ -29,7 +29,7 @@ pub struct Source {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Master {
     pub address: Address,
-    /// Ranges of slots, both ends included. A lone Redis has none.
+    /// Inclusive ranges of slots. Empty for a standalone Redis.
     slots: Vec<(u16, u16)>,
 }
 
@@ -38,13 +38,13 @@ pub struct Keyspace {
     pub address: Address,
     pub database: u32,
     pub keys: u64,
-    /// Whether the server has `PEXPIRETIME`, which is exact.
+    /// Whether the server has `PEXPIRETIME`, which gives a key's exact deadline.
     pub tells_deadlines: bool,
 }
 
 pub struct Survey {
     pub layout: Vec<Master>,
-    /// Those that have keys and are to be copied.
+    /// The databases that have keys and are to be copied.
     pub keyspaces: Vec<Keyspace>,
 }
 
@@ -64,7 +64,7 @@ impl Source {
         if !self.url.credentials.is_empty() {
             let command: Vec<_> =
                 [&b"AUTH"[..]].into_iter().chain(self.url.credentials.iter().map(Vec::as_slice)).collect();
-            // The server's own words may repeat the arguments.
+            // Discard the server's error message, which may repeat the password.
             let refused = "it did not accept the user and the password; if it wants TLS, use rediss://";
             redis.call(&command).await.ok().context(refused)?;
         }
@@ -96,7 +96,7 @@ impl Source {
         Ok(Survey { layout, keyspaces })
     }
 
-    /// A server's `INFO` and, if it is in a cluster, the masters that it knows of.
+    /// Returns a server's `INFO` text and, if the server is in a Redis Cluster, the masters that it knows of.
     async fn ask(&self, address: &Address) -> Result<(String, Option<Vec<Master>>)> {
         let mut redis = self.connect(address, 0).await?;
         let info = redis.call(&[b"INFO"]).await?;
@@ -129,7 +129,7 @@ fn key_counts(info: &str) -> impl Iterator<Item = (u32, u64)> {
     })
 }
 
-/// The nodes that have slots, from the `CLUSTER NODES` of the server at `asked`.
+/// Returns the nodes that own slots. `nodes` is the reply to `CLUSTER NODES` from the server at `asked`.
 fn masters(nodes: &str, asked: &Address) -> Result<Vec<Master>> {
     let mut masters = Vec::new();
     for line in nodes.lines() {
@@ -137,7 +137,7 @@ fn masters(nodes: &str, asked: &Address) -> Result<Vec<Master>> {
         let [_id, place, _flags, _master, _ping, _pong, _epoch, _link, slots @ ..] = &fields[..] else {
             bail!("it sent a list of nodes that cannot be read")
         };
-        // A node tells only of its own moves, which is why each master is asked.
+        // A node lists only its own migrating slots, which is why `survey` asks every master.
         ensure!(!slots.iter().any(|slot| slot.starts_with('[')), "its slots are moving; wait until they have settled");
         if !slots.is_empty() {
             masters.push(master(place, slots, asked).context("it sent a list of nodes that cannot be read")?);
@@ -150,7 +150,8 @@ fn masters(nodes: &str, asked: &Address) -> Result<Vec<Master>> {
     Ok(masters)
 }
 
-/// `place` is `IP:PORT@BUS_PORT[,HOSTNAME[,…]]`. A node that has met no other does not know its own IP.
+/// Parses one master. `place` is `IP:PORT@BUS_PORT[,HOSTNAME[,…]]`. A node that has not met another node does not know
+/// its own IP, so the host in `asked` is the fallback.
 fn master(place: &str, slots: &[&str], asked: &Address) -> Option<Master> {
     let (ip, port) = place.split(['@', ',']).next()?.rsplit_once(':')?;
     let hostname = place.split(',').nth(1).unwrap_or_default();

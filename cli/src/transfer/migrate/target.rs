@@ -1,4 +1,4 @@
-//! One database of the cluster that keys are copied to. Keys travel as base64, because Redis's may be any bytes.
+//! The bitshard database that keys are copied to. Key names are sent as base64, because a Redis key may be any bytes.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,7 +21,7 @@ use crate::{
 const ENCODING: i32 = Encoding::Base64 as i32;
 const UNEXPECTED: &str = "the router sent an unexpected answer";
 
-/// A key whose value is small enough to be held whole.
+/// A key whose value is small enough to hold in memory whole.
 pub struct Entry {
     pub key: Vec<u8>,
     pub value: Bytes,
@@ -31,12 +31,13 @@ pub struct Entry {
 pub struct Target {
     pub router: BitmapsClient<Connection>,
     pub database: u32,
-    /// Without it, a write leaves alone a key that has appeared since it was inspected.
+    /// Whether to overwrite existing keys. If false, a write also skips a key that was created after it was inspected.
     pub replace: bool,
 }
 
 impl Target {
-    /// What each entry's key holds. A longer value is read only far enough to differ.
+    /// Returns what the cluster holds under each entry's key. Reads at most one byte more than the entry's value has,
+    /// which is enough to detect a longer value.
     pub async fn inspect_all(&mut self, entries: &[Entry]) -> Result<Vec<Held>> {
         let (database, encoding) = (self.database, ENCODING);
         let requests = entries.iter().flat_map(|Entry { key, value, .. }| {
@@ -75,7 +76,7 @@ impl Target {
         Ok(())
     }
 
-    /// What a key of any size holds.
+    /// Returns what the cluster holds under `key`. The value is streamed, so it may have any size.
     pub async fn inspect(&mut self, key: &[u8]) -> Result<Held> {
         let (database, encoding, encoded) = (self.database, ENCODING, BASE64_STANDARD.encode(key));
         let reading = async {
@@ -97,7 +98,7 @@ impl Target {
         }
     }
 
-    /// Writes a value of any size. Unless `blocks` bring exactly `length` bytes, nothing changes.
+    /// Writes a value of any size. Nothing changes unless `blocks` yields exactly `length` bytes.
     pub async fn write(
         &mut self,
         key: &[u8],

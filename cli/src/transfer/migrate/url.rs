@@ -1,4 +1,4 @@
-//! A `redis://` or `rediss://` URL. It may hold a password, so no message repeats it.
+//! Parses a `redis://` or `rediss://` URL. The URL may hold a password, so no error message includes the URL.
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::uri::Authority;
@@ -28,7 +28,7 @@ impl Url {
             _ => bail!("it begins otherwise"),
         };
         let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-        // A lone word is a password, as it is to redis-cli.
+        // A login without a colon is a password, as in redis-cli.
         let (user, password) = login.split_once(':').unwrap_or(("", login));
         let credentials = match (user, password) {
             ("", "") => vec![],

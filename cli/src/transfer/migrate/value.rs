@@ -1,9 +1,10 @@
-//! What is compared to tell that two keys are the same.
+//! Fingerprints, which tell whether a key has the same value and deadline in Redis and in the cluster.
 
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// Before version 7, Redis tells only how long a key has left, so a deadline is known as well as a reply is prompt.
+/// How far two deadlines may differ and still match. Before version 7, Redis reports only a key's remaining time, so
+/// the computed deadline is off by the reply's latency.
 const DEADLINE_SLACK_MS: u64 = 2000;
 
 #[derive(Clone, Copy)]
