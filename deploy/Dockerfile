@@ -8,7 +8,7 @@ RUN cargo install --locked --path cli --profile "$PROFILE" --root /out \
  && strip /out/bin/bitshard \
  && mkdir /out/data
 
-# The C library, time zones and certificate authorities; no shell.
+# This base image has the C library, time zones and CA certificates, but no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /out/bin/bitshard /usr/local/bin/bitshard
 COPY --from=build --chown=65532:65532 /out/data /data

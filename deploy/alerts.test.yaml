@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each alert fires for the instance "bad", and not for those beside it.
+# Tests for `promtool test rules`. Each alert must fire for the instance "bad", and for no other instance.
 rule_files: [alerts.yaml]
 tests:
   - interval: 1m

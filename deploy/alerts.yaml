@@ -1,16 +1,16 @@
-# Prometheus rules for bitshard. docs/monitoring.md says what to do about each.
+# Prometheus alert rules for bitshard. docs/monitoring.md says what to do about each alert.
 groups:
   - name: bitshard
     rules:
       - alert: BitshardProcessDown
-        # Any target that has been a bitshard process in the last hour.
+        # Matches any target that reported bitshard's metrics in the last hour.
         expr: up == 0 and on (job, instance) last_over_time(bitshard_build_info[1h])
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} does not answer."}
 
       - alert: BitshardNoLeader
-        # A blank node has neither a leader nor slots.
+        # The slot condition excludes blank nodes, which have not joined a shard and so have no leader.
         expr: bitshard_node_has_leader == 0 and bitshard_node_slots > 0
         for: 1m
         labels: {severity: critical}
@@ -34,7 +34,7 @@ groups:
         annotations: {summary: "{{ $labels.instance }} will soon refuse writes for lack of memory."}
 
       - alert: BitshardDiskNearlyFull
-        # A new snapshot is written before the old one is deleted.
+        # A new snapshot is written before the old one is deleted, so the disk needs room for another copy.
         expr: bitshard_node_disk_free_bytes < bitshard_node_memory_bytes + 512 * 1024 * 1024
         for: 5m
         labels: {severity: critical}

@@ -1,52 +1,52 @@
-# Changing either of these moves the data while the cluster serves.
+# Changing `shards` or `replicas` moves the data while the cluster keeps serving.
 shards: 3
 # Nodes in each shard: 1, 3 or 5.
 replicas: 3
 
 image:
-  # Build it from deploy/Dockerfile, and push it where the cluster can pull it.
+  # Build the image from deploy/Dockerfile, and push it to a registry that the cluster can pull from.
   repository: bitshard
-  # Empty: the chart's appVersion.
+  # If empty, the chart's appVersion is used.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 auth:
-  # A Secret with the keys cluster-secret, read-token, write-token and admin-token.
-  # Empty: the chart generates one, and keeps it across upgrades and after an uninstall.
+  # A Secret with the keys cluster-secret, read-token, write-token and admin-token. If empty, the chart generates the
+  # Secret, and keeps it across upgrades and after an uninstall.
   existingSecret: ""
 
 tls:
-  # A Secret with tls.crt and tls.key. Clients must then use TLS.
+  # A Secret with tls.crt and tls.key. If set, clients must use TLS.
   secretName: ""
 
 clusterTls:
   # A Secret with tls.crt, tls.key and ca.crt, for mutual TLS between routers and nodes.
   secretName: ""
-  # A name that the certificate carries.
+  # The name that a node's certificate is checked against.
   serverName: bitshard
 
 log:
   format: json
   level: info
 
-# For every pod.
+# Annotations for every node and router pod.
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "9090"
 
-# A restarted pod must be ready for this long before the next one restarts, so that DNS has caught up with it.
+# How long a restarted pod must be ready before the next pod restarts, so that DNS has its new address by then.
 minReadySeconds: 30
 
 node:
-  # The most data on each node. Keep it at about half of the memory limit.
+  # The most data that each node may hold. Keep it at about half of the container's memory limit.
   maxMemory: 2Gi
   cacheSize: 256Mi
   fsync: always
-  # Kubernetes does not let these two change after the install.
+  # Kubernetes does not allow changing `size` or `className` after the install.
   storage:
     size: 10Gi
-    # Empty: the default class.
+    # If empty, the default storage class is used.
     className: ""
   resources:
     requests:
@@ -54,9 +54,9 @@ node:
       memory: 4Gi
     limits:
       memory: 4Gi
-  # True: a replica stays pending rather than share a host with another of its shard.
+  # If true, a replica stays pending rather than run on the same host as another replica of its shard.
   requireSeparateHosts: false
-  # More settings, as NAME: value.
+  # Extra environment variables, as NAME: value.
   env: {}
   nodeSelector: {}
   tolerations: []
@@ -69,7 +69,7 @@ router:
       memory: 512Mi
     limits:
       memory: 2Gi
-  # More settings, such as BITSHARD_MAX_CONNECTIONS: 20000.
+  # Extra environment variables, such as BITSHARD_MAX_CONNECTIONS: 20000.
   env: {}
   nodeSelector: {}
   tolerations: []
@@ -81,14 +81,14 @@ service:
 # The Jobs that run `bitshard cluster apply`.
 apply:
   timeout: 1h
-  # For one upgrade only: make a shard anew if it has lost its data.
+  # If true, a shard that has lost its data is recreated empty. Set this for one upgrade only.
   acceptDataLoss: false
 
 networkPolicy:
   enabled: true
-  # Who may reach the routers. Here, the pods of the release's namespace.
+  # Who may reach the routers. The default is every pod in the release's namespace.
   clientsFrom:
     - podSelector: {}
-  # Who may read metrics. Here, the pods of every namespace.
+  # Who may read metrics. The default is every pod in any namespace.
   metricsFrom:
     - namespaceSelector: {}

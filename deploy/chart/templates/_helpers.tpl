@@ -1,4 +1,4 @@
-{{/* Short enough for "-shard-255" and the hash that a StatefulSet adds in its pods' labels. */}}
+{{/* The name is truncated to leave room for "-shard-255" and the hash that a StatefulSet adds in its pods' labels. */}}
 {{- define "bitshard.name" -}}
 {{- ternary .Release.Name (printf "%s-bitshard" .Release.Name) (contains "bitshard" .Release.Name) | trunc 40 | trimSuffix "-" -}}
 {{- end }}
@@ -12,7 +12,7 @@ app.kubernetes.io/name: bitshard
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* (list $ COMPONENT [SHARD]) */}}
+{{/* A pod's labels. Takes (list $ COMPONENT [SHARD]). */}}
 {{- define "bitshard.podLabels" -}}
 {{ include "bitshard.labels" (first .) }}
 app.kubernetes.io/component: {{ index . 1 }}
@@ -32,7 +32,7 @@ bitshard/shard: {{ last . | quote }}
 {{- end }}
 {{- end }}
 
-{{/* What every pod's spec has. (list $ SETTINGS), where SETTINGS is .Values.node or .Values.router. */}}
+{{/* The fields common to all pod specs. Takes (list $ SETTINGS), where SETTINGS is .Values.node or .Values.router. */}}
 {{- define "bitshard.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
@@ -66,7 +66,8 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{/* (list $ OWN EXTRA), where both are maps. Settings are variables, so that `kubectl exec … bitshard` has them too. */}}
+{{/* A container's environment. Takes (list $ OWN EXTRA): maps of the chart's and of the user's variables. Settings are
+environment variables rather than flags, so that `kubectl exec … bitshard` gets them too. */}}
 {{- define "bitshard.env" -}}
 {{- $values := (first .).Values }}
 {{- $env := dict "BITSHARD_LOG_FORMAT" $values.log.format "BITSHARD_LOG_LEVEL" $values.log.level }}
@@ -83,7 +84,7 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{/* The volume for /etc/bitshard. It ends in its list of sources, which routers add to. */}}
+{{/* The volume for /etc/bitshard. The list of sources comes last, so that routers.yaml can append to it. */}}
 {{- define "bitshard.credentials" -}}
 - name: credentials
   projected:
@@ -103,7 +104,7 @@ securityContext:
       {{- end }}
 {{- end }}
 
-{{/* The spec of a Job that runs `cluster apply`. (list $ FLAGS) */}}
+{{/* The spec of a Job that runs `cluster apply`. Takes (list $ FLAGS). */}}
 {{- define "bitshard.apply" -}}
 {{- $ := first . -}}
 # A retry could undo a later release's layout. The cluster finishes a recorded change by itself.
@@ -141,7 +142,7 @@ template:
     volumes: {{- include "bitshard.credentials" $ | nindent 6 }}
 {{- end }}
 
-{{/* A PodDisruptionBudget's or workload's selector. Takes what bitshard.podLabels takes. */}}
+{{/* A PodDisruptionBudget's or workload's selector. Takes the same arguments as bitshard.podLabels. */}}
 {{- define "bitshard.selector" -}}
 matchLabels: {{- include "bitshard.podLabels" . | nindent 2 }}
 {{- end }}

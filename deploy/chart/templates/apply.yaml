@@ -8,11 +8,11 @@ metadata:
   labels: {{- include "bitshard.podLabels" (list . "apply") | nindent 4 }}
 spec: {{- include "bitshard.apply" (list . $flags) | nindent 2 }}
 ---
-{{- /* An upgrade that plainly removes no pod skips the hook, so that it can mend a cluster that is down. */}}
+{{- /* An upgrade that clearly removes no pod skips the hook, so that an upgrade can repair a cluster that is down. */}}
 {{- $first := lookup "apps/v1" "StatefulSet" .Release.Namespace (printf "%s-shard-0" $name) }}
 {{- $surplus := lookup "apps/v1" "StatefulSet" .Release.Namespace (printf "%s-shard-%d" $name (int .Values.shards)) }}
 {{- $keepsAll := and $first (not $surplus) (le (int $first.spec.replicas) (int .Values.replicas)) }}
-# Moves the data off the pods that this release lacks, before Helm removes them. If it fails, they stay.
+# Moves the data off the pods that this release drops, before Helm removes them. If the Job fails, the pods stay.
 apiVersion: batch/v1
 kind: Job
 metadata:

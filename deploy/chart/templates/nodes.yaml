@@ -92,7 +92,7 @@ spec:
         resources:
           requests:
             storage: {{ $.Values.node.storage.size }}
-{{- /* A budget for a lone replica could only block every drain of its host. */}}
+{{- /* A single replica gets no disruption budget, because the budget would block every drain of its host. */}}
 {{- if gt (int $.Values.replicas) 1 }}
 ---
 apiVersion: policy/v1

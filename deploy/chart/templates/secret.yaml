@@ -7,7 +7,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "bitshard.labels" . | nindent 4 }}
   annotations:
-    # The volumes outlive an uninstall, so the tokens that clients hold do too.
+    # The volumes survive an uninstall, so the tokens that clients use to reach that data are kept too.
     helm.sh/resource-policy: keep
 data:
   {{- range list "cluster-secret" "read-token" "write-token" "admin-token" }}
