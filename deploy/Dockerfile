@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t bitshard:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t bitshard:0.2.0 .
 
 FROM docker.io/library/rust:1.95-bookworm AS build
 ARG PROFILE=release

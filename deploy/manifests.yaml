@@ -243,7 +243,7 @@ spec:
               app.kubernetes.io/component: router
       containers:
         - name: router
-          image: "bitshard:0.1.0"
+          image: "bitshard:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -374,7 +374,7 @@ spec:
               bitshard/shard: "0"
       containers:
         - name: node
-          image: "bitshard:0.1.0"
+          image: "bitshard:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -508,7 +508,7 @@ spec:
               bitshard/shard: "1"
       containers:
         - name: node
-          image: "bitshard:0.1.0"
+          image: "bitshard:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -642,7 +642,7 @@ spec:
               bitshard/shard: "2"
       containers:
         - name: node
-          image: "bitshard:0.1.0"
+          image: "bitshard:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -747,7 +747,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: apply
-          image: "bitshard:0.1.0"
+          image: "bitshard:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

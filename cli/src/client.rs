@@ -10,11 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bitshard_proto::{
-    limits,
-    net::{MutualTls, Security, cause},
-};
-use bitshard_router::door::Tls;
+use bitshard_cluster::{Environment, MutualTls, Peers, Security, peers::cause};
+use bitshard_core::limits;
+use bitshard_query::printable;
+use bitshard_router::frontend::Tls;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tonic::{
@@ -101,6 +100,17 @@ impl ClientArgs {
     }
 }
 
+/// Turns a failed call into an error that shows only its cause, or the description of its code if it gives none.
+pub fn refused(status: Status) -> anyhow::Error {
+    let cause = cause(&status);
+    anyhow!(printable(if cause.is_empty() { status.code().description() } else { &cause }))
+}
+
+/// Returns connections to nodes over the real network.
+pub fn peers(security: Security) -> Peers {
+    Peers::new(security, Environment::system().connector)
+}
+
 /// How nodes, routers and `bitshard cluster` know each other. All of them need the same choice.
 #[derive(clap::Args, Clone)]
 pub struct SecurityArgs {
@@ -137,7 +147,7 @@ impl SecurityArgs {
     }
 }
 
-/// The token or secret in `file` or in the environment variable `variable`, without the white space around it.
+/// Returns the token or secret in `file` or in the environment variable `variable`, without the white space around it.
 /// An empty one is an error, so that a failed mount or substitution never opens a server. No error repeats it.
 pub fn credential(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
     let (bytes, origin) = match (file, env::var_os(variable)) {
@@ -155,14 +165,14 @@ pub fn credential(variable: &str, file: Option<&Path>) -> Result<Option<String>>
     Ok(Some(String::from_utf8_lossy(bytes).into_owned()))
 }
 
-/// A certificate chain and its key, checked here because later errors could not name the files.
+/// Reads a certificate chain and its key. They are checked here because later errors could not name the files.
 pub fn identity(certificate: &Path, key: &Path) -> Result<Tls> {
     let tls = Tls { certificate: certificates(certificate)?, key: read(key)? };
     tls.acceptor(&[]).with_context(|| format!("{} and {}", certificate.display(), key.display()))?;
     Ok(tls)
 }
 
-/// The PEM text of one or more certificates.
+/// Reads the PEM text of one or more certificates.
 fn certificates(file: &Path) -> Result<Vec<u8>> {
     let pem = read(file)?;
     CertificateDer::from_pem_slice(&pem).map_err(|_| anyhow!("{} holds no PEM certificate", file.display()))?;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{disk::FORMAT_VERSION, state::FEATURE_LEVEL};
+use bitshard_core::FeatureLevel;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -15,13 +15,13 @@ pub enum Error {
     Locked(PathBuf),
     #[error("{} is damaged: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
-    #[error("{} has format version {version}, but this release reads only up to {FORMAT_VERSION}", path.display())]
+    #[error("{} has format version {version}, but this release reads only up to {}", path.display(), FeatureLevel::LATEST)]
     UnknownFormat { path: PathBuf, version: u32 },
-    #[error("the shard in {} uses feature level {level}, but this release has only {FEATURE_LEVEL}", path.display())]
-    UnknownFeatures { path: PathBuf, level: u32 },
+    #[error("the shard in {} uses feature level {level}, but this release has only {}", path.display(), FeatureLevel::LATEST)]
+    UnknownFeatures { path: PathBuf, level: FeatureLevel },
     #[error("the replica in {} failed: {cause}", path.display())]
     Failed { path: PathBuf, cause: String },
-    #[error("cannot serve: {}", bitshard_proto::net::cause(.0))]
+    #[error("cannot serve: {}", bitshard_cluster::peers::cause(.0))]
     Transport(#[from] tonic::transport::Error),
     #[error("a task of the node failed: {0}")]
     Task(#[from] tokio::task::JoinError),

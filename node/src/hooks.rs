@@ -1,6 +1,7 @@
 //! Lets a test stop a node at a named step, or break a promise to show that the test would notice.
 //!
 //! A release build has none of this. In a debug build, `BITSHARD_TEST_HOOKS` names a folder of marker files.
+#![expect(clippy::disallowed_methods, reason = "the markers belong to the test, not to the node")]
 
 use std::{env, fs, path::PathBuf, sync::LazyLock, time::Duration};
 
@@ -14,7 +15,7 @@ fn folder() -> Option<&'static PathBuf> {
 pub enum Sabotage {
     /// Any replica answers reads from what it has.
     StaleReads,
-    /// A repeated part is applied again.
+    /// A repeated shard batch is applied again.
     NoDeduplication,
 }
 

@@ -1,48 +1,52 @@
 //! What a node has whether or not it is a replica: its folder, its identity and its view of the cluster.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use bitshard_proto::{internal::Identity, net::Peers, shards::Shards};
+use bitshard_cluster::{Directory, Peers, node_status::Identity};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Error, disk::Folder, metrics::Metrics, replica::Replica};
+use crate::{Config, Error, controller::Obstacles, disk::Folder, metrics::Metrics, replica::Replica};
 
 pub struct Host {
     pub config: Config,
     pub folder: Arc<Folder>,
-    pub shards: Arc<Shards>,
+    pub directory: Arc<Directory>,
     pub metrics: Arc<Metrics>,
-    /// As it is on disk.
+    /// The identity that is on disk.
     pub identity: watch::Sender<Identity>,
     /// `None` while the node is blank, or loading its data.
-    pub replica: watch::Sender<Option<Arc<Replica>>>,
-    /// The controller's last complaints: about members, and about moves.
-    pub obstacles: Mutex<[String; 2]>,
+    replica: watch::Sender<Option<Arc<Replica>>>,
+    pub obstacles: Arc<Obstacles>,
+    /// Is cancelled once the replica has stopped, which ends the gRPC server.
     pub closing: CancellationToken,
     has_loaded: AtomicBool,
 }
 
 impl Host {
     pub fn open(config: Config) -> Result<Self, Error> {
-        let (folder, identity) = Folder::open(&config.data)?;
-        let shards = Shards::new(Peers::new(config.security.clone()));
+        let (folder, identity) = Folder::open(config.disk.clone(), &config.data, &config.environment.random)?;
+        let directory = Directory::new(Peers::new(config.security.clone(), config.environment.connector.clone()));
         if identity.assignment.is_some() {
-            shards.offer(folder.read_map()?);
+            let map = folder.read_map()?;
+            if map.level > config.max_level() {
+                tracing::warn!(level = map.level.number(), "--max-feature-level has no effect: the cluster is past it");
+            }
+            directory.offer(&map);
         }
         let metrics = Metrics::default();
         metrics.max_memory_bytes.set(config.max_memory_bytes.unwrap_or(0) as i64);
         Ok(Self {
             config,
             folder: Arc::new(folder),
-            shards: Arc::new(shards),
+            directory: Arc::new(directory),
             metrics: Arc::new(metrics),
             identity: watch::Sender::new(identity),
             replica: watch::Sender::new(None),
-            obstacles: Mutex::default(),
+            obstacles: Arc::default(),
             closing: CancellationToken::new(),
             has_loaded: AtomicBool::new(identity.assignment.is_none()),
         })
@@ -52,6 +56,7 @@ impl Host {
         self.replica.borrow().clone()
     }
 
+    /// Sets the replica that the services call.
     pub fn publish(&self, replica: Option<Arc<Replica>>) {
         self.replica.send_replace(replica);
         self.has_loaded.store(true, Relaxed);
@@ -64,6 +69,6 @@ impl Host {
     /// A blank node is ready, since a cluster cannot be created until its nodes are.
     pub fn is_ready(&self) -> bool {
         let is_blank = self.identity.borrow().assignment.is_none();
-        is_blank || self.replica().is_some_and(|replica| replica.standing().is_current)
+        is_blank || self.replica().is_some_and(|replica| replica.leadership.status().is_current)
     }
 }

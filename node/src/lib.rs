@@ -6,15 +6,16 @@
 //! |---|---|
 //! | `state` | The replicated state, and what each log entry does to it. No I/O. |
 //! | `disk` | The data folder: identity, map, log and snapshot. |
-//! | `raft` | Fits those two, and the network, to openraft. |
+//! | `raft` | Fits the state, the log and the network to openraft. |
 //! | `replica` | A running Raft member: reads, writes, staging, voters and moves. |
 //! | `gather` | BITOP and queries across shards. |
-//! | `controller` | On shard 0's leader, brings the cluster to its wanted layout. |
+//! | `controller` | On shard 0's leader, brings the cluster to its wanted layout and feature level. |
 //! | `service` | The gRPC services. |
 //! | `supervisor` | Starts, replaces and stops the replica as the map says. |
 //!
 //! This crate serves the `bitshard` binary, and its Rust items are not an API.
 #![doc(hidden)]
+#![warn(clippy::disallowed_methods)]
 
 mod controller;
 mod disk;
@@ -28,17 +29,21 @@ mod replica;
 mod service;
 mod state;
 mod supervisor;
-mod work;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use bitshard_proto::net::Security;
+use bitshard_cluster::{Environment, Security, socket::Listener};
+use bitshard_core::FeatureLevel;
 use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-pub use self::error::Error;
 use self::host::Host;
+
+pub use self::{
+    disk::{Disk, DiskFile, MemoryDisk, SystemDisk},
+    error::Error,
+};
 
 /// How long calls in progress may go on after the replica has stopped.
 const LAST_CALLS: Duration = Duration::from_secs(1);
@@ -51,6 +56,18 @@ pub struct Config {
     pub max_memory_bytes: Option<u64>,
     pub cache_bytes: u64,
     pub security: Security,
+    /// Keeps the cluster's feature level from rising above this.
+    pub max_feature_level: Option<FeatureLevel>,
+    pub environment: Environment,
+    /// The disk that `data` is on.
+    pub disk: Arc<dyn Disk>,
+}
+
+impl Config {
+    /// Returns the highest feature level that the node allows.
+    fn max_level(&self) -> FeatureLevel {
+        self.max_feature_level.map_or(FeatureLevel::LATEST, |level| level.min(FeatureLevel::LATEST))
+    }
 }
 
 /// When the data writes of a shard with one node reach the disk. Everything else is always synced.
@@ -66,25 +83,25 @@ pub struct Node(Arc<Host>);
 impl Node {
     /// Locks the data folder, and makes it if it is missing. The keys are loaded by [`Self::serve`].
     pub async fn open(config: Config) -> Result<Self, Error> {
-        spawn_blocking(|| Ok(Self(Arc::new(Host::open(config)?)))).await?
+        config.environment.threads.clone().blocking(|| Ok(Self(Arc::new(Host::open(config)?)))).await
     }
 
     pub fn register(&self, registry: &mut Registry) {
         self.0.metrics.register(registry);
     }
 
-    /// Whether it has loaded its data.
+    /// Returns whether the node has loaded its data.
     pub fn is_started(&self) -> bool {
         self.0.is_started()
     }
 
-    /// Whether another node of its shard may be stopped now, as far as this one is concerned.
+    /// Returns whether the node is blank or up to date, so that another node of its shard may be stopped now.
     pub fn is_ready(&self) -> bool {
         self.0.is_ready()
     }
 
     /// Serves until `stop`, or until the data turns out to be damaged. A leader hands over before it stops.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) -> Result<(), Error> {
+    pub async fn serve(self, listener: Box<dyn Listener>, stop: CancellationToken) -> Result<(), Error> {
         let server = service::serve(self.0.clone(), listener);
         tokio::pin!(server);
         let supervised = tokio::select! {

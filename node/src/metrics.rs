@@ -1,8 +1,11 @@
 //! What a node reports to Prometheus. `docs/monitoring.md` says how to read it.
 
-use std::{array, time::Instant};
+use std::array;
 
-use bitshard_proto::internal::{Command, command::Op, reply};
+use bitshard_core::{
+    command::{Command, Op},
+    shard_batch::ShardReply,
+};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -12,30 +15,11 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use tokio::time::Instant;
 
 use crate::state::commands::Outcome;
 
 type Label = [(&'static str, &'static str); 1];
-
-/// Defines `COMMANDS`, and `command_index` into it, from one list.
-macro_rules! commands {
-    ($($op:ident $name:literal)*) => {
-        const COMMANDS: &[&str] = &[$($name),*];
-
-        fn command_index(op: &Op) -> usize {
-            enum Index { $($op),* }
-            match op { $(Op::$op(_) => Index::$op as usize),* }
-        }
-    };
-}
-
-commands! {
-    GetBit "get_bit" SetBit "set_bit" BitField "bit_field" BitCount "bit_count" BitPos "bit_pos" GetBits "get_bits"
-    SetBits "set_bits" FillBits "fill_bits" ListBits "list_bits" Claim "claim" Get "get" GetRange "get_range" Put "put"
-    WriteRange "write_range" Inspect "inspect" Delete "delete" Expire "expire" Persist "persist" Copy "copy"
-    Combine "combine" AssignNames "assign_names" FindNames "find_names" ResolveOffsets "resolve_offsets"
-    ForgetNames "forget_names" Flush "flush" Recall "recall"
-}
 
 /// Durations from 100 µs to 6.5 s.
 #[derive(Clone)]
@@ -53,16 +37,19 @@ impl Timer {
     }
 }
 
-/// A counter for each command, found without a lock.
+/// A counter for each operation, which is found without a lock. Operations with the same name share one.
 pub struct ByCommand {
     family: Family<Label, Counter>,
-    counters: [Counter; COMMANDS.len()],
+    counters: [Counter; Op::SPECS.len()],
 }
 
 impl Default for ByCommand {
     fn default() -> Self {
         let family = Family::<Label, Counter>::default();
-        Self { counters: array::from_fn(|index| family.get_or_create_owned(&[("command", COMMANDS[index])])), family }
+        Self {
+            counters: array::from_fn(|index| family.get_or_create_owned(&[("command", Op::SPECS[index].name)])),
+            family,
+        }
     }
 }
 
@@ -86,6 +73,7 @@ pub struct Metrics {
     pub evaluations: Gauge,
     pub keys: Gauge,
     pub slots: Gauge,
+    pub feature_level: Gauge,
     pub disk_bytes: Gauge,
     pub disk_free_bytes: Gauge,
     pub is_leader: Gauge,
@@ -96,13 +84,12 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn count(&self, commands: &[Command], outcomes: &[Outcome]) {
-        let index = |command: &Command| command.op.as_ref().map(command_index);
-        for run in commands.chunk_by(|a, b| index(a) == index(b)) {
-            index(&run[0]).map(|index| self.commands.counters[index].inc_by(run.len() as u64));
+        for run in commands.chunk_by(|a, b| a.op.index() == b.op.index()) {
+            self.commands.counters[run[0].op.index()].inc_by(run.len() as u64);
         }
         for (command, outcome) in commands.iter().zip(outcomes) {
-            if let Outcome::Reply(Some(reply::Kind::Fault(_))) = outcome {
-                index(command).map(|index| self.command_errors.counters[index].inc());
+            if let Outcome::Reply(ShardReply::Fault(_)) = outcome {
+                self.command_errors.counters[command.op.index()].inc();
             }
         }
     }
@@ -112,8 +99,8 @@ impl Metrics {
         registry.register("commands", "Commands answered", self.commands.family.clone());
         registry.register("command_errors", "Commands that failed", self.command_errors.family.clone());
         for (name, help, timer) in [
-            ("read_seconds", "Time to answer a batch of reads", &self.read_seconds),
-            ("write_seconds", "Time to commit and apply a batch of writes", &self.write_seconds),
+            ("read_seconds", "Time to answer the reads that share a barrier", &self.read_seconds),
+            ("write_seconds", "Time to commit and apply one log entry of writes", &self.write_seconds),
             ("gather_seconds", "Time to gather and evaluate a BITOP or query", &self.gather_seconds),
             ("fsync_seconds", "Time to write and sync log entries", &self.fsync_seconds),
         ] {
@@ -136,6 +123,7 @@ impl Metrics {
             ("evaluations", "BITOPs, queries and other long reads that run or wait", &self.evaluations),
             ("keys", "Keys in all databases", &self.keys),
             ("slots", "Slots that the shard owns", &self.slots),
+            ("feature_level", "The feature level that the shard has reached", &self.feature_level),
             ("disk_bytes", "Size of the log and the snapshot", &self.disk_bytes),
             ("disk_free_bytes", "Room left on the data folder's disk", &self.disk_free_bytes),
             ("is_leader", "1 if this node leads its shard", &self.is_leader),
@@ -147,13 +135,14 @@ impl Metrics {
         }
     }
 
-    /// The gauges of a node that has no replica.
+    /// Sets the gauges to those of a node that has no replica.
     pub fn clear_replica(&self, is_blank: bool) {
         let Self { memory_bytes, cache_bytes, keys, slots, disk_bytes, is_leader, replica_lag_entries, .. } = self;
         for gauge in [memory_bytes, cache_bytes, keys, slots, disk_bytes, is_leader, replica_lag_entries] {
             gauge.set(0);
         }
         self.slots_to_move.set(0);
+        self.feature_level.set(0);
         self.has_leader.set(is_blank.into());
     }
 }

@@ -1,19 +1,25 @@
-//! Keeps the node what the cluster map says it is.
+//! Makes the node what the cluster map says it is: blank, or a replica of some shard.
 //!
 //! A blank node joins the shard that lists it. A replica gives up its data only when the map has retired its id or its
-//! shard's incarnation: being absent from a map, which may be old or another's, is never enough.
+//! shard's incarnation: being absent from a map, which may be an old one, is never enough.
 
 use std::{sync::Arc, time::Duration};
 
-use bitshard_proto::internal::{Assignment, ClusterMap, Identity};
-use tokio::{task::spawn_blocking, time::sleep};
+use bitshard_cluster::{
+    map::{Assignment, ClusterMap},
+    node_status::Identity,
+};
+use tokio::{
+    task::{JoinError, JoinSet},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error,
     disk::Folder,
     host::Host,
-    replica::{DISK_RESERVE_BYTES, Replica},
+    replica::{Replica, Room, Stored},
 };
 
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
@@ -27,22 +33,19 @@ enum Change {
 }
 
 fn change_for(identity: Identity, map: &ClusterMap) -> Option<Change> {
-    let mut shards = map.shards.iter().zip(0..);
-    let listed = shards.find(|(info, _)| info.member(identity.node).is_some());
-    let listed = listed.map(|(info, shard)| Assignment { cluster: map.cluster, shard, incarnation: info.incarnation });
-    match (identity.assignment, listed) {
+    match (identity.assignment, map.assignment_of(identity.node)) {
         (None, listed) => listed.map(Change::Join),
         (Some(own), Some(listed)) => (own != listed).then_some(Change::Salvage(listed)),
-        (Some(own), None) => {
-            map.retired.iter().any(|id| [identity.node, own.incarnation].contains(id)).then_some(Change::Retire)
-        }
+        (Some(own), None) => map.retired.covers(identity.node, own.incarnation).then_some(Change::Retire),
     }
 }
 
 pub async fn run(host: &Arc<Host>, stop: CancellationToken) -> Result<(), Error> {
     while !stop.is_cancelled() {
         match take_turn(host, &stop).await {
-            Err(error @ (Error::Io { .. } | Error::Failed { .. })) if host.folder.free_bytes() < DISK_RESERVE_BYTES => {
+            Err(error @ (Error::Io { .. } | Error::Failed { .. }))
+                if host.folder.free_bytes() < Room::RESERVE_BYTES =>
+            {
                 tracing::error!(%error, "the disk is full; waiting for room");
                 host.publish(None);
                 stop.run_until_cancelled(sleep(FULL_DISK_RETRY)).await;
@@ -57,27 +60,26 @@ pub async fn run(host: &Arc<Host>, stop: CancellationToken) -> Result<(), Error>
 async fn take_turn(host: &Arc<Host>, stop: &CancellationToken) -> Result<(), Error> {
     let identity = *host.identity.borrow();
     host.metrics.clear_replica(identity.assignment.is_none());
-    let mut maps = host.shards.watch_map();
+    let mut maps = host.directory.watch_map();
     let map = maps.borrow_and_update().clone();
     let change = map.and_then(|map| Some((change_for(identity, &map)?, map)));
     let changed = match (change, identity.assignment) {
         (Some((Change::Join(assignment), map)), _) => {
-            tracing::info!(shard = assignment.shard, "joining a shard");
+            tracing::info!(shard = assignment.shard.number(), "joining a shard");
             on_disk(host, move |folder| folder.join(identity.node, assignment, &map)).await?
         }
         (Some((Change::Salvage(assignment), map)), _) => {
-            tracing::warn!(shard = assignment.shard, "the shard goes on from this replica's data alone");
-            on_disk(host, move |folder| {
-                folder.write_map(&map)?;
-                Replica::make_sole_voter(folder, identity.node)?;
-                folder.write_identity(Identity { assignment: Some(assignment), ..identity })
-            })
-            .await?
+            tracing::warn!(shard = assignment.shard.number(), "the shard goes on from this replica's data alone");
+            on_disk(host, move |folder| folder.write_map(&map)).await?;
+            Stored::make_sole_voter(host.folder.clone(), &host.config.environment, identity.node).await?;
+            on_disk(host, move |folder| folder.write_identity(Identity { assignment: Some(assignment), ..identity }))
+                .await?
         }
         (Some((Change::Retire, _)), _) => {
             tracing::info!("the cluster no longer needs this node's data; it is blank again");
-            let blank = on_disk(host, Folder::reset).await?;
-            host.shards.forget();
+            let new_id = host.config.environment.random.id();
+            let blank = on_disk(host, move |folder| folder.reset(new_id)).await?;
+            host.directory.forget();
             host.publish(None);
             blank
         }
@@ -97,26 +99,40 @@ async fn serve(
     assignment: Assignment,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let opening = Replica::open(host.clone(), identity.node, assignment);
+    let opening = Replica::open(host, identity.node, assignment);
     let Some((replica, mut tasks)) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+    let replica = Arc::new(replica);
     host.publish(Some(replica.clone()));
     let ended = tokio::select! {
         error = replica.failure() => Err(error),
-        Some(Err(panic)) = tasks.join_next() => Err(panic.into()),
-        () = host.shards.follow(&[]) => Ok(()),
+        panic = first_panic(&mut tasks) => Err(panic.into()),
+        () = host.directory.follow(&[]) => Ok(()),
         () = keep_map_until_change(host, identity) => Ok(()),
         () = stop.cancelled() => {
-            replica.hand_over().await;
+            replica.voters.hand_over().await;
             Ok(())
         }
     };
     host.publish(None);
     tasks.shutdown().await;
-    replica.close().await.and(ended)
+    replica.close().await;
+    ended
 }
 
+/// Waits for one of the tasks to panic. Some of them end by themselves, once their work is done.
+async fn first_panic(tasks: &mut JoinSet<()>) -> JoinError {
+    loop {
+        match tasks.join_next().await {
+            Some(Ok(())) => {}
+            Some(Err(panic)) => return panic,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// Writes each new map to disk, and returns when one asks for a change to this node.
 async fn keep_map_until_change(host: &Arc<Host>, identity: Identity) {
-    let mut maps = host.shards.watch_map();
+    let mut maps = host.directory.watch_map();
     maps.mark_changed();
     while maps.changed().await.is_ok() {
         let Some(map) = maps.borrow_and_update().clone() else { continue };
@@ -135,24 +151,25 @@ async fn on_disk<T: Send + 'static>(
     work: impl FnOnce(&Folder) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let folder = host.folder.clone();
-    spawn_blocking(move || work(&folder)).await?
+    host.config.environment.threads.blocking(move || work(&folder)).await
 }
 
 #[cfg(test)]
 mod tests {
-    use bitshard_proto::internal::{Member, ShardInfo};
+    use bitshard_cluster::testing::map_of;
+    use bitshard_core::{ClusterId, FeatureLevel, Incarnation, NodeId, ShardId};
 
     use super::*;
 
     #[test]
     fn a_replica_gives_up_its_data_only_when_it_is_retired() {
-        let own = Assignment { cluster: 1, shard: 0, incarnation: 10 };
-        let (blank, replica) = (Identity { node: 5, assignment: None }, Identity { node: 5, assignment: Some(own) });
-        let map = |incarnation, id, retired: &[u64]| ClusterMap {
-            cluster: 1,
-            shards: vec![ShardInfo { incarnation, members: vec![Member { id, address: "a:1".into() }], founded: true }],
-            retired: retired.to_vec(),
-            ..ClusterMap::default()
+        let own = Assignment { cluster: ClusterId(7), shard: ShardId::FIRST, incarnation: Incarnation(10) };
+        let [blank, replica] = [None, Some(own)].map(|assignment| Identity { node: NodeId(5), assignment });
+        let map = |incarnation, id, retired: &[u64]| {
+            let mut map = map_of(1, 1, FeatureLevel::ONE);
+            (map.shards[0].incarnation, map.shards[0].members[0].id) = (Incarnation(incarnation), NodeId(id));
+            retired.iter().for_each(|&id| map.retired.add_node(NodeId(id)));
+            map
         };
         assert_eq!(change_for(blank, &map(10, 5, &[])), Some(Change::Join(own)));
         assert_eq!(change_for(blank, &map(10, 6, &[])), None);
@@ -162,7 +179,7 @@ mod tests {
         assert_eq!(change_for(replica, &map(10, 6, &[5])), Some(Change::Retire));
         assert_eq!(
             change_for(replica, &map(11, 5, &[10])),
-            Some(Change::Salvage(Assignment { incarnation: 11, ..own }))
+            Some(Change::Salvage(Assignment { incarnation: Incarnation(11), ..own }))
         );
     }
 }

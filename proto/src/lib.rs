@@ -1,23 +1,10 @@
-//! The contracts between bitshard's clients, routers, nodes and files.
+//! The contracts between bitshard's clients, routers, nodes and files: the code that the .proto files generate.
 //!
-//! Client programs need only [`v1`]. The rest is shared by bitshard's own crates, and is hidden from
-//! the documentation because it is not an API: its messages are stable on the wire and on disk, its Rust items are not.
-
-#[doc(hidden)]
-pub mod limits;
-#[doc(hidden)]
-pub mod net;
-#[doc(hidden)]
-pub mod shards;
-#[doc(hidden)]
-pub mod slot;
-
-mod command;
-mod error;
-mod map;
-
-#[doc(hidden)]
-pub use error::Error;
+//! Client programs need only [`v1`], and every later release keeps its items. Releases add fields to its messages and
+//! variants to its enums, so build a message with `..Default::default()`, and give a `match` a wildcard arm.
+//!
+//! The module `internal` is hidden because it is not an API. Its messages are stable on the wire and on disk, but its
+//! Rust items are not.
 
 /// The public gRPC API: its messages, and a client and a server for each service.
 #[allow(clippy::large_enum_variant)]

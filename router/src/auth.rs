@@ -1,6 +1,9 @@
-//! Who may do what. A client shows a token, and the token gives it a role on either front door.
+//! Who may do what. A client shows a token, and the token gives it a role on either frontend.
 
-use bitshard_proto::Error;
+use bitshard_core::{
+    Error,
+    command::{Access, Spec},
+};
 use subtle::ConstantTimeEq;
 
 /// Each role may do all that the ones before it may.
@@ -12,6 +15,15 @@ pub enum Role {
 }
 
 impl Role {
+    /// Returns the role that an operation's statement asks for.
+    pub const fn needed_for(spec: &Spec) -> Self {
+        match spec.access {
+            Access::Read => Self::Read,
+            Access::Write => Self::Write,
+            Access::Wipe => Self::Admin,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read-only",
@@ -45,12 +57,12 @@ impl Tokens {
         self.0.is_empty()
     }
 
-    /// The role of a client that has shown nothing.
+    /// Returns the role of a client that has shown nothing.
     pub fn anonymous(&self) -> Option<Role> {
         self.is_open().then_some(Role::Admin)
     }
 
-    /// The strongest role that `shown` gives. Every token is compared, in a time that depends only on the lengths.
+    /// Returns the strongest role that `shown` gives. Every token is compared, in a time that depends only on the lengths.
     pub fn role_of(&self, shown: &[u8]) -> Option<Role> {
         let matches = |token: &String| bool::from(shown.ct_eq(token.as_bytes())) && !shown.is_empty();
         self.0.iter().filter(|(_, token)| matches(token)).map(|(role, _)| *role).max().or(self.anonymous())

@@ -1,16 +1,13 @@
-//! A bitshard router: the gRPC and Redis front doors over one dispatch path.
+//! A bitshard router: a gRPC frontend and a Redis frontend, which hand their requests to one dispatcher.
 //!
 //! A router stores nothing, so any number may run. This crate is a part of the `bitshard` program, not an API.
 
 #![doc(hidden)]
+#![warn(clippy::disallowed_methods)]
 
 pub mod auth;
-pub mod bit_op;
-pub mod cluster;
 pub mod dispatch;
-pub mod door;
+pub mod frontend;
 pub mod grpc;
-pub mod query;
-pub mod report;
 pub mod resp;
 pub mod telemetry;

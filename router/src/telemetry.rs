@@ -1,6 +1,6 @@
-//! What the front doors report: rates, errors and latency by command, connections, and a log of slow commands.
+//! What the frontends report: rates, errors and latency by command, connections, and a log of slow commands.
 //!
-//! A door resolves its handles once. Recording then takes no lock, and costs the same for one call as for a run of them.
+//! A frontend looks up its meters once. Recording then takes no lock, and costs the same for one call as for many.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use bitshard_proto::net::TraceId;
+use bitshard_cluster::TraceId;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet},
@@ -26,15 +26,18 @@ const BOUNDS_MICROS: [u64; 16] = [
     5_000_000, 10_000_000,
 ];
 
-type DoorLabel = [(&'static str, &'static str); 1];
+/// The label that tells the frontends apart. Dashboards depend on its name.
+const FRONTEND_LABEL: &str = "door";
+
+type FrontendLabel = [(&'static str, &'static str); 1];
 
 #[derive(Clone, Debug)]
 pub struct Telemetry {
     slow: Duration,
     meters: Arc<Meters>,
-    connections: Family<DoorLabel, Gauge>,
-    refused_connections: Family<DoorLabel, Counter>,
-    slow_commands: Family<DoorLabel, Counter>,
+    connections: Family<FrontendLabel, Gauge>,
+    refused_connections: Family<FrontendLabel, Counter>,
+    slow_commands: Family<FrontendLabel, Counter>,
 }
 
 impl Telemetry {
@@ -60,31 +63,31 @@ impl Telemetry {
         registry.register("bitshard_router_slow_commands", "Entries in the slow log", self.slow_commands.clone());
     }
 
-    /// The meter of one command on one door (`grpc` or `resp`). Names come from the program, never from a client.
-    pub fn meter(&self, door: &'static str, command: &str) -> Arc<Meter> {
-        self.meters.0.lock().expect("no holder panics").entry((door, command.to_owned())).or_default().clone()
+    /// Returns the meter of one command on one frontend (`grpc` or `resp`). Names come from the program, never from a client.
+    pub fn meter(&self, frontend: &'static str, command: &str) -> Arc<Meter> {
+        self.meters.0.lock().expect("no holder panics").entry((frontend, command.to_owned())).or_default().clone()
     }
 
-    /// How many connections a door has open.
-    pub fn connections(&self, door: &'static str) -> Gauge {
-        self.connections.get_or_create_owned(&[("door", door)])
+    /// Counts the connections that a frontend has open.
+    pub fn connections(&self, frontend: &'static str) -> Gauge {
+        self.connections.get_or_create_owned(&[(FRONTEND_LABEL, frontend)])
     }
 
-    /// How many connections a door has refused.
-    pub fn refused_connections(&self, door: &'static str) -> Counter {
-        self.refused_connections.get_or_create_owned(&[("door", door)])
+    /// Counts the connections that a frontend has refused.
+    pub fn refused_connections(&self, frontend: &'static str) -> Counter {
+        self.refused_connections.get_or_create_owned(&[(FRONTEND_LABEL, frontend)])
     }
 
     /// Logs a command if it was slow. `command` is formatted only then, and must hold no key, value or token.
-    pub fn log_if_slow(&self, door: &'static str, command: impl fmt::Display, elapsed: Duration, trace: TraceId) {
+    pub fn log_if_slow(&self, frontend: &'static str, command: impl fmt::Display, elapsed: Duration, trace: TraceId) {
         if elapsed >= self.slow {
-            self.slow_commands.get_or_create(&[("door", door)]).inc();
-            tracing::warn!(door, %command, elapsed_ms = elapsed.as_millis() as u64, %trace, "slow command");
+            self.slow_commands.get_or_create(&[(FRONTEND_LABEL, frontend)]).inc();
+            tracing::warn!(door = frontend, %command, elapsed_ms = elapsed.as_millis() as u64, %trace, "slow command");
         }
     }
 }
 
-/// The calls of one command on one door.
+/// The calls of one command on one frontend.
 #[derive(Debug, Default)]
 pub struct Meter {
     buckets: [AtomicU64; BOUNDS_MICROS.len() + 1],
@@ -111,7 +114,7 @@ impl Meter {
         self.errors.load(Relaxed)
     }
 
-    /// The time that all the calls took together.
+    /// Returns the time that all the calls took together.
     pub fn micros(&self) -> u64 {
         self.micros.load(Relaxed)
     }
@@ -123,8 +126,11 @@ struct Meters(Mutex<BTreeMap<(&'static str, String), Arc<Meter>>>);
 impl Collector for Meters {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let meters = self.0.lock().expect("no holder panics");
-        let labelled =
-            || meters.iter().map(|((door, command), meter)| ([("door", *door), ("command", command)], meter));
+        let labelled = || {
+            meters
+                .iter()
+                .map(|((frontend, command), meter)| ([(FRONTEND_LABEL, *frontend), ("command", command)], meter))
+        };
 
         let counters = [
             ("bitshard_router_commands", "Commands answered.", Meter::calls as fn(&Meter) -> u64),

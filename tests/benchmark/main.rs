@@ -44,7 +44,7 @@ enum Part {
     Small,
     /// Loading ids
     Import,
-    /// The gRPC door's rates and latency
+    /// The gRPC frontend's rates and latency
     Grpc,
     /// Shards of three nodes
     Replicas,

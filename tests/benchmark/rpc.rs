@@ -1,4 +1,4 @@
-//! The gRPC door: unary calls, and the pipeline stream.
+//! The gRPC frontend: unary calls, and the pipeline stream.
 
 use std::time::{Duration, Instant};
 

@@ -4,10 +4,12 @@ mod analytics;
 mod durability;
 mod faults;
 mod grpc;
+mod in_process;
 mod ops;
 mod resp;
 mod scaling;
 mod transfer;
+mod upgrade;
 
 use bitshard_tests::{Resp, Value};
 

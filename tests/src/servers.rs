@@ -51,7 +51,7 @@ impl Node {
     }
 }
 
-/// A `bitshard router`, or a `bitshard up`, which has the same doors.
+/// A `bitshard router`, or a `bitshard up`, which has the same ports.
 pub struct Router {
     pub grpc_address: String,
     pub resp_address: String,
@@ -62,21 +62,21 @@ pub struct Router {
 impl Router {
     /// Starts a router for `nodes`. This does not wait until it serves.
     pub fn spawn(folder: &Folder, name: &str, nodes: &[String], launch: Launch) -> Self {
-        Self::with_doors(folder, name, ["router", "--nodes", &nodes.join(",")], launch)
+        Self::with_ports(folder, name, ["router", "--nodes", &nodes.join(",")], launch)
     }
 
     /// Starts `bitshard up` with its data in `folder.join("data")`, and waits until it serves. This is the cheapest
     /// cluster for a test that kills no node.
     pub async fn up(folder: &Folder, launch: Launch) -> Self {
-        let mut up = Self::with_doors(folder, "up", ["up", "--data", &folder.join("data")], launch);
+        let mut up = Self::with_ports(folder, "up", ["up", "--data", &folder.join("data")], launch);
         up.ready().await;
         up
     }
 
-    fn with_doors(folder: &Folder, name: &str, command: [&str; 3], launch: Launch) -> Self {
+    fn with_ports(folder: &Folder, name: &str, command: [&str; 3], launch: Launch) -> Self {
         let [grpc_address, resp_address, http] = [(); 3].map(|()| launch.free_address());
-        let doors = ["--grpc", &grpc_address, "--resp", &resp_address, "--http", &http];
-        let process = Process::spawn(folder, name, command.iter().chain(&doors), launch);
+        let ports = ["--grpc", &grpc_address, "--resp", &resp_address, "--http", &http];
+        let process = Process::spawn(folder, name, command.iter().chain(&ports), launch);
         Self { grpc_address, resp_address, http: Http(http), process }
     }
 

@@ -10,8 +10,9 @@ use super::{
     chart::{Chart, Line, Lines, Panel},
     date,
     output::{Cell, Findings, Table, grouped, percent, row, share},
-    refused, today,
+    today,
 };
+use crate::client::refused;
 
 #[derive(clap::Args)]
 pub struct Actives {

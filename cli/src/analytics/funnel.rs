@@ -10,8 +10,9 @@ use super::{
     chart::{Bar, Chart},
     date,
     output::{Cell, Findings, Table, grouped, percent, row},
-    refused, today,
+    today,
 };
+use crate::client::refused;
 
 #[derive(clap::Args)]
 pub struct Funnel {

@@ -13,9 +13,9 @@ mod retention;
 
 use std::io;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bitshard_proto::v1::bitmaps_client::BitmapsClient;
-use bitshard_router::query::{parse_date, printable};
+use bitshard_query::parse_date;
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
 pub use self::output::{Cell, Style, Table};
@@ -63,11 +63,6 @@ impl Client {
     async fn connect(args: &ClientArgs) -> Result<Self> {
         Ok(Self { api: BitmapsClient::new(args.connect().await?), database: args.db })
     }
-}
-
-/// Turns a gRPC status into an error that shows only the server's message, or the code's description if there is none.
-pub fn refused(status: tonic::Status) -> anyhow::Error {
-    anyhow!(printable(if status.message().is_empty() { status.code().description() } else { status.message() }))
 }
 
 /// The command-line arguments of one report, which say what to count.

@@ -8,8 +8,8 @@ use super::{
     Client, Filter, Question,
     chart::{Chart, HeatMap, HeatRow, Tile},
     output::{Cell, Findings, Table, grouped, percent, row},
-    refused,
 };
+use crate::client::refused;
 
 #[derive(clap::Args)]
 pub struct Overlap {

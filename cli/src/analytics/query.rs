@@ -10,7 +10,7 @@ use bitshard_proto::v1::{
     Expiry, Explanation, MissingKeys, Name, QueryCountRequest, QueryListRequest, QueryListResponse, QueryStoreRequest,
     ShardRead, expiry::When, name::Form,
 };
-use bitshard_router::query::{printable, quote};
+use bitshard_query::{printable, quote};
 use futures_util::TryStreamExt;
 use jiff::{Span, SpanRelativeTo};
 use serde_json::{Value, json};
@@ -19,9 +19,8 @@ use super::{
     Ask, Client, Question,
     chart::{Bar, Chart},
     output::{Cell, Findings, Sheet, Style, Table, grouped, row, share, warn_of},
-    refused,
 };
-use crate::client::{ClientArgs, progress_bar};
+use crate::client::{ClientArgs, progress_bar, refused};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = r#"An expression has keys, & | ^ ~, parentheses, any(), all(), one(), atleast(n, ) and days():

@@ -10,8 +10,9 @@ use super::{
     chart::{Chart, HeatMap, HeatRow, Tile},
     date,
     output::{Findings, row, share},
-    refused, today,
+    today,
 };
+use crate::client::refused;
 
 #[derive(clap::Args)]
 pub struct Retention {

@@ -6,8 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use bitshard_proto::net::Peers;
-use bitshard_router::cluster::{self, ApplyOptions, Preview, Progress};
+use bitshard_cluster::{
+    Detail, Survey,
+    layout::{self, ApplyOptions, Preview, Progress, Transfer},
+};
 use bytesize::ByteSize;
 use serde_json::json;
 
@@ -53,13 +55,16 @@ fn replicas(text: &str) -> Result<Vec<String>, &'static str> {
 
 pub async fn run(args: Args) -> Result<()> {
     let Args { shards, nodes: also_ask, accept_data_loss, shrink_only, timeout, .. } = args;
-    let (peers, options) =
-        (Peers::new(args.security.load()?), ApplyOptions { also_ask, accept_data_loss, shrink_only, timeout });
+    let peers = client::peers(args.security.load()?);
+    let options = ApplyOptions { also_ask, accept_data_loss, shrink_only, timeout, ..ApplyOptions::default() };
     if args.dry_run {
-        return Ok(print_preview(&cluster::preview(&peers, &shards, options).await?, args.json)?);
+        return Ok(print_preview(&layout::preview(&peers, &shards, options).await?, args.json)?);
     }
-    match cluster::apply(&peers, &shards, options, reporter()).await? {
-        Some(map) => status::print(&cluster::status(&peers, &map).await, args.json)?,
+    match layout::apply(&peers, &shards, options, reporter()).await? {
+        Some(map) => {
+            let survey = Survey::take(&peers, map.addresses(), Detail::default()).await;
+            status::print(&bitshard_cluster::status(&map, &survey), args.json)?;
+        }
         None => print_preview(&Preview::default(), args.json)?,
     }
     Ok(())
@@ -86,13 +91,13 @@ fn print_preview(Preview { changes, transfers }: &Preview, as_json: bool) -> io:
     let mut out = io::stdout().lock();
     if as_json {
         let transfers = transfers.iter().map(|transfer| {
-            let cluster::Transfer { from, to, slots, keys, memory_bytes } = transfer;
-            json!({"from": from, "to": to, "slots": slots, "keys": keys, "memory_bytes": memory_bytes})
+            let Transfer { from, to, slots, keys, memory_bytes } = transfer;
+            json!({"from": from.number(), "to": to.number(), "slots": slots, "keys": keys, "memory_bytes": memory_bytes})
         });
         return writeln!(out, "{}", json!({"changes": changes, "moves": transfers.collect::<Vec<_>>()}));
     }
     changes.iter().try_for_each(|change| writeln!(out, "{change}"))?;
-    for cluster::Transfer { from, to, slots, keys, memory_bytes } in transfers {
+    for Transfer { from, to, slots, keys, memory_bytes } in transfers {
         writeln!(out, "move {slots} slots from shard {from} to shard {to}: {keys} keys, {}", ByteSize(*memory_bytes))?;
     }
     if changes.is_empty() && transfers.is_empty() { writeln!(out, "nothing to change") } else { Ok(()) }

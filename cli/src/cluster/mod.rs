@@ -7,7 +7,7 @@ mod status;
 pub enum Command {
     /// Create, grow, shrink or repair the cluster so that it has these shards; safe to repeat
     Apply(apply::Args),
-    /// Show each shard's leader, replicas, slots, keys and memory, and the moves in progress
+    /// Show each shard's leader, replicas, slots, keys, memory and feature level, and the moves in progress
     Status(status::Args),
 }
 

@@ -1,19 +1,21 @@
 //! `bitshard cluster status`.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    num::NonZeroU32,
+};
 
 use anyhow::Result;
-use bitshard_proto::{
-    net::Peers,
-    v1::{ReplicaStatus, ShardStatus, SlotMove, StatusRequest, StatusResponse, admin_client::AdminClient},
+use bitshard_cluster::layout::find_cluster;
+use bitshard_proto::v1::{
+    ReplicaStatus, ShardStatus, SlotMove, StatusRequest, StatusResponse, admin_client::AdminClient,
 };
-use bitshard_router::cluster;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
 use crate::{
-    analytics::{Cell, Style, Table, refused},
-    client::{self, ClientArgs, SecurityArgs},
+    analytics::{Cell, Style, Table},
+    client::{self, ClientArgs, SecurityArgs, refused},
 };
 
 #[derive(clap::Args)]
@@ -31,8 +33,8 @@ pub async fn run(args: Args) -> Result<()> {
     let status = if args.nodes.is_empty() {
         AdminClient::new(args.client.connect().await?).status(StatusRequest {}).await.map_err(refused)?.into_inner()
     } else {
-        let peers = Peers::new(args.security.load()?);
-        cluster::status(&peers, &cluster::find_map(&peers, &args.nodes).await?).await
+        let (map, survey) = find_cluster(&client::peers(args.security.load()?), &args.nodes).await?;
+        bitshard_cluster::status(&map, &survey)
     };
     Ok(print(&status, args.client.json)?)
 }
@@ -42,7 +44,9 @@ pub fn print(status: &StatusResponse, as_json: bool) -> io::Result<()> {
     if as_json {
         return writeln!(out, "{}", to_json(status));
     }
-    let headings = ["shard", "slots", "keys", "memory", "disk", "node", "role", "lag"].map(String::from).into();
+    let headings = ["shard", "slots", "keys", "memory", "disk", "node", "role", "lag", "version", "level"]
+        .map(String::from)
+        .into();
     Table { headings, rows: status.shards.iter().enumerate().flat_map(rows).collect() }
         .print(&mut out, Style::Plain)?;
     for replica in status.shards.iter().flat_map(|shard| &shard.replicas).filter(|replica| !replica.cause.is_empty()) {
@@ -54,6 +58,9 @@ pub fn print(status: &StatusResponse, as_json: bool) -> io::Result<()> {
     if status.slots_to_move > 0 {
         writeln!(out, "{} slots are still to move.", status.slots_to_move)?;
     }
+    if !status.upgrade_steps.is_empty() {
+        writeln!(out, "To reach the next feature level: {}.", status.upgrade_steps)?;
+    }
     if status.obstacle.is_empty() { Ok(()) } else { writeln!(out, "Waiting: {}", status.obstacle) }
 }
 
@@ -61,14 +68,22 @@ fn role(replica: &ReplicaStatus) -> String {
     replica.role().as_str_name().trim_start_matches("REPLICA_ROLE_").to_lowercase()
 }
 
-/// One for each replica. The first has the shard's figures.
+/// Returns one row for each replica. The first has the shard's figures.
 fn rows((number, shard): (usize, &ShardStatus)) -> impl Iterator<Item = Vec<Cell>> {
     let counts = [number as u64, shard.slots.into(), shard.keys].map(|count| count.to_string());
     let sizes = [shard.memory_bytes, shard.disk_bytes].map(|bytes| ByteSize(bytes).to_string());
     let mut figures = [&counts[..], &sizes].concat();
+    // A router of the first release reports no level.
+    let mut level = (shard.feature_level > 0).then(|| shard.feature_level.to_string());
     shard.replicas.iter().map(move |replica| {
         let lag = Cell::Figure(replica.lag.map(|lag| lag.to_string()).unwrap_or_default());
-        let own = [Cell::Text(replica.address.clone()), Cell::Text(role(replica)), lag];
+        let own = [
+            Cell::Text(replica.address.clone()),
+            Cell::Text(role(replica)),
+            lag,
+            Cell::Text(replica.version.clone()),
+            Cell::Figure(level.take().unwrap_or_default()),
+        ];
         figures.iter_mut().map(std::mem::take).map(Cell::Figure).chain(own).collect()
     })
 }
@@ -77,8 +92,15 @@ fn rows((number, shard): (usize, &ShardStatus)) -> impl Iterator<Item = Vec<Cell
 fn to_json(status: &StatusResponse) -> Value {
     let if_any = |text: &String| (!text.is_empty()).then(|| text.clone());
     let replica = |replica: &ReplicaStatus| {
-        let ReplicaStatus { id, address, lag, cause, .. } = replica;
-        json!({"id": format!("{id:016x}"), "address": address, "role": role(replica), "lag": lag, "cause": if_any(cause)})
+        json!({
+            "id": format!("{:016x}", replica.id),
+            "address": replica.address,
+            "role": role(replica),
+            "lag": replica.lag,
+            "cause": if_any(&replica.cause),
+            "version": if_any(&replica.version),
+            "max_feature_level": NonZeroU32::new(replica.max_feature_level),
+        })
     };
     let shard = |(number, shard): (usize, &ShardStatus)| {
         json!({
@@ -87,6 +109,7 @@ fn to_json(status: &StatusResponse) -> Value {
             "keys": shard.keys,
             "memory_bytes": shard.memory_bytes,
             "disk_bytes": shard.disk_bytes,
+            "feature_level": NonZeroU32::new(shard.feature_level),
             "leader": if_any(&shard.leader),
             "replicas": shard.replicas.iter().map(replica).collect::<Vec<_>>(),
         })
@@ -97,6 +120,7 @@ fn to_json(status: &StatusResponse) -> Value {
         "shards": status.shards.iter().enumerate().map(shard).collect::<Vec<_>>(),
         "moving": status.moving.map(|step| json!({"from": step.from_shard, "to": step.to_shard, "slots": step.slots})),
         "slots_to_move": status.slots_to_move,
+        "upgrade_steps": if_any(&status.upgrade_steps),
         "obstacle": if_any(&status.obstacle),
     })
 }

@@ -27,7 +27,7 @@ pub enum Command {
     Up(up::Args),
     /// Run one replica of one shard; `cluster apply` says which
     Node(node::Args),
-    /// Run a stateless front door for gRPC and Redis clients
+    /// Run a stateless router for gRPC and Redis clients
     Router(router::Args),
 }
 

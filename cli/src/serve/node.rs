@@ -1,10 +1,11 @@
 //! `bitshard node`.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use bitshard_node::{Config, Fsync, Node};
-use bitshard_proto::net::Security;
+use bitshard_cluster::{Environment, Security};
+use bitshard_core::FeatureLevel;
+use bitshard_node::{Config, Fsync, Node, SystemDisk};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -52,6 +53,9 @@ pub struct StorageArgs {
     /// The most that a node keeps of operands and results, beyond its data; 0 turns the cache off
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = units::bytes)]
     cache_size: u64,
+    /// Keep the cluster at or below this feature level, so that an upgrade can be rolled back [default: no limit]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u32).range(1..))]
+    max_feature_level: Option<u32>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -68,8 +72,18 @@ impl StorageArgs {
             FsyncPolicy::Always => Fsync::Always,
             FsyncPolicy::Everysec => Fsync::EverySec,
         };
-        let (max_memory_bytes, cache_bytes) = (self.max_memory, self.cache_size);
-        Ok(Node::open(Config { data, advertise, fsync, max_memory_bytes, cache_bytes, security }).await?)
+        let config = Config {
+            data,
+            advertise,
+            fsync,
+            max_memory_bytes: self.max_memory,
+            cache_bytes: self.cache_size,
+            security,
+            max_feature_level: self.max_feature_level.map(FeatureLevel::new),
+            environment: Environment::system(),
+            disk: Arc::new(SystemDisk),
+        };
+        Ok(Node::open(config).await?)
     }
 }
 
@@ -96,6 +110,6 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         });
     }
     let mut services = Services::default();
-    services.spawn(async |shutdown| Ok(node.serve(listener, shutdown).await?));
+    services.spawn(async |shutdown| Ok(node.serve(Box::new(listener), shutdown).await?));
     services.run_until(&stop).await
 }

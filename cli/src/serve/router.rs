@@ -1,13 +1,13 @@
-//! `bitshard router`, and the front doors that `up` opens too.
+//! `bitshard router`, and the frontends that `up` opens too.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use bitshard_proto::net::Security;
+use bitshard_cluster::{Environment, Security};
 use bitshard_router::{
     auth::Tokens,
     dispatch::{Config, Dispatcher},
-    door::{Door, Tls},
+    frontend::{Frontend, Tls},
     grpc, resp,
     telemetry::Telemetry,
 };
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR,…", required = true, value_delimiter = ',', value_parser = client::address)]
     nodes: Vec<String>,
     #[command(flatten)]
-    doors: DoorArgs,
+    frontends: FrontendArgs,
     #[command(flatten)]
     security: SecurityArgs,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Clients")]
-pub struct DoorArgs {
+pub struct FrontendArgs {
     /// Where to serve gRPC
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051", value_parser = listen::address)]
     grpc: SocketAddr,
@@ -77,18 +77,18 @@ pub struct DoorArgs {
     admin_token_file: Option<PathBuf>,
 }
 
-/// Front doors whose ports are bound. Clients that connect wait until they are opened.
-pub struct Doors {
+/// Frontends whose ports are bound. Clients that connect wait until they are opened.
+pub struct Frontends {
     pub grpc: TcpListener,
     pub resp: TcpListener,
     tokens: Tokens,
     tls: Option<Tls>,
-    args: DoorArgs,
+    args: FrontendArgs,
 }
 
-impl DoorArgs {
-    /// The doors, and the listener for metrics and probes.
-    pub fn bind(self, allow_unauthenticated: bool) -> Result<(Doors, TcpListener)> {
+impl FrontendArgs {
+    /// Returns the frontends, and the listener for metrics and probes.
+    pub fn bind(self, allow_unauthenticated: bool) -> Result<(Frontends, TcpListener)> {
         let tokens = self.tokens()?;
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = tls.map(|(certificate, key)| client::identity(certificate, key)).transpose()?;
@@ -99,7 +99,7 @@ impl DoorArgs {
         };
         let (grpc, resp) = (reach.bind("--grpc", self.grpc)?, reach.bind("--resp", self.resp)?);
         let http = reach.bind("--http", self.http)?;
-        Ok((Doors { grpc, resp, tokens, tls, args: self }, http))
+        Ok((Frontends { grpc, resp, tokens, tls, args: self }, http))
     }
 
     fn tokens(&self) -> Result<Tokens> {
@@ -112,24 +112,31 @@ impl DoorArgs {
     }
 }
 
-impl Doors {
+impl Frontends {
     /// Starts following the cluster that `nodes` belong to.
     pub fn dispatcher(&self, nodes: Vec<String>, security: Security) -> Dispatcher {
-        let DoorArgs { timeout, refuse_cross_slot_multi, .. } = self.args;
-        Dispatcher::start(Config { nodes, security, timeout, refuse_cross_slot_multi })
+        let FrontendArgs { timeout, refuse_cross_slot_multi, .. } = self.args;
+        Dispatcher::start(Config {
+            nodes,
+            security,
+            timeout,
+            refuse_cross_slot_multi,
+            environment: Environment::system(),
+        })
     }
 
     pub fn open(self, dispatcher: Dispatcher, metrics: &Metrics) -> Services {
         let Self { grpc, resp, tokens, tls, args } = self;
+        let (grpc, resp) = (Box::new(grpc), Box::new(resp));
         let telemetry = Telemetry::new(args.slow_threshold);
         let mut registry = metrics.lock().expect("no holder panics");
         telemetry.register(&mut registry);
         dispatcher.register(&mut registry);
 
-        let door =
-            Arc::new(Door { dispatcher, tokens, telemetry, tls, max_connections: args.max_connections as usize });
-        let (mut services, other) = (Services::default(), door.clone());
-        services.spawn(async |shutdown| grpc::serve(grpc, door, shutdown).await.context("cannot serve gRPC"));
+        let frontend =
+            Arc::new(Frontend { dispatcher, tokens, telemetry, tls, max_connections: args.max_connections as usize });
+        let (mut services, other) = (Services::default(), frontend.clone());
+        services.spawn(async |shutdown| grpc::serve(grpc, frontend, shutdown).await.context("cannot serve gRPC"));
         services.spawn(async |shutdown| resp::serve(resp, other, shutdown).await.context("cannot serve Redis clients"));
         services
     }
@@ -137,16 +144,16 @@ impl Doors {
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let security = args.security.load()?;
-    let (doors, http) = args.doors.bind(args.process.allow_unauthenticated)?;
+    let (frontends, http) = args.frontends.bind(args.process.allow_unauthenticated)?;
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
-        grpc = %doors.grpc.local_addr()?,
-        resp = %doors.resp.local_addr()?,
+        grpc = %frontends.grpc.local_addr()?,
+        resp = %frontends.resp.local_addr()?,
         http = %http.local_addr()?,
         "router listening"
     );
-    let (dispatcher, metrics) = (doors.dispatcher(args.nodes, security), http::metrics());
-    let services = doors.open(dispatcher.clone(), &metrics);
+    let (dispatcher, metrics) = (frontends.dispatcher(args.nodes, security), http::metrics());
+    let services = frontends.open(dispatcher.clone(), &metrics);
     let stopping = stop.clone();
     http::spawn(http, metrics, move || {
         if dispatcher.is_ready() && !stopping.is_cancelled() { Health::Ready } else { Health::Unready }

@@ -14,13 +14,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use bitshard_node::Node;
-use bitshard_proto::{
-    internal::{ClusterMap, DescribeRequest},
-    limits,
-    net::{Peers, Security},
+use bitshard_cluster::{
+    Detail, Security,
+    layout::{ApplyOptions, apply},
+    map::ClusterMap,
 };
-use bitshard_router::cluster::{self, ApplyOptions};
+use bitshard_core::limits;
+use bitshard_node::Node;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -30,9 +30,10 @@ use super::{
     http::{self, Health, Metrics},
     listen,
     node::StorageArgs,
-    router::{DoorArgs, Doors},
+    router::{FrontendArgs, Frontends},
     services::Services,
 };
+use crate::client;
 
 const NEW_SHAPE: Shape = Shape { shards: 3, replicas: 1 };
 const LOADING_POLL: Duration = Duration::from_millis(5);
@@ -52,7 +53,7 @@ pub struct Args {
     #[arg(long)]
     accept_data_loss: bool,
     #[command(flatten)]
-    doors: DoorArgs,
+    frontends: FrontendArgs,
     #[command(flatten)]
     storage: StorageArgs,
     #[command(flatten)]
@@ -83,11 +84,11 @@ impl Place {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
-    let (doors, http) = args.doors.bind(args.process.allow_unauthenticated)?;
+    let (frontends, http) = args.frontends.bind(args.process.allow_unauthenticated)?;
     let banner = format!(
         "  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
-        doors.grpc.local_addr()?,
-        doors.resp.local_addr()?,
+        frontends.grpc.local_addr()?,
+        frontends.resp.local_addr()?,
         http.local_addr()?
     );
     let (metrics, serving) = (http::metrics(), CancellationToken::new());
@@ -105,7 +106,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         let last = nodes.last_shape().await?.unwrap_or(NEW_SHAPE);
         let shape =
             Shape { shards: args.shards.unwrap_or(last.shards), replicas: args.replicas.unwrap_or(last.replicas) };
-        router = nodes.form(shape, args.accept_data_loss, doors, &metrics).await?;
+        router = nodes.form(shape, args.accept_data_loss, frontends, &metrics).await?;
         let Shape { shards, replicas } = shape;
         let plural = |count: u16, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let (shards, replicas, data) = (plural(shards, "shard"), plural(replicas, "replica"), nodes.data.display());
@@ -163,21 +164,20 @@ impl Nodes {
         let node = self.storage.open(self.data.join(place.folder()), None, self.security.clone()).await?;
         self.running.insert(place, (node.clone(), address.clone()));
         let span = tracing::error_span!("node", folder = place.folder());
-        self.services.spawn(async |shutdown| Ok(node.serve(listener, shutdown).instrument(span).await?));
+        self.services.spawn(async |shutdown| Ok(node.serve(Box::new(listener), shutdown).instrument(span).await?));
         Ok(address)
     }
 
-    /// The shape that was last asked for, once every node has loaded its data. A new cluster has none.
+    /// Returns the shape that was last asked for, once every node has loaded its data. A new cluster has none.
     async fn last_shape(&mut self) -> Result<Option<Shape>> {
-        let peers = Peers::new(self.security.clone());
+        let peers = client::peers(self.security.clone());
         let newest = async {
             let mut maps: Vec<ClusterMap> = Vec::new();
             for (node, address) in self.running.values() {
                 while !node.is_started() {
                     tokio::time::sleep(LOADING_POLL).await;
                 }
-                let request = DescribeRequest { with_map: true, ..Default::default() };
-                maps.extend(peers.node(address)?.describe(request).await?.into_inner().map);
+                maps.extend(peers.describe(address, Detail::MAP).await?.map);
             }
             anyhow::Ok(maps.into_iter().max_by_key(|map| map.epoch))
         };
@@ -186,16 +186,16 @@ impl Nodes {
             error = self.services.failure() => return Err(error),
             map = newest => map?,
         };
-        let shards = map.and_then(|map| map.wanted).unwrap_or_default().shards;
-        Ok(shards.first().map(|first| Shape { shards: shards.len() as u16, replicas: first.addresses.len() as u16 }))
+        let shards = map.map(|map| map.wanted.shards).unwrap_or_default();
+        Ok(shards.first().map(|first| Shape { shards: shards.len() as u16, replicas: first.len() as u16 }))
     }
 
-    /// Gives the cluster its shape, then opens the doors.
+    /// Gives the cluster its shape, then opens the frontends.
     async fn form(
         &mut self,
         shape: Shape,
         accept_data_loss: bool,
-        doors: Doors,
+        frontends: Frontends,
         metrics: &Metrics,
     ) -> Result<Services> {
         let mut layout = vec![Vec::new(); shape.shards.into()];
@@ -213,13 +213,13 @@ impl Nodes {
                 also_ask.push(address.clone());
             }
         }
-        let peers = Peers::new(self.security.clone());
+        let peers = client::peers(self.security.clone());
         let formed = async {
             let options = ApplyOptions { also_ask, accept_data_loss, ..Default::default() };
-            cluster::apply(&peers, &layout, options, |_| {}).await?;
-            let dispatcher = doors.dispatcher(layout.concat(), self.security.clone());
+            apply(&peers, &layout, options, |_| {}).await?;
+            let dispatcher = frontends.dispatcher(layout.concat(), self.security.clone());
             dispatcher.ready().await;
-            Ok(doors.open(dispatcher, metrics))
+            Ok(frontends.open(dispatcher, metrics))
         };
         tokio::select! {
             biased;

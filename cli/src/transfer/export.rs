@@ -19,9 +19,9 @@ use serde_json::json;
 use super::{
     counted,
     output::{Output, SHARED, Summary, is_standard_stream},
-    quoted, refused,
+    quoted,
 };
-use crate::client::{ClientArgs, Connection, progress_bar};
+use crate::client::{ClientArgs, Connection, progress_bar, refused};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").required(true).args(["key", "query"]))]

@@ -42,8 +42,3 @@ fn quoted(value: impl AsRef<[u8]>) -> String {
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
-
-/// Turns a router's gRPC status into an error that shows only the cause, without the other fields that `Status` prints.
-fn refused(status: tonic::Status) -> anyhow::Error {
-    anyhow::anyhow!(bitshard_proto::net::cause(&status))
-}

@@ -1,110 +1,128 @@
-//! Moving slots to where they are wanted, one batch at a time, and then removing the shards that are not.
+//! The next step in moving slots to where they are wanted, and then in removing the shards that are not. No I/O.
 //!
-//! A batch is in the map before it starts and until it has ended, so a new leader finds it and asks again.
+//! There is one move at a time. It is in the map from before it starts until it has ended, so a new leader finds it and
+//! asks for it again.
 
-use bitshard_proto::{
-    internal::{Adopt, ClusterMap, DescribeRequest, Empty, Move, ReplicaStatus},
+use bitshard_cluster::{
+    Survey,
+    map::{ClusterMap, Move},
+};
+use bitshard_core::{
+    ShardId,
     slot::{Slot, SlotSet},
 };
-use futures_util::{StreamExt, stream::FuturesUnordered};
 
-use super::{Controller, Obstacle, Round};
-use crate::hooks;
+use super::Obstacle;
 
-/// A batch ends at either of these. What changes while it is copied must be sent while it is frozen.
-const BATCH_SLOTS: usize = 2048;
-const BATCH_BYTES: u64 = 32 << 20;
+/// A move ends at either of these, because what changes while it is copied must be sent while it is frozen.
+const MOVE_SLOTS: usize = 2048;
+const MOVE_BYTES: u64 = 32 << 20;
 
-impl Controller {
-    pub(super) async fn move_slots(&self, map: &ClusterMap) -> Result<Round, Obstacle> {
-        if let Some(step) = &map.moving {
-            let described =
-                |obstacle| format!("moving slots from shard {} to shard {}: {obstacle}", step.from, step.to);
-            return self.finish(map, step).await.map_err(described);
-        }
-        let Some(wanted) = &map.wanted else { return Ok(Round::Idle) };
-        let route = |slot: Slot| (map.owner(slot), wanted.owners[slot.index()]);
-        match Slot::all().map(route).filter(|(from, to)| from != to).min_by_key(|&(_, to)| to) {
-            Some((from, to)) => self.begin(map, from, to).await,
-            None if map.shards.len() > wanted.shards.len() => self.remove_last_shard(map).await,
-            None => Ok(Round::Idle),
-        }
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step<'a> {
+    Finish(&'a Move),
+    /// Chooses slots for a move between these shards, by [`choose_slots`].
+    Begin {
+        from: ShardId,
+        to: ShardId,
+    },
+    /// The shard that needs slots next is still being created, or is still getting its replicas.
+    AwaitTarget,
+    /// The last shard has no slots left, and the layout does not want it.
+    Remove(ShardId),
+}
+
+pub fn next_step(map: &ClusterMap) -> Option<Step<'_>> {
+    if let Some(step) = &map.moving {
+        return Some(Step::Finish(step));
     }
-
-    async fn begin(&self, map: &ClusterMap, from: u32, to: u32) -> Result<Round, Obstacle> {
-        // Data that has three copies must not arrive where it would have one.
-        let voters = map.wanted_voters(to).filter(|_| map.shards[to as usize].founded);
-        let Some(voters) = voters else { return Ok(Round::Busy) };
-        if !self.leader_of(map, to).await?.membership.is_some_and(|now| now.is_settled_on(&voters)) {
-            return Ok(Round::Busy);
+    match map.misplaced_slots().min_by_key(|&(_, _, to)| to) {
+        Some((_, from, to)) if map.shard(to).is_some_and(|info| info.founded) && map.wanted_voters(to).is_some() => {
+            Some(Step::Begin { from, to })
         }
-        let sizes = if is_abandoned(map, from) { Vec::new() } else { self.leader_of(map, from).await?.slot_bytes };
-        let wanted = map.wanted.as_ref().map_or(&[][..], |layout| &layout.owners);
-        let mut bytes = 0;
-        let fits = |slot: &Slot| {
-            let is_first_with_data = bytes == 0;
-            bytes += sizes.get(slot.index()).unwrap_or(&0);
-            is_first_with_data || bytes <= BATCH_BYTES
-        };
-        let due = Slot::all().filter(|&slot| (map.owner(slot), wanted[slot.index()]) == (from, to));
-        let slots: SlotSet = due.take(BATCH_SLOTS).take_while(fits).collect();
-        self.edit_map(|current| {
-            current.moving = Some(Move { epoch: current.epoch, from, to, slots: slots.to_bytes() });
-            current.epoch == map.epoch + 1
-        })
-        .await
-    }
-
-    async fn finish(&self, map: &ClusterMap, step: &Move) -> Result<Round, Obstacle> {
-        hooks::step("move-planned").await;
-        // The source must be able to find the target without shard 0, and both must know of the move if that is lost.
-        let members = [step.from, step.to].into_iter().flat_map(|shard| &map.shards[shard as usize].members);
-        let announced = self.announce(map, members.map(|member| &member.address).collect());
-        if is_abandoned(map, step.from) {
-            announced.await;
-        } else {
-            let sent = self.call(step.from, |mut client| async move { client.send_slots(map.clone()).await });
-            tokio::join!(announced, sent).1?;
-        }
-        // This does nothing, unless the source or the target has been given up as lost.
-        let adopt = &Adopt { moving: Some(step.clone()), staged: None, clock_ms: 0 };
-        self.call(step.to, |mut client| async move { client.adopt_slots(adopt.clone()).await }).await?;
-        hooks::step("move-unpublished").await;
-        let slots = SlotSet::from_bytes(&step.slots);
-        tracing::info!(from = step.from, to = step.to, slots = slots.len(), "slots have moved");
-        self.edit_map(|current| {
-            slots.iter().for_each(|slot| current.owners[slot.index()] = step.to);
-            current.moving.take().as_ref() == Some(step)
-        })
-        .await
-    }
-
-    async fn remove_last_shard(&self, map: &ClusterMap) -> Result<Round, Obstacle> {
-        let shard = map.shards.len() as u32 - 1;
-        // It has no slots, so nothing is lost if it does not answer.
-        let _ = self.call(shard, |mut client| async move { client.drain(Empty {}).await }).await;
-        tracing::info!(shard, "removing a shard");
-        self.edit_map(|current| {
-            current.shards.pop().into_iter().for_each(|removed| current.retire(removed.incarnation));
-            current.epoch == map.epoch + 1
-        })
-        .await
-    }
-
-    async fn leader_of(&self, map: &ClusterMap, shard: u32) -> Result<ReplicaStatus, Obstacle> {
-        let (peers, request) = (self.0.host.shards.peers(), DescribeRequest { with_map: false, with_slot_sizes: true });
-        let members = map.shards[shard as usize].members.iter();
-        let mut answers: FuturesUnordered<_> = members.map(|member| peers.describe(&member.address, request)).collect();
-        while let Some(answer) = answers.next().await {
-            if let Some(leader) = answer.ok().and_then(|node| node.replica).filter(|replica| replica.leading) {
-                return Ok(leader);
-            }
-        }
-        Err(format!("shard {shard} has no leader"))
+        Some(_) => Some(Step::AwaitTarget),
+        None => map.each_shard().skip(map.wanted.shards.len()).last().map(|(shard, _)| Step::Remove(shard)),
     }
 }
 
-/// An operator has accepted the loss of this shard, and wants no other in its place.
-fn is_abandoned(map: &ClusterMap, shard: u32) -> bool {
-    map.shards[shard as usize].members.is_empty()
+/// Returns the slots of the next move, or `None` if the target is not ready. The survey must have the slots' sizes.
+pub fn choose_slots(
+    map: &ClusterMap,
+    survey: &Survey,
+    from: ShardId,
+    to: ShardId,
+) -> Result<Option<SlotSet>, Obstacle> {
+    let leader = |shard: ShardId| survey.leader(&map[shard]).ok_or_else(|| format!("shard {shard} has no leader"));
+    let target = leader(to)?;
+    // Data that has three copies must not arrive where it would have one.
+    if !map.wanted_voters(to).is_some_and(|voters| target.membership.is_exactly(&voters)) {
+        return Ok(None);
+    }
+    let source = (!map[from].is_abandoned()).then(|| leader(from)).transpose()?;
+    if source.is_some_and(|source| source.feature_level > target.feature_level) {
+        return Err(format!("slots cannot move to shard {to} while its feature level is below that of shard {from}"));
+    }
+    let mut bytes = 0;
+    let fits = |slot: &Slot| {
+        let is_first_with_data = bytes == 0;
+        bytes += source.and_then(|source| source.slot_bytes.get(slot.index())).unwrap_or(&0);
+        is_first_with_data || bytes <= MOVE_BYTES
+    };
+    let due = map.misplaced_slots().filter(|&(_, owner, wanted)| (owner, wanted) == (from, to)).map(|(slot, ..)| slot);
+    Ok(Some(due.take(MOVE_SLOTS).take_while(fits).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use bitshard_cluster::{
+        map::Owners,
+        testing::{healthy_survey, map_of},
+    };
+    use bitshard_core::{FeatureLevel, NodeId, slot::SLOTS};
+
+    use super::*;
+
+    const FROM: ShardId = ShardId::new(1);
+    const TO: ShardId = ShardId::FIRST;
+
+    /// Returns the map of two shards of three nodes, of which the layout wants only the first.
+    fn shrinking() -> ClusterMap {
+        let mut map = map_of(2, 3, FeatureLevel::ONE);
+        map.wanted.shards.pop();
+        map.wanted.owners = Owners::all(TO);
+        map
+    }
+
+    #[test]
+    fn a_shard_is_removed_only_after_its_last_move() {
+        let mut map = shrinking();
+        assert_eq!(next_step(&map), Some(Step::Begin { from: FROM, to: TO }));
+        let step = Move { epoch: 1, from: FROM, to: TO, slots: map.slots_of(FROM) };
+        (map.moving, map.owners) = (Some(step.clone()), Owners::all(TO));
+        assert_eq!(next_step(&map), Some(Step::Finish(&step)));
+        map.moving = None;
+        assert_eq!(next_step(&map), Some(Step::Remove(FROM)));
+        map.shards.pop();
+        assert_eq!(next_step(&map), None);
+    }
+
+    #[test]
+    fn a_move_is_bounded_in_slots_and_bytes_but_never_empty() {
+        let map = shrinking();
+        let mut survey = healthy_survey(&map);
+        for (slot_bytes, slots) in [(0, MOVE_SLOTS), (1 << 20, 32), (1 << 30, 1)] {
+            survey.edit_replica("s1:0", |source| source.slot_bytes = vec![slot_bytes; SLOTS]);
+            assert_eq!(choose_slots(&map, &survey, FROM, TO).unwrap().unwrap().len(), slots);
+        }
+    }
+
+    #[test]
+    fn slots_move_neither_to_fewer_replicas_nor_to_a_lower_level() {
+        let map = shrinking();
+        let (mut growing, mut lower) = (healthy_survey(&map), healthy_survey(&map));
+        growing.edit_replica("s0:0", |target| target.membership.configs = vec![[NodeId(100)].into()]);
+        assert_eq!(choose_slots(&map, &growing, FROM, TO), Ok(None));
+        lower.edit_replica("s1:0", |source| source.feature_level = FeatureLevel::TWO);
+        assert!(choose_slots(&map, &lower, FROM, TO).unwrap_err().contains("feature level"));
+    }
 }

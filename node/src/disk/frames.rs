@@ -2,17 +2,20 @@
 //!
 //! A file is `bitshard`, the format version, and then frames: a length, a CRC-32 of the length and the message, and the
 //! message. The length 2^32 − 1 ends the file. Numbers are 32 bits, little-endian.
+//!
+//! A file's format version is the feature level of its content, not that of the program which wrote it. So until a
+//! cluster's level has risen, the release before can still read every file.
 
 use std::{
-    fs::{self, File},
     io::{self, BufReader, BufWriter, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
+use bitshard_core::{FeatureLevel, Wire};
 use bytes::Bytes;
 use prost::Message;
 
-use super::FORMAT_VERSION;
+use super::{Disk, DiskFile};
 use crate::Error;
 
 const MAGIC: [u8; 8] = *b"bitshard";
@@ -27,16 +30,13 @@ fn checksum(length: u32, message: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// Returns the path at which a file is written before it is renamed into place.
 pub fn draft_of(path: &Path) -> PathBuf {
     path.with_extension("draft")
 }
 
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
-}
-
 pub struct Writer {
-    file: BufWriter<File>,
+    file: BufWriter<Box<dyn DiskFile>>,
     unsynced_bytes: u64,
 }
 
@@ -58,40 +58,50 @@ impl Writer {
     fn sync(&mut self) -> io::Result<()> {
         self.unsynced_bytes = 0;
         self.file.flush()?;
-        self.file.get_ref().sync_data()
+        self.file.get_mut().sync()
     }
 }
 
 /// Replaces a file with the messages that `fill` pushes, durably.
-pub fn write(path: &Path, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result<(), Error> {
+pub fn write(
+    disk: &dyn Disk,
+    path: &Path,
+    level: FeatureLevel,
+    fill: impl FnOnce(&mut Writer) -> io::Result<()>,
+) -> Result<(), Error> {
     let draft = draft_of(path);
     let attempt = || {
-        let mut writer = Writer { file: BufWriter::new(File::create(&draft)?), unsynced_bytes: 0 };
+        let mut writer = Writer { file: BufWriter::new(disk.create(&draft)?), unsynced_bytes: 0 };
         writer.file.write_all(&MAGIC)?;
-        writer.file.write_all(&FORMAT_VERSION.to_le_bytes())?;
+        writer.file.write_all(&level.number().to_le_bytes())?;
         fill(&mut writer)?;
         writer.frame(END, &[])?;
         writer.sync()?;
-        fs::rename(&draft, path)?;
-        path.parent().map_or(Ok(()), sync_folder)
+        disk.rename(&draft, path)?;
+        path.parent().map_or(Ok(()), |folder| disk.sync_folder(folder))
     };
-    attempt().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(Error::io(path))
+    attempt().inspect_err(|_| drop(disk.remove(&draft))).map_err(Error::io(path))
 }
 
-pub fn write_one(path: &Path, message: &impl Message) -> Result<(), Error> {
-    write(path, |writer| writer.push(message))
+pub fn write_one<T: Wire<Message: Message>>(
+    disk: &dyn Disk,
+    path: &Path,
+    level: FeatureLevel,
+    value: &T,
+) -> Result<(), Error> {
+    write(disk, path, level, |writer| writer.push(&value.to_message()))
 }
 
 pub struct Reader<'a> {
     path: &'a Path,
-    file: BufReader<File>,
+    file: BufReader<Box<dyn DiskFile>>,
     file_bytes: u64,
 }
 
 impl<'a> Reader<'a> {
-    pub fn open(path: &'a Path) -> Result<Self, Error> {
-        let file = File::open(path).map_err(Error::io(path))?;
-        let file_bytes = file.metadata().map_err(Error::io(path))?.len();
+    pub fn open(disk: &dyn Disk, path: &'a Path) -> Result<Self, Error> {
+        let file = disk.open(path).map_err(Error::io(path))?;
+        let file_bytes = disk.file_bytes(path).map_err(Error::io(path))?;
         let mut reader = Self { path, file: BufReader::new(file), file_bytes };
         let mut magic = [0; MAGIC.len()];
         reader.fill(&mut magic)?;
@@ -99,12 +109,12 @@ impl<'a> Reader<'a> {
             return Err(Error::damaged(path, "it is not a bitshard file"));
         }
         match reader.number()? {
-            FORMAT_VERSION => Ok(reader),
+            version if (1..=FeatureLevel::LATEST.number()).contains(&version) => Ok(reader),
             version => Err(Error::UnknownFormat { path: path.to_owned(), version }),
         }
     }
 
-    /// `None` at the end of the file.
+    /// Returns the next message, or `None` at the end of the file.
     pub fn next<M: Message + Default>(&mut self) -> Result<Option<M>, Error> {
         let (length, expected) = (self.number()?, self.number()?);
         if length != END && u64::from(length) > self.file_bytes {
@@ -136,33 +146,35 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn read_one<M: Message + Default>(path: &Path) -> Result<M, Error> {
-    let mut reader = Reader::open(path)?;
-    let message = reader.first()?;
-    reader.next::<M>()?.map_or(Ok(message), |_| Err(Error::damaged(path, "it holds more than one record")))
+/// Reads a file that [`write_one`] wrote.
+pub fn read_one<T: Wire<Message: Message + Default>>(disk: &dyn Disk, path: &Path) -> Result<T, Error> {
+    let mut reader = Reader::open(disk, path)?;
+    let value = T::from_message(reader.first()?).map_err(|malformed| Error::damaged(path, malformed))?;
+    reader.next::<T::Message>()?.map_or(Ok(value), |_| Err(Error::damaged(path, "it holds more than one record")))
 }
 
 #[cfg(test)]
 mod tests {
-    use bitshard_proto::internal::Member;
+    use bitshard_cluster::map::Member;
 
     use super::*;
+    use crate::disk::MemoryDisk;
 
     #[test]
     fn any_changed_or_missing_byte_is_noticed() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("member");
-        let member = Member { id: 7, address: "here:1".into() };
-        write_one(&path, &member).unwrap();
-        assert_eq!(read_one::<Member>(&path).unwrap(), member);
+        let (disk, path) = (&MemoryDisk::default(), Path::new("data/member"));
+        let member = Member { id: 7.into(), address: "here:1".into() };
+        write_one(disk, path, FeatureLevel::ONE, &member).unwrap();
+        assert_eq!(read_one::<Member>(&disk.after_power_cut(|_| 0), path).unwrap(), member);
 
-        let whole = fs::read(&path).unwrap();
+        let mut whole = Vec::new();
+        disk.open(path).unwrap().read_to_end(&mut whole).unwrap();
         for place in 0..whole.len() {
             let mut changed = whole.clone();
             changed[place] ^= 0x10;
             for bytes in [&changed[..], &whole[..place]] {
-                fs::write(&path, bytes).unwrap();
-                let error = read_one::<Member>(&path).unwrap_err().to_string();
+                disk.create(path).unwrap().write_all(bytes).unwrap();
+                let error = read_one::<Member>(disk, path).unwrap_err().to_string();
                 assert!(error.contains(path.to_str().unwrap()), "{error}");
             }
         }

@@ -1,32 +1,36 @@
-//! The snapshot file: a header, then the state's records. It only ever moves forward.
+//! The snapshot file: a header, then the state's records. A snapshot is only ever replaced by a later one.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use super::frames::{self, Reader};
-use crate::{Error, state::State};
+use bitshard_cluster::node_status::LogId;
+
+use super::{
+    Disk,
+    frames::{self, Reader},
+};
+use crate::{
+    Error,
+    state::{State, name::NameHasher},
+};
 
 pub struct Snapshots {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// Held while the file is written. `false` once the replica has stopped, and the folder may be another's.
+    /// Locked while the file is written. It is `false` once the replica has stopped, since the folder may then be reused.
     is_open: Mutex<bool>,
     /// The index of the first log entry that the file does not cover.
     next_index: AtomicU64,
 }
 
-fn next_index(state: &State) -> u64 {
-    state.applied.map_or(0, |applied| applied.index + 1)
-}
-
 impl Snapshots {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, is_open: Mutex::new(true), next_index: AtomicU64::new(0) }
+    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
+        Self { disk, path, is_open: Mutex::new(true), next_index: AtomicU64::new(0) }
     }
 
     pub fn path(&self) -> &Path {
@@ -38,29 +42,30 @@ impl Snapshots {
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        fs::metadata(&self.path).map_or(0, |file| file.len())
+        self.disk.file_bytes(&self.path).unwrap_or(0)
     }
 
-    /// An empty state if no snapshot has been written yet.
-    pub fn read(&self) -> Result<State, Error> {
-        let _ = fs::remove_file(frames::draft_of(&self.path));
-        if !self.path.try_exists().map_err(Error::io(&self.path))? {
-            return Ok(State::default());
+    /// Returns an empty state if no snapshot has been written yet.
+    pub fn read(&self, hasher: NameHasher) -> Result<State, Error> {
+        let _ = self.disk.remove(&frames::draft_of(&self.path));
+        if !self.disk.exists(&self.path).map_err(Error::io(&self.path))? {
+            return Ok(State::new(hasher));
         }
-        let mut reader = Reader::open(&self.path)?;
-        let mut state = State::from_header(reader.first()?);
+        let mut reader = Reader::open(&*self.disk, &self.path)?;
+        let damaged = |malformed| Error::damaged(&self.path, malformed);
+        let mut state = State::from_header(reader.first()?, hasher).map_err(damaged)?;
         while let Some(record) = reader.next()? {
-            state.absorb(record).map_err(|_| Error::damaged(&self.path, "a record is malformed"))?;
+            state.absorb(record).map_err(damaged)?;
         }
-        self.next_index.store(next_index(&state), Relaxed);
+        self.next_index.store(LogId::index_after(state.applied), Relaxed);
         Ok(state)
     }
 
-    /// Does nothing if the file is as new already.
+    /// Replaces the snapshot, unless the file covers as much of the log already.
     pub fn write(&self, state: State) -> Result<(), Error> {
-        let (is_open, next_index) = (self.is_open.lock().expect("no holder panics"), next_index(&state));
+        let (is_open, next_index) = (self.is_open.lock().expect("no holder panics"), LogId::index_after(state.applied));
         if *is_open && next_index > self.next_index() {
-            frames::write(&self.path, |writer| {
+            frames::write(&*self.disk, &self.path, state.level, |writer| {
                 writer.push(&state.header())?;
                 state.into_records().try_for_each(|record| writer.push(&record))
             })?;

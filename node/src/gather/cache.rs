@@ -1,15 +1,18 @@
 //! What other shards have sent, and what has been computed from it, kept for the next query that needs the same.
 //!
-//! Nothing here is trusted. An entry names the versions of the keys that it was made from, and is used only if their
-//! owners, each after its barrier, say that they still have them. So no write, expiry, failover or move makes it stale.
+//! An entry names the versions of the keys that it was made from. It is used only if the keys' owners, each after its
+//! read barrier, say that the keys still have those versions. So no write, expiry, failover or move can make a hit stale.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bitshard_bitmap::{Bitmap, Piece};
-use bitshard_proto::internal::{FetchHeader, Version};
+use bitshard_core::{Db, Version, Wire};
+use bitshard_proto::internal as pb;
 use lru::LruCache;
+use prometheus_client::metrics::gauge::Gauge;
+use prost::Message;
 
-use crate::metrics::Metrics;
+use super::messages::{FetchHeader, KeyGroup};
 
 /// The same range of chunks of several bitmaps. It starts where the window before it ended.
 pub struct Window {
@@ -24,54 +27,81 @@ pub struct Fetched {
 }
 
 /// A combination of many keys, as it was last asked for.
-pub struct Sighting {
+pub struct Combination {
     pub versions: Vec<Version>,
-    /// The combination of some of the keys, and which those are.
-    pub settled: Option<(Bitmap, Vec<bool>)>,
+    /// The combination of the keys that had not changed, and a flag for each key that tells whether it is among them.
+    pub combined: Option<(Bitmap, Vec<bool>)>,
 }
 
 #[derive(Clone)]
 pub enum Entry {
     Fetched(Arc<Fetched>),
-    Sighting(Arc<Sighting>),
+    Combination(Arc<Combination>),
 }
 
-/// What the list itself takes for each entry.
+/// The encoded request that an entry answers. It is a copy, so that it keeps no receive buffer alive.
+#[derive(PartialEq, Eq, Hash)]
+pub enum CacheKey {
+    Fetch(Vec<u8>),
+    Combination(Vec<u8>),
+}
+
+impl CacheKey {
+    pub fn fetch(db: Db, groups: &[KeyGroup]) -> Self {
+        Self::Fetch(encode(db, groups))
+    }
+
+    pub fn combination(db: Db, group: KeyGroup) -> Self {
+        Self::Combination(encode(db, &[group]))
+    }
+
+    fn len(&self) -> usize {
+        let (Self::Fetch(bytes) | Self::Combination(bytes)) = self;
+        bytes.len()
+    }
+}
+
+fn encode(db: Db, groups: &[KeyGroup]) -> Vec<u8> {
+    let groups = groups.iter().map(KeyGroup::to_message).collect();
+    pb::FetchRequest { db: db.number(), groups, ..Default::default() }.encode_to_vec()
+}
+
+/// What the cache's own list takes for each entry.
 const ENTRY_BYTES: usize = 256;
 
 struct Entries {
-    /// With their sizes.
-    by_request: LruCache<Vec<u8>, (Entry, usize)>,
+    /// Each entry is kept with its size.
+    by_request: LruCache<CacheKey, (Entry, usize)>,
     bytes: usize,
 }
 
 pub struct Cache {
     limit_bytes: usize,
     entries: Mutex<Entries>,
-    metrics: Arc<Metrics>,
+    bytes_gauge: Gauge,
 }
 
 impl Cache {
-    pub fn new(limit_bytes: usize, metrics: Arc<Metrics>) -> Self {
-        Self { limit_bytes, entries: Mutex::new(Entries { by_request: LruCache::unbounded(), bytes: 0 }), metrics }
+    pub fn new(limit_bytes: usize, bytes_gauge: Gauge) -> Self {
+        Self { limit_bytes, entries: Mutex::new(Entries { by_request: LruCache::unbounded(), bytes: 0 }), bytes_gauge }
     }
 
-    /// A larger entry would push out too much else.
+    /// Returns whether the cache takes an entry of this size. A larger one would push out too much else.
     pub fn takes(&self, bytes: usize) -> bool {
         bytes < self.limit_bytes / 4
     }
 
-    pub fn get(&self, request: &[u8]) -> Option<Entry> {
+    pub fn get(&self, request: &CacheKey) -> Option<Entry> {
         self.entries().by_request.get(request).map(|(entry, _)| entry.clone())
     }
 
-    pub fn remove(&self, request: &[u8]) {
+    pub fn remove(&self, request: &CacheKey) {
         let mut entries = self.entries();
         entries.bytes -= entries.by_request.pop(request).map_or(0, |(_, bytes)| bytes);
-        self.metrics.cache_bytes.set(entries.bytes as i64);
+        self.bytes_gauge.set(entries.bytes as i64);
     }
 
-    pub fn put(&self, request: Vec<u8>, entry: Entry, bytes: usize) {
+    pub fn put(&self, request: CacheKey, entry: Entry, bytes: usize) {
         let (bytes, mut entries) = (ENTRY_BYTES + request.len() + bytes, self.entries());
         entries.bytes += bytes;
         entries.bytes -= entries.by_request.put(request, (entry, bytes)).map_or(0, |(_, old)| old);
@@ -80,7 +110,7 @@ impl Cache {
         {
             entries.bytes -= oldest;
         }
-        self.metrics.cache_bytes.set(entries.bytes as i64);
+        self.bytes_gauge.set(entries.bytes as i64);
     }
 
     fn entries(&self) -> MutexGuard<'_, Entries> {

@@ -1,84 +1,91 @@
 //! What becomes of a program's outputs: counts, a list, or a result that is ready to be installed.
 
-use std::{iter, sync::Arc, time::Instant};
+use std::{iter, sync::Arc};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Program};
-use bitshard_proto::{
-    internal::{EvaluateRequest, EvaluateResponse, Evaluated, Fault, ListGoal, goal, refusal::Reason},
-    limits,
-    net::TraceId,
+use bitshard_cluster::TraceId;
+use bitshard_core::{
+    Refusal,
+    evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, ListGoal},
     slot::Slot,
 };
 use futures_util::{Stream, stream};
+use tokio::time::Instant;
 
-use super::{settled::use_settled, store::store, walk::Walk};
-use crate::{hooks, replica::Replica, state::commands::compile, work};
+use super::{Gatherer, LIGHT_STEPS, operands::Operands};
+use crate::hooks;
 
-/// The offsets in one message of a list.
+/// The most offsets in one message of a list.
 const PAGE_OFFSETS: usize = 1 << 16;
-/// A list's first stretch. Each is twice the last, so a short page costs little and a long list few steps.
+/// A list first evaluates this many chunks, and then twice as many each time. So a short page costs little, and a long
+/// list takes few steps.
 const FIRST_LIST_CHUNKS: u32 = 8;
-/// A program with more steps takes long enough to compile that other tasks should not wait for it.
-pub(super) const LIGHT_STEPS: usize = 2048;
 
-pub async fn evaluate(
-    replica: &Replica,
-    mut request: EvaluateRequest,
-    trace: TraceId,
-) -> Result<impl Stream<Item = EvaluateResponse> + use<>, Reason> {
-    let (_turn, start) = (replica.gatherer.take_turn().await?, Instant::now());
-    let goal = request.goal.and_then(|goal| goal.kind).ok_or(Fault::Malformed)?;
-    let program = request.program.take().ok_or(Fault::Malformed)?;
-    if request.keys.len() > limits::OPERANDS {
-        return Err(Fault::TooComplex.into());
-    }
-    let compiled =
-        Arc::new(work::in_place(program.steps.len() > LIGHT_STEPS, || compile(&program, request.keys.len()))?);
-    if matches!(goal, goal::Kind::Store(_)) {
-        replica.state.read().await.ownership.check(Slot::of(&request.destination))?;
-    }
-    let list = if let goal::Kind::List(list) = goal { list } else { ListGoal::default() };
-    let first_chunk = (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32;
-    let mut walk = Walk::begin(replica, &request, &program, first_chunk, trace).await?;
-    hooks::step("gathering").await;
-    // A short list reads too little to repay that. A destination must stay an operand of its own.
-    if matches!(goal, goal::Kind::Count(_))
-        || (matches!(goal, goal::Kind::Store(_)) && !request.keys.contains(&request.destination))
-    {
-        use_settled(replica, &mut walk, &request, &program).await?;
-    }
+impl Gatherer {
+    pub async fn evaluate(
+        &self,
+        request: EvaluateRequest,
+        trace: TraceId,
+    ) -> Result<impl Stream<Item = EvaluateResponse> + use<>, Refusal> {
+        let (_turn, start, query) = (self.heavy_work.take_turn().await?, Instant::now(), request.query());
+        let is_long = query.program.steps().len() > LIGHT_STEPS;
+        let compiled = Arc::new(self.threads.in_place(is_long, || query.program.compile())?);
+        let first_chunk = match &request {
+            EvaluateRequest::Count(_) => 0,
+            EvaluateRequest::List(_, list) => (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32,
+            EvaluateRequest::Store(_, _, destination) => {
+                self.barrier.applied_state().await.ownership.check(Slot::of(destination)).map(|()| 0)?
+            }
+        };
+        let mut operands = Operands::gather(self, query, first_chunk, trace).await?;
+        hooks::step("gathering").await;
 
-    let (mut end, mut listed) = (Evaluated::default(), Bitmap::new());
-    match goal {
-        goal::Kind::Count(_) => end.counts = count(&mut walk, compiled, program.outputs.len()).await?,
-        goal::Kind::List(_) => listed = enough_for(list, &mut walk, compiled).await?,
-        goal::Kind::Store(_) => end.remainder = Some(store(replica, &mut walk, &request, program, compiled).await?),
+        let (mut end, mut listed) = (Evaluated::default(), None);
+        match &request {
+            EvaluateRequest::Count(_) => {
+                self.reuse_unchanged(&mut operands, query).await?;
+                end.counts = count(&mut operands, compiled, query.program.outputs().len()).await?;
+            }
+            // A short list reads too little to repay the reuse of unchanged keys.
+            EvaluateRequest::List(_, list) => {
+                listed = Some(pages(enough_for(*list, &mut operands, compiled).await?, *list))
+            }
+            EvaluateRequest::Store(_, goal, destination) => {
+                // A destination must stay an operand of its own, since it is read only when the result is installed.
+                if !query.keys.contains(destination) {
+                    self.reuse_unchanged(&mut operands, query).await?;
+                }
+                end.remainder = Some(self.stage_result(&mut operands, query, compiled, *goal, destination).await?);
+            }
+        }
+        (end.gathered, end.missing) = (operands.gathered(), operands.missing());
+        self.metrics.gather_seconds.observe_since(start);
+        let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
+        let elapsed_us = start.elapsed().as_micros() as u64;
+        tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us, "gathered");
+        Ok(stream::iter(listed.into_iter().flatten().chain([EvaluateResponse::End(end)])))
     }
-    (end.gathered, end.missing) = (walk.gathered(), walk.missing());
-    replica.host.metrics.gather_seconds.observe_since(start);
-    let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
-    tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us = start.elapsed().as_micros() as u64, "gathered");
-    Ok(stream::iter(pages(listed, list).chain([EvaluateResponse { offsets: Vec::new(), end: Some(end) }])))
 }
 
-async fn count(walk: &mut Walk<'_>, program: Arc<Program>, outputs: usize) -> Result<Vec<u64>, Reason> {
+async fn count(operands: &mut Operands<'_>, program: Arc<Program>, outputs: usize) -> Result<Vec<u64>, Refusal> {
     let mut totals = vec![0; outputs];
-    while let Some(stretch) = walk.next(CHUNKS).await? {
+    while let Some(range) = operands.next_range(CHUNKS).await? {
         let program = program.clone();
-        let counts = stretch.compute(move |operands, chunks| program.count(operands, chunks)).await;
+        let counts = range.compute(move |operands, chunks| program.count(operands, chunks)).await;
         totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
     Ok(totals)
 }
 
-/// The first output, as far as the list needs it. It is whole before any is sent, so a slow reader holds up no source.
-async fn enough_for(list: ListGoal, walk: &mut Walk<'_>, program: Arc<Program>) -> Result<Bitmap, Reason> {
-    let (mut result, mut span) = (Bitmap::new(), FIRST_LIST_CHUNKS);
-    // Its first chunk may have bits before the list's start.
+/// Returns the first output, as far as the list needs it. All of that is computed before any of it is sent, so a slow
+/// reader holds up no other shard.
+async fn enough_for(list: ListGoal, operands: &mut Operands<'_>, program: Arc<Program>) -> Result<Bitmap, Refusal> {
+    let (mut result, mut chunks) = (Bitmap::new(), FIRST_LIST_CHUNKS);
+    // The first chunk may have bits before the list's start.
     while result.count() < list.limit.saturating_add(list.from % CHUNK_BITS)
-        && let Some(stretch) = walk.next(span).await?
+        && let Some(range) = operands.next_range(chunks).await?
     {
-        (result, span) = (stretch.extend(&program, result).await, span.saturating_mul(2));
+        (result, chunks) = (range.extend(&program, result).await, chunks.saturating_mul(2));
     }
     Ok(result)
 }
@@ -87,6 +94,6 @@ fn pages(bits: Bitmap, ListGoal { mut from, mut limit }: ListGoal) -> impl Itera
     iter::from_fn(move || {
         let offsets: Vec<u64> = bits.ones_from(from).take(limit.min(PAGE_OFFSETS as u64) as usize).collect();
         (from, limit) = (offsets.last()? + 1, limit - offsets.len() as u64);
-        Some(EvaluateResponse { offsets, end: None })
+        Some(EvaluateResponse::Offsets(offsets))
     })
 }

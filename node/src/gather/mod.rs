@@ -1,82 +1,62 @@
-//! BITOP and queries across shards.
+//! BITOP and queries across shards: scatter-gather.
 //!
-//! The evaluating shard clones its own operands, and asks each other shard once for the rest. That shard clones them
-//! at one instant, combines those that it may, and streams them in windows of chunks. The program runs on each window
-//! as it arrives, so no remote operand is ever whole in memory unless it is being cached.
+//! The evaluating shard clones its own operands, and asks each other shard once for the rest. That shard clones them at
+//! one instant, combines those that it may, and streams them in *windows*, each a range of chunks. The program runs on
+//! each window as it arrives, so no remote operand is ever whole in memory unless it is being cached.
 //!
 //! A stream counts only if it reaches its last chunk, so a shard that fails gives an error and never a lower count.
 //! Nothing here changes a key, and any refusal goes back to the router, which tries again.
 
 mod cache;
 mod evaluate;
+mod messages;
+mod operands;
 mod plan;
 mod remote;
-mod settled;
 mod source;
 mod store;
-mod walk;
+mod unchanged;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bitshard_proto::{
-    internal::{Empty, Unreachable, refusal::Reason, shard_client::ShardClient},
-    net::{Connection, Lane, cause},
-};
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::Instant,
-};
-use tonic::{Response, Status, Streaming};
+use bitshard_cluster::environment::Threads;
+use bitshard_core::ShardId;
 
 use self::cache::Cache;
-pub use self::{evaluate::evaluate, source::fetch};
-use crate::{host::Host, metrics::Metrics};
+use crate::{
+    host::Host,
+    metrics::Metrics,
+    replica::{HeavyWork, OtherShards, ReadBarrier, Stager},
+};
 
-/// How many evaluations run at once on a node, and how many are taken on in all. One more is refused.
-const RUNNING: usize = 32;
-const ADMITTED: usize = 4096;
-/// How long a node looks for another shard's leader before it tells its caller.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A program with more steps takes long enough to compile that other tasks should not wait for it.
+const LIGHT_STEPS: usize = 2048;
 
+/// Evaluates queries on this shard (`evaluate`), and serves operands to other shards (`source`).
 pub struct Gatherer {
+    shard: ShardId,
+    barrier: Arc<ReadBarrier>,
+    stager: Arc<Stager>,
+    heavy_work: Arc<HeavyWork>,
+    others: OtherShards,
     cache: Cache,
-    admitted: Semaphore,
-    running: Semaphore,
+    metrics: Arc<Metrics>,
+    threads: Threads,
 }
 
 impl Gatherer {
-    pub fn new(cache_bytes: u64, metrics: Arc<Metrics>) -> Self {
-        let cache = Cache::new(cache_bytes as usize, metrics);
-        Self { cache, admitted: Semaphore::new(ADMITTED), running: Semaphore::new(RUNNING) }
+    pub fn new(
+        shard: ShardId,
+        barrier: &Arc<ReadBarrier>,
+        stager: &Arc<Stager>,
+        heavy_work: &Arc<HeavyWork>,
+        others: &OtherShards,
+        Host { config, metrics, .. }: &Host,
+    ) -> Self {
+        let (barrier, stager, heavy_work, others) =
+            (barrier.clone(), stager.clone(), heavy_work.clone(), others.clone());
+        let cache = Cache::new(config.cache_bytes as usize, metrics.cache_bytes.clone());
+        let threads = config.environment.threads.clone();
+        Self { shard, barrier, stager, heavy_work, others, cache, metrics: metrics.clone(), threads }
     }
-
-    /// How many have been taken on.
-    pub fn load(&self) -> usize {
-        ADMITTED - self.admitted.available_permits()
-    }
-
-    pub async fn take_turn(&self) -> Result<[SemaphorePermit<'_>; 2], Reason> {
-        let admitted = self.admitted.try_acquire().map_err(|_| Reason::Busy(Empty {}))?;
-        Ok([admitted, self.running.acquire().await.map_err(|_| Reason::Busy(Empty {}))?])
-    }
-}
-
-/// Calls another shard's leader, and learns from its refusal.
-pub async fn ask<T, F: Future<Output = Result<Response<T>, Status>>>(
-    host: &Host,
-    shard: u32,
-    call: impl FnMut(ShardClient<Connection>) -> F,
-) -> Result<T, Reason> {
-    let answer = host.shards.call(shard, Lane::Bulk, Instant::now() + PATIENCE, call).await;
-    if let Err(Reason::Moved(moved)) = &answer {
-        host.shards.redirect(moved);
-    }
-    answer.map(Response::into_inner)
-}
-
-/// The next message of a shard's stream that must have one.
-pub async fn next<T>(stream: &mut Streaming<T>, shard: u32) -> Result<T, Reason> {
-    let message = stream.message().await.map_err(|status| cause(&status));
-    let message = message.and_then(|message| message.ok_or_else(|| "its stream was cut off".into()));
-    message.map_err(|cause| Reason::Unreachable(Unreachable { shard, cause }))
 }

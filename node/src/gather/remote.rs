@@ -1,142 +1,133 @@
-//! One other shard's operands, window by window, from its stream or from the cache.
+//! One other shard's operands, window by window, from that shard's stream or from the cache.
 
 use std::sync::Arc;
 
 use bitshard_bitmap::{CHUNKS, Piece};
-use bitshard_proto::{
-    internal::{Fault, FetchHeader, FetchRequest, FetchResponse, Gathered, KeyGroup, refusal::Reason},
-    net::TraceId,
+use bitshard_cluster::TraceId;
+use bitshard_core::{
+    Refusal, ShardId, Wire,
+    evaluation::{Gathered, Query},
 };
+use bitshard_proto::internal as pb;
 use bytes::Bytes;
-use prost::Message;
 use tonic::Streaming;
 
 use super::{
-    ask,
-    cache::{Entry, Fetched, Window},
-    next,
+    Gatherer,
+    cache::{CacheKey, Entry, Fetched, Window},
+    messages::{FetchHeader, FetchRequest, FetchResponse, KeyGroup},
     plan::Group,
 };
-use crate::{replica::Replica, state::value::fault};
+use crate::{replica::OtherShards, state::value::decode_piece};
 
 /// A piece keeps its whole receive buffer alive, which is at least this large.
 const BUFFER_BYTES: usize = 8 << 10;
 
 pub struct Remote<'a> {
-    replica: &'a Replica,
+    gatherer: &'a Gatherer,
     pub groups: Vec<Group>,
     pub header: FetchHeader,
     pub gathered: Gathered,
-    /// It ends at chunk 0 until the first is read.
+    /// The current window. Until the first one is read, this is an empty one that ends at chunk 0.
     pub window: Arc<Window>,
     origin: Origin,
 }
 
 enum Origin {
     Cache(Arc<Fetched>),
-    /// With the entry that is being made of it, for as long as the cache would take that.
-    Stream(Box<Streaming<FetchResponse>>, Option<Draft>),
+    /// The stream, and the cache entry that is being made from it for as long as the cache would take that entry.
+    Stream(Box<Streaming<pb::FetchResponse>>, Option<NewEntry>),
 }
 
-struct Draft {
-    request: Vec<u8>,
+struct NewEntry {
+    key: CacheKey,
     windows: Vec<Arc<Window>>,
     bytes: usize,
 }
 
 impl<'a> Remote<'a> {
+    /// Asks a shard for these groups of the query's operands, and reads the stream's header.
     pub async fn open(
-        replica: &'a Replica,
-        (shard, groups): (u32, Vec<Group>),
-        (db, keys): (u32, &[Bytes]),
+        gatherer: &'a Gatherer,
+        shard: ShardId,
+        groups: Vec<Group>,
+        query: &Query,
         first_chunk: u32,
         trace: TraceId,
-    ) -> Result<Self, Reason> {
-        let named = |group: &Group| KeyGroup {
-            operator: group.operator.into(),
-            keys: group.operands.iter().map(|&operand| keys[operand].clone()).collect(),
-        };
-        let mut request = FetchRequest { db, groups: groups.iter().map(named).collect(), ..FetchRequest::default() };
-        let cache_key = request.encode_to_vec();
-        let cache = &replica.gatherer.cache;
-        let cached = if let Some(Entry::Fetched(fetched)) = cache.get(&cache_key) { Some(fetched) } else { None };
-        request.known = cached.as_ref().map(|cached| cached.header.versions.clone()).unwrap_or_default();
-        request.first_chunk = first_chunk;
-        let (request, metrics) = (&request, &replica.host.metrics);
+    ) -> Result<Self, Refusal> {
+        let Gatherer { cache, metrics, others, .. } = gatherer;
+        let named: Vec<KeyGroup> = groups.iter().map(|group| group.keys(query)).collect();
+        let key = CacheKey::fetch(query.db, &named);
+        let cached = if let Some(Entry::Fetched(fetched)) = cache.get(&key) { Some(fetched) } else { None };
+        let known = cached.as_ref().map(|cached| cached.header.versions.clone()).unwrap_or_default();
+        let request = &FetchRequest { db: query.db, groups: named, first_chunk, known };
         let call =
-            |mut client: super::ShardClient<_>| async move { client.fetch(trace.request(request.clone())).await };
-        let mut stream = ask(&replica.host, shard, call).await?;
-        let header = next(&mut stream, shard).await?.header.ok_or(Fault::Malformed)?;
+            others.call(shard, |mut client| async move { client.fetch(trace.request(request.to_message())).await });
+        let mut stream = call.await?;
+        let header = OtherShards::next::<FetchResponse>(shard, &mut stream).await?.into_header()?;
 
         let (header, origin) = match cached.filter(|_| header.unchanged) {
             Some(cached) => {
                 metrics.cache_hits.inc();
-                // A stream that is dropped before its end is reset, and too many resets close the connection.
-                let _ = stream.message().await;
+                read_to_end(&mut stream).await;
                 (cached.header.clone(), Origin::Cache(cached))
             }
             None => {
                 metrics.cache_misses.inc();
-                // Now, so that its memory serves for what arrives.
-                cache.remove(&cache_key);
-                let draft = Draft { request: cache_key, windows: Vec::new(), bytes: size_of_val(&header.versions[..]) };
-                let draft = (first_chunk == 0 && cache.takes(header.bytes as usize)).then_some(draft);
-                (header, Origin::Stream(Box::new(stream), draft))
+                header.check_against(&request.groups)?;
+                // The stale entry goes now, so that its memory serves for what arrives.
+                cache.remove(&key);
+                let entry = NewEntry { key, windows: Vec::new(), bytes: size_of_val(&header.versions[..]) };
+                let entry = (first_chunk == 0 && cache.takes(header.bytes as usize)).then_some(entry);
+                (header, Origin::Stream(Box::new(stream), entry))
             }
         };
-        let keys = groups.iter().map(|group| group.operands.len()).sum();
-        let fits = |(group, &bitmaps): (&Group, &u32)| bitmaps == 1 || bitmaps as usize == group.operands.len();
-        if header.versions.len() != keys
-            || groups.iter().zip(&header.bitmaps).filter(|&pair| fits(pair)).count() != groups.len()
-        {
-            return Err(Fault::Malformed.into());
-        }
-        let gathered = Gathered { shard, keys: keys as u32, bytes: 0, cached: matches!(origin, Origin::Cache(_)) };
-        Ok(Self {
-            replica,
-            groups,
-            header,
-            gathered,
-            window: Arc::new(Window { end_chunk: 0, pieces: Vec::new() }),
-            origin,
-        })
+        let (keys, cached) = (header.versions.len() as u32, matches!(origin, Origin::Cache(_)));
+        let window = Arc::new(Window { end_chunk: 0, pieces: Vec::new() });
+        Ok(Self { gatherer, groups, header, gathered: Gathered { shard, keys, bytes: 0, cached }, window, origin })
     }
 
-    /// Moves to the window that holds this chunk. Only what is cached can be read twice.
-    pub async fn reach(&mut self, chunk: u32) -> Result<(), Reason> {
-        if let Origin::Cache(fetched) = &self.origin {
-            let place = fetched.windows.partition_point(|window| window.end_chunk <= chunk);
-            self.window = fetched.windows.get(place).ok_or(Fault::Malformed)?.clone();
-        }
-        while self.window.end_chunk <= chunk {
-            self.window = self.receive().await?;
+    /// Moves to the window that holds this chunk. Only operands that came from the cache can go back.
+    pub async fn reach(&mut self, chunk: u32) -> Result<(), Refusal> {
+        let Self { gatherer, header, gathered, window, .. } = self;
+        let (stream, entry) = match &mut self.origin {
+            Origin::Stream(stream, entry) => (stream, entry),
+            Origin::Cache(fetched) => {
+                // An entry is cached only once its windows reach the last chunk.
+                *window = fetched.windows[fetched.windows.partition_point(|window| window.end_chunk <= chunk)].clone();
+                return Ok(());
+            }
+        };
+        while window.end_chunk <= chunk {
+            let (end_chunk, pieces) =
+                OtherShards::next::<FetchResponse>(gathered.shard, stream).await?.into_window(header)?;
+            let bytes = pieces.iter().map(Bytes::len).sum::<usize>() as u64;
+            gathered.bytes += bytes;
+            gatherer.metrics.gathered_bytes.inc_by(bytes);
+            let pieces = pieces.into_iter().map(decode_piece).collect::<Result<Vec<_>, _>>()?;
+            let memory_bytes = BUFFER_BYTES + pieces.iter().map(Piece::memory_bytes).sum::<usize>();
+            *window = Arc::new(Window { end_chunk, pieces });
+            entry.take_if(|entry| {
+                entry.windows.push(window.clone());
+                entry.bytes += memory_bytes;
+                !gatherer.cache.takes(entry.bytes)
+            });
+            if end_chunk >= CHUNKS {
+                read_to_end(stream).await;
+                if let Some(NewEntry { key, windows, bytes }) = entry.take() {
+                    gatherer.cache.put(
+                        key,
+                        Entry::Fetched(Arc::new(Fetched { header: header.clone(), windows })),
+                        bytes,
+                    );
+                }
+            }
         }
         Ok(())
     }
+}
 
-    async fn receive(&mut self) -> Result<Arc<Window>, Reason> {
-        let Origin::Stream(stream, draft) = &mut self.origin else { return Err(Fault::Malformed.into()) };
-        let FetchResponse { end_chunk, pieces, .. } = next(stream, self.gathered.shard).await?;
-        let bytes: usize = pieces.iter().map(Bytes::len).sum();
-        self.gathered.bytes += bytes as u64;
-        self.replica.host.metrics.gathered_bytes.inc_by(bytes as u64);
-        if pieces.len() as u64 != self.header.bitmaps.iter().map(|&bitmaps| u64::from(bitmaps)).sum() {
-            return Err(Fault::Malformed.into());
-        }
-        let pieces = pieces.into_iter().map(Piece::decode).collect::<Result<Vec<_>, _>>().map_err(fault)?;
-        let memory_bytes = BUFFER_BYTES + pieces.iter().map(Piece::memory_bytes).sum::<usize>();
-        let (window, cache) = (Arc::new(Window { end_chunk, pieces }), &self.replica.gatherer.cache);
-        draft.take_if(|draft| {
-            draft.windows.push(window.clone());
-            draft.bytes += memory_bytes;
-            !cache.takes(draft.bytes)
-        });
-        if end_chunk >= CHUNKS {
-            let _ = stream.message().await;
-            if let Some(Draft { request, windows, bytes }) = draft.take() {
-                cache.put(request, Entry::Fetched(Arc::new(Fetched { header: self.header.clone(), windows })), bytes);
-            }
-        }
-        Ok(window)
-    }
+/// A stream that is dropped before its end is reset, and too many resets close the connection.
+async fn read_to_end(stream: &mut Streaming<pb::FetchResponse>) {
+    let _ = stream.message().await;
 }

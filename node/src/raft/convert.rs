@@ -1,29 +1,31 @@
-//! Between openraft's types and the messages that are stored and sent.
+//! Conversion between openraft's types and bitshard's own, which are the ones that are stored and sent.
 
-use bitshard_proto::internal as wire;
+use bitshard_cluster::node_status::{LogId, Membership};
+use bitshard_core::NodeId;
 use openraft::{
     EmptyNode, EntryPayload, SnapshotMeta,
     alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf},
 };
 
-use super::{Proposed, Shard};
-use crate::state::State;
+use super::{Proposed, RaftTypes};
+use crate::{
+    disk::log::{Payload, Vote},
+    state::State,
+};
 
-type Membership = openraft::Membership<u64, EmptyNode>;
-
-/// A message with a twin in openraft.
-pub trait Twin: Sized {
+/// A type of bitshard's that openraft has its own type for.
+pub trait RaftValue: Sized {
     type Raft;
 
-    fn of(twin: &Self::Raft) -> Self;
+    fn from_raft(raft: &Self::Raft) -> Self;
     fn into_raft(self) -> Self::Raft;
 }
 
-impl<T: Twin> Twin for Option<T> {
+impl<T: RaftValue> RaftValue for Option<T> {
     type Raft = Option<T::Raft>;
 
-    fn of(twin: &Self::Raft) -> Self {
-        twin.as_ref().map(T::of)
+    fn from_raft(raft: &Self::Raft) -> Self {
+        raft.as_ref().map(T::from_raft)
     }
 
     fn into_raft(self) -> Self::Raft {
@@ -31,76 +33,70 @@ impl<T: Twin> Twin for Option<T> {
     }
 }
 
-impl Twin for wire::LogId {
-    type Raft = LogIdOf<Shard>;
+impl RaftValue for LogId {
+    type Raft = LogIdOf<RaftTypes>;
 
-    fn of(id: &Self::Raft) -> Self {
+    fn from_raft(id: &Self::Raft) -> Self {
         Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
     }
 
     fn into_raft(self) -> Self::Raft {
-        openraft::LogId::new(LeaderIdOf::<Shard> { term: self.term, node_id: self.leader }, self.index)
+        openraft::LogId::new(LeaderIdOf::<RaftTypes> { term: self.term, node_id: self.leader }, self.index)
     }
 }
 
-impl Twin for wire::Vote {
-    type Raft = VoteOf<Shard>;
+impl RaftValue for Vote {
+    type Raft = VoteOf<RaftTypes>;
 
-    fn of(vote: &Self::Raft) -> Self {
+    fn from_raft(vote: &Self::Raft) -> Self {
         Self { term: vote.leader_id.term, node: vote.leader_id.node_id, committed: vote.committed }
     }
 
     fn into_raft(self) -> Self::Raft {
-        let leader_id = LeaderIdOf::<Shard> { term: self.term, node_id: self.node };
+        let leader_id = LeaderIdOf::<RaftTypes> { term: self.term, node_id: self.node };
         openraft::Vote { leader_id, committed: self.committed }
     }
 }
 
-impl Twin for wire::Membership {
-    type Raft = Membership;
+impl RaftValue for Membership {
+    type Raft = openraft::Membership<NodeId, EmptyNode>;
 
-    fn of(membership: &Membership) -> Self {
-        let configs = membership.get_joint_config().iter();
-        Self {
-            configs: configs.map(|ids| wire::Voters { ids: ids.iter().copied().collect() }).collect(),
-            nodes: membership.nodes().map(|(&id, _)| id).collect(),
-        }
-    }
-
-    fn into_raft(self) -> Membership {
-        let configs = self.configs.into_iter().map(|voters| voters.ids.into_iter().collect());
-        Membership::new_with_defaults(configs.collect(), self.nodes)
-    }
-}
-
-impl Twin for wire::Entry {
-    type Raft = EntryOf<Shard>;
-
-    fn of(entry: &Self::Raft) -> Self {
-        let (proposal, membership) = match &entry.payload {
-            EntryPayload::Blank => (None, None),
-            EntryPayload::Normal(proposed) => (Some(proposed.bytes.clone()), None),
-            EntryPayload::Membership(membership) => (None, Some(Twin::of(membership))),
-        };
-        Self { id: Some(Twin::of(&entry.log_id)), payload: Some(wire::Payload { proposal, membership }) }
+    fn from_raft(membership: &Self::Raft) -> Self {
+        Self { configs: membership.get_joint_config().clone(), nodes: membership.nodes().map(|(&id, _)| id).collect() }
     }
 
     fn into_raft(self) -> Self::Raft {
-        let wire::Payload { proposal, membership } = self.payload.unwrap_or_default();
-        let payload = match (proposal, membership) {
-            (Some(bytes), _) => EntryPayload::Normal(Proposed { bytes, may_sync_later: false }),
-            (None, Some(membership)) => EntryPayload::Membership(membership.into_raft()),
-            (None, None) => EntryPayload::Blank,
-        };
-        openraft::Entry { log_id: self.id.unwrap_or_default().into_raft(), payload }
+        openraft::Membership::new_with_defaults(self.configs, self.nodes)
     }
 }
 
-/// How far a state has got.
-pub fn snapshot_meta(state: &State) -> SnapshotMetaOf<Shard> {
+impl RaftValue for (LogId, Payload) {
+    type Raft = EntryOf<RaftTypes>;
+
+    fn from_raft(entry: &Self::Raft) -> Self {
+        let payload = match &entry.payload {
+            EntryPayload::Blank => Payload::Blank,
+            EntryPayload::Normal(proposed) => Payload::Proposal(proposed.bytes.clone()),
+            EntryPayload::Membership(membership) => Payload::Membership(Membership::from_raft(membership)),
+        };
+        (LogId::from_raft(&entry.log_id), payload)
+    }
+
+    fn into_raft(self) -> Self::Raft {
+        let payload = match self.1 {
+            Payload::Blank => EntryPayload::Blank,
+            Payload::Proposal(bytes) => EntryPayload::Normal(Proposed { bytes, may_sync_later: false }),
+            Payload::Membership(membership) => EntryPayload::Membership(membership.into_raft()),
+        };
+        openraft::Entry { log_id: self.0.into_raft(), payload }
+    }
+}
+
+/// Tells openraft how much of the log a state covers.
+pub fn snapshot_meta(state: &State) -> SnapshotMetaOf<RaftTypes> {
     let membership = state.membership.clone().into_raft();
     SnapshotMeta {
         last_log_id: state.applied.into_raft(),
-        last_membership: StoredMembershipOf::<Shard>::new(state.membership_id.into_raft(), membership),
+        last_membership: StoredMembershipOf::<RaftTypes>::new(state.membership_id.into_raft(), membership),
     }
 }

@@ -7,38 +7,39 @@ use std::{
     fmt::Debug,
     io,
     ops::{Bound, Range, RangeBounds},
-    time::Instant,
 };
 
-use bitshard_proto::{internal as wire, limits::PIECE_BYTES};
+use bitshard_core::limits::PIECE_BYTES;
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::{
     EntryPayload, LogState, RaftLogReader,
     alias::{EntryOf, LogIdOf, VoteOf},
     storage::{IOFlushed, RaftLogStorage},
 };
+use tokio::time::Instant;
 
-use super::{Shard, convert::Twin};
+use super::{RaftTypes, convert::RaftValue};
 use crate::{disk::Log, metrics::Timer};
 
 /// The most that is read at once for a follower or for the state machine, unless one entry is larger.
-const BATCH_BYTES: usize = 2 * PIECE_BYTES;
+const READ_BYTES: u64 = 2 * PIECE_BYTES as u64;
 
 #[derive(Clone)]
 pub struct LogStore {
     log: Log,
     fsync_seconds: Timer,
-    /// Whether the last membership appended has other nodes. It overrules an entry that was proposed before.
-    is_shared: bool,
+    /// Whether the last membership that was appended has other nodes. If so, every entry is synced, even one that was
+    /// proposed while the node was still alone.
+    has_peers: bool,
 }
 
 impl LogStore {
     pub fn new(log: Log, fsync_seconds: Timer) -> Self {
-        Self { log, fsync_seconds, is_shared: false }
+        Self { log, fsync_seconds, has_peers: false }
     }
 
-    fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<EntryOf<Shard>>> {
-        Ok(self.log.read(indexes, max_bytes)?.into_iter().map(Twin::into_raft).collect())
+    fn read(&self, indexes: Range<u64>, max_bytes: u64) -> io::Result<Vec<EntryOf<RaftTypes>>> {
+        Ok(self.log.read(indexes, max_bytes)?.into_iter().map(RaftValue::into_raft).collect())
     }
 }
 
@@ -55,74 +56,73 @@ fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
     }
 }
 
-impl RaftLogReader<Shard> for LogStore {
-    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<EntryOf<Shard>>>
+impl RaftLogReader<RaftTypes> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<EntryOf<RaftTypes>>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.read(half_open(range), usize::MAX)
+        self.read(half_open(range), u64::MAX)
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Shard>>> {
-        self.read(start..end, BATCH_BYTES)
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<RaftTypes>>> {
+        self.read(start..end, READ_BYTES)
     }
 
     /// The default would hold the whole range in memory.
-    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<EntryOf<Shard>>> + Send
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<EntryOf<RaftTypes>>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let (this, mut rest) = (self.clone(), half_open(range));
-        let batches = std::iter::from_fn(move || {
-            let batch = (!rest.is_empty()).then(|| this.read(rest.clone(), BATCH_BYTES))?;
-            rest.start = batch.iter().flatten().last().map_or(rest.end, |last| last.log_id.index + 1);
-            Some(batch.map(|entries| stream::iter(entries.into_iter().map(Ok))))
+        let reads = std::iter::from_fn(move || {
+            let read = (!rest.is_empty()).then(|| this.read(rest.clone(), READ_BYTES))?;
+            rest.start = read.iter().flatten().last().map_or(rest.end, |last| last.log_id.index + 1);
+            Some(read.map(|entries| stream::iter(entries.into_iter().map(Ok))))
         });
-        stream::iter(batches).try_flatten()
+        stream::iter(reads).try_flatten()
     }
 
-    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Shard>>> {
-        Ok(self.log.marks()?.vote.into_raft())
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<RaftTypes>>> {
+        Ok(self.log.state().vote.into_raft())
     }
 }
 
-impl RaftLogStorage<Shard> for LogStore {
+impl RaftLogStorage<RaftTypes> for LogStore {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> io::Result<LogState<Shard>> {
-        let marks = self.log.marks()?;
-        Ok(LogState { last_purged_log_id: marks.purged.into_raft(), last_log_id: marks.last.into_raft() })
+    async fn get_log_state(&mut self) -> io::Result<LogState<RaftTypes>> {
+        let state = self.log.state();
+        Ok(LogState { last_purged_log_id: state.purged.into_raft(), last_log_id: state.last.into_raft() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
         self.clone()
     }
 
-    async fn save_vote(&mut self, vote: &VoteOf<Shard>) -> io::Result<()> {
-        self.log.save_vote(Twin::of(vote))?;
+    async fn save_vote(&mut self, vote: &VoteOf<RaftTypes>) -> io::Result<()> {
+        self.log.save_vote(RaftValue::from_raft(vote))?;
         self.log.sync().await
     }
 
-    async fn save_committed(&mut self, committed: Option<LogIdOf<Shard>>) -> io::Result<()> {
-        committed.map_or(Ok(()), |id| self.log.save_committed(Twin::of(&id)))
+    async fn save_committed(&mut self, committed: Option<LogIdOf<RaftTypes>>) -> io::Result<()> {
+        committed.map_or(Ok(()), |id| self.log.save_committed(RaftValue::from_raft(&id)))
     }
 
-    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Shard>>> {
-        Ok(self.log.marks()?.committed.into_raft())
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<RaftTypes>>> {
+        Ok(self.log.state().committed.into_raft())
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Shard>) -> io::Result<()>
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<RaftTypes>) -> io::Result<()>
     where
-        I: IntoIterator<Item = EntryOf<Shard>, IntoIter: Send> + Send,
+        I: IntoIterator<Item = EntryOf<RaftTypes>, IntoIter: Send> + Send,
     {
         let mut must_sync = false;
         self.log.append(entries.into_iter().map(|entry| {
             if let EntryPayload::Membership(membership) = &entry.payload {
-                self.is_shared = membership.nodes().count() > 1;
+                self.has_peers = membership.nodes().count() > 1;
             }
-            must_sync |= self.is_shared || !matches!(&entry.payload, EntryPayload::Normal(data) if data.may_sync_later);
-            let wire::Entry { id, payload } = Twin::of(&entry);
-            (id.unwrap_or_default(), payload.unwrap_or_default())
+            must_sync |= self.has_peers || !matches!(&entry.payload, EntryPayload::Normal(data) if data.may_sync_later);
+            RaftValue::from_raft(&entry)
         }))?;
         let timing = must_sync.then(|| (self.fsync_seconds.clone(), Instant::now()));
         self.log.flush(must_sync, move |result| {
@@ -131,13 +131,13 @@ impl RaftLogStorage<Shard> for LogStore {
         })
     }
 
-    async fn truncate_after(&mut self, last_kept: Option<LogIdOf<Shard>>) -> io::Result<()> {
-        self.log.remove_from(last_kept.map_or(0, |id| id.index + 1))
+    async fn truncate_after(&mut self, last_kept: Option<LogIdOf<RaftTypes>>) -> io::Result<()> {
+        self.log.remove_after(RaftValue::from_raft(&last_kept))
     }
 
-    async fn purge(&mut self, last_removed: LogIdOf<Shard>) -> io::Result<()> {
-        self.log.remove_through(Twin::of(&last_removed))?;
-        // The files go with the next sync. If that fails, so does the next append.
+    async fn purge(&mut self, last_removed: LogIdOf<RaftTypes>) -> io::Result<()> {
+        self.log.remove_through(RaftValue::from_raft(&last_removed))?;
+        // The purged files are removed after this flush. If that fails, so does the next append.
         self.log.flush(true, drop)
     }
 }

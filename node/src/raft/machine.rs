@@ -1,106 +1,122 @@
-//! The state, as openraft drives it.
+//! The state machine, as openraft drives it. Nothing else changes the state.
 
 use std::{io, mem, sync::Arc};
 
-use bitshard_proto::internal::{ClusterMap, Proposal};
+use bitshard_cluster::{
+    environment::Threads,
+    map::ClusterMap,
+    node_status::{LogId, Membership},
+};
+use bitshard_core::{FeatureLevel, fragment::LogPosition};
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder, Snapshot,
     alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf},
     storage::{EntryResponder, RaftStateMachine},
 };
-use prost::Message;
-use tokio::{
-    sync::{RwLock, watch},
-    task::spawn_blocking,
-};
+use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 use super::{
-    Applied, Shard,
-    convert::{Twin, snapshot_meta},
+    Applied, RaftTypes,
+    convert::{RaftValue, snapshot_meta},
 };
 use crate::{
     disk::Snapshots,
-    state::{self, FEATURE_LEVEL, State, Verdicts, keyspace::Stamp},
-    work,
+    state::{BatchResults, State, proposal::Proposal},
 };
 
 #[derive(Clone)]
 pub struct Machine {
     state: Arc<RwLock<State>>,
     snapshots: Arc<Snapshots>,
-    /// Told of each map that shard 0 applies.
+    threads: Threads,
+    /// The map that the state holds. Only shard 0 has one.
     maps: watch::Sender<Option<Arc<ClusterMap>>>,
 }
 
+/// Lets the parts of a replica read the state. Applying an entry waits for them, so they must not hold it for long.
+#[derive(Clone)]
+pub struct StateView(Arc<RwLock<State>>);
+
+impl StateView {
+    pub async fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.0.read().await
+    }
+}
+
 impl Machine {
-    pub fn new(
-        state: Arc<RwLock<State>>,
-        snapshots: Arc<Snapshots>,
-        maps: watch::Sender<Option<Arc<ClusterMap>>>,
-    ) -> Self {
-        Self { state, snapshots, maps }
+    pub fn new(state: State, snapshots: Arc<Snapshots>, threads: Threads) -> Self {
+        let maps = watch::Sender::new(state.map.clone());
+        Self { state: Arc::new(RwLock::new(state)), snapshots, threads, maps }
     }
 
-    async fn apply_entry(&self, entry: EntryOf<Shard>) -> io::Result<Verdicts> {
-        let id = Twin::of(&entry.log_id);
+    pub fn view(&self) -> StateView {
+        StateView(self.state.clone())
+    }
+
+    pub fn watch_map(&self) -> watch::Receiver<Option<Arc<ClusterMap>>> {
+        self.maps.subscribe()
+    }
+
+    /// An entry that cannot be applied stops the node, and leaves the state as it was before that entry.
+    async fn apply_entry(&self, entry: EntryOf<RaftTypes>) -> io::Result<BatchResults> {
+        let id = LogId::from_raft(&entry.log_id);
+        let failed =
+            |cause: &dyn std::fmt::Display| io::Error::other(format!("cannot apply entry {}: {cause}", id.index));
         let proposal = match &entry.payload {
-            EntryPayload::Normal(proposed) => Some(Proposal::decode(proposed.bytes.clone())?),
-            _ => None,
+            EntryPayload::Normal(proposed) => Some(Proposal::decode(&proposed.bytes).map_err(|cause| failed(&cause))?),
+            EntryPayload::Blank | EntryPayload::Membership(_) => None,
         };
-        let mut state = self.state.write().await;
-        state.applied = Some(id);
-        if let EntryPayload::Membership(membership) = &entry.payload {
-            (state.membership_id, state.membership) = (Some(id), Twin::of(membership));
+        let (mut state, mut results) = (self.state.write().await, BatchResults::new());
+        if let Some(proposal) = proposal {
+            let (is_heavy, position) = (proposal.action.is_heavy(), LogPosition { term: id.term, index: id.index });
+            let applied = self.threads.in_place(is_heavy, || state.apply(proposal, position));
+            results = applied.map_err(|cause| failed(&cause))?;
+            self.publish_map(&state);
         }
-        let Some(proposal) = proposal else { return Ok(Verdicts::new()) };
-        // Skipping what a later release wrote would make this replica differ from the others.
-        let action = proposal.action.as_ref().ok_or_else(|| io::Error::other("an entry needs a later release"))?;
-        let stamp = Stamp { term: id.term, index: id.index };
-        let verdicts = work::in_place(state::is_heavy(action), || state.apply(proposal, stamp));
-        self.notice(&state).map(|()| verdicts)
+        if let EntryPayload::Membership(membership) = &entry.payload {
+            (state.membership_id, state.membership) = (Some(id), Membership::from_raft(membership));
+        }
+        state.applied = Some(id);
+        Ok(results)
     }
 
-    fn notice(&self, state: &State) -> io::Result<()> {
-        if state.feature_level > FEATURE_LEVEL {
-            return Err(io::Error::other(format!("feature level {} needs a later release", state.feature_level)));
-        }
+    fn publish_map(&self, state: &State) {
         if let Some(map) = &state.map {
             self.maps.send_if_modified(|told| told.replace(map.clone()).is_none_or(|old| !Arc::ptr_eq(&old, map)));
         }
-        Ok(())
     }
 
-    async fn snapshot(&self) -> SnapshotOf<Shard, State> {
+    async fn snapshot(&self) -> SnapshotOf<RaftTypes, State> {
         let state = self.state.read().await.clone();
         Snapshot { meta: snapshot_meta(&state), snapshot: state }
     }
 }
 
-impl RaftStateMachine<Shard> for Machine {
+impl RaftStateMachine<RaftTypes> for Machine {
     type SnapshotData = State;
     type SnapshotBuilder = Self;
 
-    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Shard>>, StoredMembershipOf<Shard>)> {
+    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<RaftTypes>>, StoredMembershipOf<RaftTypes>)> {
         let meta = snapshot_meta(&*self.state.read().await);
         Ok((meta.last_log_id, meta.last_membership))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
-        S: Stream<Item = io::Result<EntryResponder<Shard>>> + Unpin + Send,
+        S: Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send,
     {
         let mut bytes = 0;
         while let Some((entry, responder)) = entries.try_next().await? {
             if let EntryPayload::Normal(proposed) = &entry.payload {
                 bytes += proposed.bytes.len();
             }
-            let verdicts = self.apply_entry(entry).await?;
+            let results = self.apply_entry(entry).await?;
             if let Some(responder) = responder {
-                responder.send(Applied(verdicts));
+                responder.send(Applied(results));
             }
             // A long backlog must not keep heartbeats and reads waiting.
-            if bytes > work::LIGHT_BYTES {
+            if bytes > Threads::LIGHT_BYTES {
                 bytes = 0;
                 tokio::task::yield_now().await;
             }
@@ -113,24 +129,27 @@ impl RaftStateMachine<Shard> for Machine {
     }
 
     /// openraft purges the log next, so the snapshot goes to disk first.
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Shard>, new: State) -> io::Result<()> {
-        self.notice(&new)?;
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<RaftTypes>, new: State) -> io::Result<()> {
+        if new.level > FeatureLevel::LATEST {
+            return Err(io::Error::other(format!("feature level {} needs a later release", new.level)));
+        }
+        self.publish_map(&new);
         let (snapshots, copy) = (self.snapshots.clone(), new.clone());
-        spawn_blocking(move || snapshots.write(copy)).await?.map_err(io::Error::other)?;
+        self.threads.blocking(move || snapshots.write(copy)).await.map_err(io::Error::other)?;
         let old = mem::replace(&mut *self.state.write().await, new);
-        spawn_blocking(|| drop(old));
+        self.threads.spawn_blocking(|| drop(old));
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Shard, State>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<RaftTypes, State>>> {
         Ok(Some(self.snapshot().await).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
     }
 }
 
-impl RaftSnapshotBuilder<Shard> for Machine {
+impl RaftSnapshotBuilder<RaftTypes> for Machine {
     type SnapshotData = State;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Shard, State>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<RaftTypes, State>> {
         Ok(self.snapshot().await)
     }
 }

@@ -1,30 +1,45 @@
 //! Fits the log, the state and the network to openraft, which does the consensus.
 //!
-//! To openraft, a snapshot is a clone of the state, and one is always at hand. Writing one to disk, and only then
-//! purging the log, is the replica's upkeep.
+//! To openraft, a snapshot is a clone of the state, so one is always at hand. The replica's compactor decides when to write
+//! one to disk, and purges the log only after that.
 
 pub mod convert;
 mod log_store;
 mod machine;
+pub mod messages;
 mod network;
 
 use std::{fmt, sync::Arc};
 
+use bitshard_cluster::environment::Random;
+use bitshard_core::NodeId;
 use bytes::Bytes;
-use openraft::{EmptyNode, SnapshotPolicy};
+use openraft::{
+    EmptyNode, SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal, impls::TokioRuntime,
+    rt::deterministic_rng::DeterministicRng,
+};
 
-pub use self::{log_store::LogStore, machine::Machine, network::Network};
-use crate::state::Verdicts;
+pub use self::{
+    log_store::LogStore,
+    machine::{Machine, StateView},
+    network::Network,
+};
+use crate::state::BatchResults;
 
-openraft::declare_raft_types!(pub Shard: D = Proposed, R = Applied, Node = EmptyNode);
+/// Tokio, except that election timeouts are drawn from a seed that the node's environment gives.
+type Runtime = DeterministicRng<TokioRuntime>;
 
-pub type Raft = openraft::Raft<Shard, Machine>;
+openraft::declare_raft_types!(
+    pub RaftTypes: D = Proposed, R = Applied, NodeId = NodeId, Node = EmptyNode, AsyncRuntime = Runtime
+);
+
+pub type Raft = openraft::Raft<RaftTypes, Machine>;
 
 /// An encoded `Proposal`.
 #[derive(Clone)]
 pub struct Proposed {
     pub bytes: Bytes,
-    /// Whether `--fsync everysec` covers it. This is not stored or sent, so a follower always syncs.
+    /// Whether `--fsync everysec` covers the entry. The flag is neither stored nor sent, so a follower always syncs.
     pub may_sync_later: bool,
 }
 
@@ -40,15 +55,37 @@ impl fmt::Debug for Proposed {
     }
 }
 
-pub struct Applied(pub Verdicts);
+pub struct Applied(pub BatchResults);
 
 impl fmt::Debug for Applied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} verdicts", self.0.len())
+        write!(f, "{} results", self.0.len())
     }
 }
 
-pub fn config() -> Arc<openraft::Config> {
+/// Starts a shard's member. Every task that openraft spawns from here on inherits a seed from `random`.
+pub async fn start(
+    node: NodeId,
+    network: Network,
+    log: LogStore,
+    machine: Machine,
+    random: &Random,
+) -> Result<Raft, Fatal<RaftTypes>> {
+    let raft = Runtime::scope(random.id(), Raft::new(node, config(), network, log, machine)).await?;
+    // No other node could be elected, so there is no need to wait for an election timeout.
+    if raft.voter_ids().eq([node]) {
+        raft.trigger().elect(false).await?;
+    }
+    Ok(raft)
+}
+
+/// On a leader, returns how far the log of its slowest replica reaches.
+pub fn slowest_index(raft: &Raft) -> Option<u64> {
+    let data = raft.data_metrics();
+    data.borrow_watched().replication.as_ref()?.values().map(|id| id.map_or(0, |id| id.index)).min()
+}
+
+fn config() -> Arc<openraft::Config> {
     let config = openraft::Config {
         cluster_name: "bitshard".into(),
         heartbeat_interval: 100,
@@ -69,30 +106,35 @@ pub fn config() -> Arc<openraft::Config> {
 
 #[cfg(test)]
 mod tests {
-    use bitshard_proto::internal::{Assignment, ClusterMap};
+    use std::path::Path;
+
+    use bitshard_cluster::{Environment, testing::map_of};
+    use bitshard_core::FeatureLevel;
     use openraft::{
         StorageError,
         testing::log::{StoreBuilder, Suite},
     };
-    use tempfile::TempDir;
 
     use super::*;
-    use crate::disk::Folder;
+    use crate::{
+        disk::{Folder, MemoryDisk},
+        state::State,
+    };
 
     struct NewFolder;
 
-    impl StoreBuilder<Shard, LogStore, Machine, TempDir> for NewFolder {
-        async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Shard>> {
-            let temporary = tempfile::tempdir().unwrap();
-            let (folder, identity) = Folder::open(temporary.path()).unwrap();
-            folder.join(identity.node, Assignment::default(), &ClusterMap::default()).unwrap();
-            let log = LogStore::new(folder.open_log().unwrap(), Default::default());
-            Ok((temporary, log, Machine::new(Default::default(), Arc::new(folder.snapshots()), Default::default())))
+    impl StoreBuilder<RaftTypes, LogStore, Machine> for NewFolder {
+        async fn build(&self) -> Result<((), LogStore, Machine), StorageError<RaftTypes>> {
+            let (Environment { random, threads, .. }, map) = (Environment::system(), map_of(1, 1, FeatureLevel::ONE));
+            let (folder, identity) = Folder::open(Arc::new(MemoryDisk::default()), Path::new("data"), &random).unwrap();
+            folder.join(identity.node, map.assignment_of(NodeId(100)).unwrap(), &map).unwrap();
+            let log = LogStore::new(folder.open_log(threads.clone()).unwrap(), Default::default());
+            Ok(((), log, Machine::new(State::new(random.id()), Arc::new(folder.snapshots()), threads)))
         }
     }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn storage_passes_the_conformance_suite() {
-        Suite::test_all(NewFolder).await.unwrap();
+        Runtime::scope(1, Suite::test_all(NewFolder)).await.unwrap();
     }
 }

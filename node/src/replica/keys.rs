@@ -1,100 +1,128 @@
-//! Whole keys and whole slots: counting, scanning, dumping, and bringing a key here from another shard.
+//! Whole keys and whole slots: counting, scanning and dumping them, and fetching a key from another shard.
 //!
-//! Each works from a clone taken at one instant, and says which slots that covered.
+//! Each works from a clone that was taken at one instant, and says which slots that clone covered.
 
-use bitshard_proto::{
-    internal::{
-        DumpEnd, DumpRequest, DumpResponse, Encoded, Fault, Fragment, KeyName, Pulled, SurveyRequest, SurveyResponse,
-        Version, dump_request::Of, refusal::Reason, source,
-    },
+use std::sync::Arc;
+
+use bitshard_cluster::{Environment, environment::Threads};
+use bitshard_core::{
+    Incarnation, Key, Refusal, UnixMs, Wire,
+    fragment::{DumpEnd, DumpRequest, DumpResponse, Fragment, Pulled},
     limits::INLINE_VALUE_BYTES,
-    slot::{Slot, SlotSet},
+    scan::{SlotScanRequest, SlotScanResponse},
+    slot::SlotSet,
+    source::{Encoded, Source},
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 
-use super::Replica;
+use super::{HeavyWork, OtherShards, ReadBarrier, Stager};
 use crate::{
-    gather, hooks,
-    state::{
-        fragments::{batches, of_pieces},
-        keyspace::{Key, Keyspace, database},
-        stages::heading,
-    },
-    work,
+    hooks,
+    state::{State, commands::Reader, fragments::in_groups, keyspace::Keyspace, stages::value_fragment},
 };
 
-impl Replica {
-    /// The keys of those of the slots that the shard serves, those slots, and the shard's clock.
-    async fn share(&self, slots: &[u8]) -> Result<(Keyspace, SlotSet, u64), Reason> {
-        self.read(|state, reader| {
-            let slots = state.ownership.served_of(slots);
-            Ok((reader.keyspace().share(&slots), slots, state.clock_ms))
-        })
-        .await
+pub struct KeyAccess {
+    barrier: Arc<ReadBarrier>,
+    stager: Arc<Stager>,
+    heavy_work: Arc<HeavyWork>,
+    others: OtherShards,
+    incarnation: Incarnation,
+    threads: Threads,
+}
+
+/// Some of the shard's keys at one instant.
+struct Cloned {
+    keys: Keyspace,
+    /// The slots that the keys are from.
+    slots: SlotSet,
+    /// The shard's clock then. Keys that had expired by it are still among `keys`.
+    clock: UnixMs,
+}
+
+impl KeyAccess {
+    pub fn new(
+        barrier: &Arc<ReadBarrier>,
+        stager: &Arc<Stager>,
+        heavy_work: &Arc<HeavyWork>,
+        others: &OtherShards,
+        incarnation: Incarnation,
+        env: &Environment,
+    ) -> Self {
+        let (barrier, stager, heavy_work) = (barrier.clone(), stager.clone(), heavy_work.clone());
+        Self { barrier, stager, heavy_work, others: others.clone(), incarnation, threads: env.threads.clone() }
     }
 
-    pub async fn survey(&self, request: SurveyRequest) -> Result<SurveyResponse, Reason> {
-        let db = database(request.db)?;
-        let (keys, slots, clock_ms) = self.share(&request.slots).await?;
-        let survey = move || match &request.scan {
-            Some(scan) => keys.scan(db, clock_ms, scan),
+    pub async fn scan(
+        &self,
+        SlotScanRequest { db, slots, scan }: SlotScanRequest,
+    ) -> Result<SlotScanResponse, Refusal> {
+        let Cloned { keys, slots, clock } = self.clone_slots(&slots).await?;
+        let scan = move || match &scan {
+            Some(scan) => keys.scan(db, clock, scan),
             None => {
-                let count = keys.into_tables().map(|(_, table)| table.count(db, clock_ms)).sum();
-                SurveyResponse { count, ..SurveyResponse::default() }
+                let count = keys.into_tables().map(|(_, table)| table.count(db, clock)).sum();
+                SlotScanResponse { count, ..SlotScanResponse::default() }
             }
         };
-        Ok(SurveyResponse { slots: slots.to_bytes(), ..work::compute(true, survey).await })
+        Ok(SlotScanResponse { slots, ..self.threads.compute(true, scan).await })
     }
 
-    pub async fn dump(&self, request: DumpRequest) -> Result<impl Stream<Item = DumpResponse> + use<>, Reason> {
-        let (keys, slots, clock_ms) = match request.of.ok_or(Fault::Malformed)? {
-            Of::Slots(slots) => self.share(&slots).await?,
-            Of::Key(KeyName { db, key }) => {
-                let key = Key::new(db, &key)?;
-                self.read(|state, reader| {
-                    state.ownership.check(key.slot)?;
-                    let mut keys = Keyspace::default();
-                    if let Some(record) = reader.record(key) {
-                        keys.put(key, record.value.clone(), record.deadline_ms, record.stamp);
-                    }
-                    Ok((keys, SlotSet::from_iter([key.slot]), state.clock_ms))
-                })
-                .await?
-            }
+    pub async fn dump(&self, request: DumpRequest) -> Result<impl Stream<Item = DumpResponse> + use<>, Refusal> {
+        let Cloned { keys, slots, clock } = match request {
+            DumpRequest::Slots(slots) => self.clone_slots(&slots).await?,
+            DumpRequest::Key(key) => self.clone_key(&key).await?,
         };
-        let is_heavy = keys.memory_bytes() > work::LIGHT_BYTES as u64;
-        let fragments = keys.into_fragments(move |record| record.is_users() && !record.is_expired_at(clock_ms));
-        let end = DumpEnd { slots: slots.to_bytes(), incarnation: self.target.incarnation };
-        let responses = batches(fragments).map(|batch| DumpResponse { batch: Some(batch), end: None });
-        Ok(work::compute_each(is_heavy, responses.chain([DumpResponse { batch: None, end: Some(end) }])))
+        let is_heavy = keys.memory_bytes() > Threads::LIGHT_BYTES as u64;
+        let fragments = keys.into_fragments(move |record| record.db().is_some() && !record.is_expired_at(clock));
+        let end = DumpResponse::End(DumpEnd { slots, incarnation: self.incarnation });
+        Ok(self.threads.compute_each(is_heavy, in_groups(fragments).map(DumpResponse::Fragments).chain([end])))
     }
 
-    pub async fn pull(&self, name: KeyName) -> Result<Pulled, Reason> {
-        let _turn = self.gatherer.take_turn().await?;
-        let shard = self.host.shards.owners().of(Slot::of(&name.key));
-        let request = &DumpRequest { of: Some(Of::Key(name)) };
+    /// Fetches a key from its shard, and returns it as the source of a `Put` on this shard. It changes no key.
+    pub async fn pull(&self, key: Key) -> Result<Pulled, Refusal> {
+        let _turn = self.heavy_work.take_turn().await?;
+        let (shard, request) = (self.others.owners().of(key.slot()), &DumpRequest::Key(key));
         let mut dump =
-            gather::ask(&self.host, shard, |mut client| async move { client.dump(request.clone()).await }).await?;
+            self.others.call(shard, |mut client| async move { client.dump(request.to_message()).await }).await?;
         let mut fragments: Vec<Fragment> = Vec::new();
         let incarnation = loop {
-            let DumpResponse { batch, end } = gather::next(&mut dump, shard).await?;
-            fragments.extend(batch.unwrap_or_default().fragments);
-            if let Some(end) = end {
-                break end.incarnation;
+            match OtherShards::next(shard, &mut dump).await? {
+                DumpResponse::Fragments(more) => fragments.extend(more.fragments),
+                DumpResponse::End(end) => break end.incarnation,
             }
         };
-        let Some(first) = fragments.first() else { return Ok(Pulled::default()) };
-        let (kind, deadline_ms) = (first.kind(), first.deadline_ms);
-        let version = Some(Version { incarnation, term: first.term, index: first.index });
+        let Some(&Fragment { kind, deadline, changed_at, .. }) = fragments.first() else { return Ok(Pulled::Missing) };
         let pieces: Vec<Bytes> = fragments.into_iter().map(|fragment| fragment.piece).collect();
         let source = if pieces.iter().map(Bytes::len).sum::<usize>() <= INLINE_VALUE_BYTES {
-            source::From::Encoded(Encoded { kind: kind.into(), pieces })
+            Source::Encoded(Encoded { kind, pieces })
         } else {
-            let batches: Vec<_> = batches(of_pieces(heading(0, kind), Box::new(pieces.into_iter()))).map(Ok).collect();
-            source::From::Staged(self.stage(None, false, stream::iter(batches).boxed()).await?)
+            let fragments = pieces.into_iter().enumerate().map(|(at, piece)| value_fragment(0, kind, at == 0, piece));
+            let groups: Vec<_> = in_groups(fragments).map(Ok).collect();
+            Source::Staged(self.stager.stage(stream::iter(groups).boxed()).await?)
         };
         hooks::step("pulled").await;
-        Ok(Pulled { source: Some(source.into()), deadline_ms, version })
+        Ok(Pulled::Found { source, deadline, version: changed_at.version_in(incarnation) })
+    }
+
+    /// Clones those of the slots that the shard serves.
+    async fn clone_slots(&self, slots: &SlotSet) -> Result<Cloned, Refusal> {
+        let clone = |state: &State, reader: &Reader| {
+            let slots = state.ownership.served_of(slots);
+            Ok(Cloned { keys: reader.keyspace().subset(&slots), slots, clock: state.clock })
+        };
+        self.barrier.read(clone).await
+    }
+
+    async fn clone_key(&self, key: &Key) -> Result<Cloned, Refusal> {
+        let clone = |state: &State, reader: &Reader| {
+            state.ownership.check(key.slot())?;
+            let mut keys = Keyspace::new(reader.hasher());
+            if let Some(record) = reader.record(key.into()) {
+                keys.put(key.into(), record.value.clone(), record.deadline, record.changed_at);
+            }
+            Ok(Cloned { keys, slots: SlotSet::from_iter([key.slot()]), clock: state.clock })
+        };
+        self.barrier.read(clone).await
     }
 }

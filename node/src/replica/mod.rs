@@ -1,73 +1,78 @@
 //! A running member of a shard's Raft group.
 //!
-//! Only the leader serves. Every change is a proposal that the log orders; every read follows a check that this node
+//! Only the leader serves. Every change is a proposal that the log orders, and every read follows a check that this node
 //! still leads. Whatever waits on Raft gives up as soon as the node stops leading, so that callers can go elsewhere.
+//!
+//! A replica is made of parts. Each keeps its own state private, and is given the parts that it uses by `assemble`.
+//!
+//! | part | its job |
+//! |---|---|
+//! | [`Leadership`] | Knows whether this node leads, serves and is up to date. |
+//! | [`Room`] | Knows whether memory and disk have room. |
+//! | [`Proposer`] | Gets actions into the log. |
+//! | [`ReadBarrier`] | Reads the state linearizably, without the log. |
+//! | [`Forwarding`] | Takes routers' shard batches, and answers them. |
+//! | [`Stager`] | Gets large data into the log. |
+//! | [`KeyAccess`] | Scans, dumps and fetches whole keys. |
+//! | [`Gatherer`] | Evaluates BITOP and queries across shards. |
+//! | [`Mover`] | Hands slots to another shard, and takes them. |
+//! | [`Voters`] | Changes who votes and who leads. |
+//! | [`Reporter`] | Tells the replica's status and gauges. |
+//! | `Compactor`, `Founder` | Write snapshots, and found the shard. They only run in the background. |
 
-mod answers;
+mod assemble;
+mod barrier;
 mod compaction;
+mod forwarding;
+mod founding;
+mod heavy_work;
 mod keys;
+mod leadership;
 mod moves;
-mod reads;
+mod other_shards;
+mod proposer;
+mod reporting;
+mod room;
 mod staging;
-mod standing;
-mod start;
-mod upkeep;
+mod stored;
 mod voters;
-mod writes;
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, AtomicU64},
+use std::sync::Arc;
+
+use bitshard_cluster::peers::Target;
+
+pub use self::{
+    barrier::ReadBarrier,
+    forwarding::{AnswerSink, Forwarding, refused},
+    heavy_work::HeavyWork,
+    keys::KeyAccess,
+    leadership::Leadership,
+    moves::Mover,
+    other_shards::OtherShards,
+    proposer::Proposer,
+    reporting::Reporter,
+    room::Room,
+    staging::Stager,
+    stored::Stored,
+    voters::Voters,
 };
+use crate::{gather::Gatherer, raft::Raft};
 
-use bitshard_proto::{
-    internal::{Answer, Part},
-    net::Target,
-};
-use tokio::{
-    sync::{RwLock, mpsc, watch},
-    time::Instant,
-};
-
-use self::{answers::Tickets, standing::Standing};
-use crate::{
-    disk::{Log, Snapshots},
-    gather::Gatherer,
-    host::Host,
-    raft::Raft,
-    state::State,
-};
-
-/// With less room than this on the disk, writes that add data are refused. The rest is for deletes and for Raft.
-pub const DISK_RESERVE_BYTES: u64 = 64 << 20;
-
+/// The parts that the node's gRPC services call.
 pub struct Replica {
-    pub host: Arc<Host>,
-    pub shard: u32,
-    /// What calls that are meant for this replica name.
+    /// What a call must name to be meant for this replica.
     pub target: Target,
     pub raft: Raft,
-    pub state: Arc<RwLock<State>>,
+    pub leadership: Arc<Leadership>,
+    pub room: Arc<Room>,
+    pub proposer: Arc<Proposer>,
+    pub barrier: Arc<ReadBarrier>,
+    pub forwarding: Forwarding,
+    pub stager: Arc<Stager>,
+    pub keys: KeyAccess,
     pub gatherer: Gatherer,
-    log: Log,
-    snapshots: Arc<Snapshots>,
-    standing: watch::Sender<Standing>,
-    /// When a leader last called, and how far it had committed.
-    heard: Mutex<Option<(Instant, u64)>>,
-    writes: mpsc::Sender<Job>,
-    reads: mpsc::Sender<Job>,
-    tickets: Tickets,
-    disk_free_bytes: AtomicU64,
-    has_unsynced_entries: AtomicBool,
-    /// How many messages routers have forwarded.
-    forwarded: AtomicU64,
-    /// One of each at a time.
-    ticking: tokio::sync::Mutex<()>,
-    sending_slots: tokio::sync::Mutex<()>,
-}
-
-/// Parts from one router, and room for their answers.
-struct Job {
-    parts: Vec<Part>,
-    answers: mpsc::OwnedPermit<Vec<Answer>>,
+    pub mover: Arc<Mover>,
+    pub voters: Voters,
+    pub reporter: Arc<Reporter>,
+    stored: Stored,
 }

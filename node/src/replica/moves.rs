@@ -1,124 +1,187 @@
-//! Handing slots to another shard.
+//! Handing slots to another shard, in five steps.
 //!
 //! 1. The source copies a clone of the slots to a stage at the target, and serves them meanwhile.
-//! 2. It logs `Freeze`. Routers now hold their requests for these slots.
-//! 3. It adds to the stage what has changed since the clone.
+//! 2. The source logs `Freeze`. Routers now hold their requests for these slots.
+//! 3. The source adds to the stage what has changed since the clone.
 //! 4. The target logs `Adopt`, and serves the slots.
-//! 5. The source logs `Release`, drops the slots, and sends routers on.
+//! 5. The source logs `Release`, drops the slots, and sends routers to the target.
 //!
 //! No slot ever has two shards that serve it. A move is never undone: after any failure it starts again from step 1,
-//! each step being safe to repeat, and the source's leader needs no word from shard 0 to finish one that is frozen.
+//! since each step is safe to repeat. The source's leader finishes a frozen move without any word from shard 0.
+//!
+//! Keys never reach a shard whose feature level is lower than their source's. The source raises the target first, which
+//! is safe because the source was raised only after every node of the cluster had allowed the level.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use bitshard_proto::{
-    internal::{
-        Adopt, Empty, Fault, Fragment, Move, StageRequest, Staged, proposal::Action, refusal::Reason,
-        stage_request::Content,
-    },
-    slot::SlotSet,
+use bitshard_cluster::{Environment, environment::Threads, map::Move};
+use bitshard_core::{
+    FeatureLevel, Refusal, ShardId, UnixMs, Wire,
+    fragment::{Fragment, Fragments, StageContent, StageRequest},
+    source::Staged,
 };
+use bitshard_proto::internal::RaiseLevelRequest;
+use prometheus_client::metrics::counter::Counter;
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::{sync::Mutex, time::sleep};
 
-use super::Replica;
+use super::{Leadership, OtherShards, Proposer, ReadBarrier};
 use crate::{
-    gather, hooks,
-    state::{fragments::batches, keyspace::Keyspace},
-    work,
+    hooks,
+    metrics::Metrics,
+    state::{
+        State,
+        fragments::in_groups,
+        keyspace::Keyspace,
+        proposal::{Action, Adopt},
+    },
 };
 
-/// A shard that is leaving waits for routers to be silent this long, but no longer than the limit in all.
-const DRAIN_SILENCE: Duration = Duration::from_millis(300);
-const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+/// How often a leader looks for a frozen move that nobody is finishing.
+const RESUME_EVERY: Duration = Duration::from_millis(100);
 
-impl Replica {
-    /// Returns once the slots have left.
-    pub async fn send_slots(&self, step: &Move) -> Result<(), Reason> {
-        if step.from != self.shard || step.to == self.shard {
-            return Err(Fault::Malformed.into());
-        }
-        let _one_move = self.sending_slots.lock().await;
-        self.while_leading(self.try_to_send(step)).await
+pub struct Mover {
+    shard: ShardId,
+    leadership: Arc<Leadership>,
+    proposer: Arc<Proposer>,
+    barrier: Arc<ReadBarrier>,
+    others: OtherShards,
+    moved_bytes: Counter,
+    threads: Threads,
+    /// Held while slots are being sent, so that only one task does it.
+    sending: Mutex<()>,
+}
+
+/// A move's slots on its source, at one instant.
+struct Outgoing {
+    keys: Keyspace,
+    is_frozen: bool,
+    clock: UnixMs,
+    level: FeatureLevel,
+}
+
+impl Outgoing {
+    /// Returns `None` if the slots have left.
+    fn of(state: &State, step: &Move) -> Option<Self> {
+        (!state.ownership.has_released(step)).then(|| Self {
+            keys: state.keys.subset(&step.slots),
+            is_frozen: state.ownership.frozen().is_some_and(|frozen| frozen.epoch == step.epoch),
+            clock: state.clock,
+            level: state.level,
+        })
+    }
+}
+
+impl Mover {
+    pub fn new(
+        shard: ShardId,
+        leadership: &Arc<Leadership>,
+        proposer: &Arc<Proposer>,
+        barrier: &Arc<ReadBarrier>,
+        others: &OtherShards,
+        metrics: &Metrics,
+        env: &Environment,
+    ) -> Self {
+        let (leadership, proposer, barrier, others) =
+            (leadership.clone(), proposer.clone(), barrier.clone(), others.clone());
+        let (moved_bytes, threads) = (metrics.moved_bytes.clone(), env.threads.clone());
+        Self { shard, leadership, proposer, barrier, others, moved_bytes, threads, sending: Mutex::default() }
     }
 
-    async fn try_to_send(&self, step: &Move) -> Result<(), Reason> {
-        self.barrier().await?;
-        let slots = SlotSet::from_bytes(&step.slots);
-        let Some((copy, was_frozen, _)) = self.slots_to_send(step, &slots).await else { return Ok(()) };
-        let staged = self.send_stage(step, None, was_frozen, || copy.clone().into_fragments(|_| true)).await?;
+    /// Runs on the source, and returns once the slots have left.
+    pub async fn send_slots(&self, step: &Move) -> Result<(), Refusal> {
+        if step.from != self.shard || step.to == self.shard {
+            return Err(Refusal::WrongNode);
+        }
+        let _one_sender = self.sending.lock().await;
+        self.leadership.while_leading(self.try_to_send(step)).await
+    }
+
+    /// Runs on the target, and returns once the slots are this shard's, through this call or an earlier one.
+    pub async fn adopt_slots(&self, adopt: Adopt) -> Result<(), Refusal> {
+        let step = adopt.moving.clone();
+        if step.to != self.shard {
+            return Err(Refusal::WrongNode);
+        }
+        let has_adopted = async || self.barrier.applied_state().await.ownership.has_adopted(&step);
+        // A repeat that brings a stage must be logged too, so that the stage is discarded.
+        if adopt.staged.is_some() || !has_adopted().await {
+            self.proposer.propose(&Action::Adopt(adopt)).await?;
+        }
+        if has_adopted().await { Ok(()) } else { Err(Refusal::StageLost) }
+    }
+
+    pub(super) async fn keep_finishing_frozen_moves(self: Arc<Self>) {
+        loop {
+            self.leadership.wait_until(|status| status.is_serving).await;
+            let frozen = self.barrier.applied_state().await.ownership.frozen().cloned();
+            if let Some(step) = frozen
+                && let Err(refusal) = self.send_slots(&step).await
+            {
+                tracing::debug!(cause = %refusal, "a frozen move did not finish");
+            }
+            sleep(RESUME_EVERY).await;
+        }
+    }
+
+    async fn try_to_send(&self, step: &Move) -> Result<(), Refusal> {
+        let Some(copy) = Outgoing::of(&*self.barrier.state().await?, step) else { return Ok(()) };
+        self.raise_target(step, FeatureLevel::ONE, copy.level).await?;
+        let mut staged =
+            self.send_stage(step, None, copy.is_frozen, || copy.keys.clone().into_fragments(|_| true)).await?;
         hooks::step("move-copied").await;
 
-        self.propose(Action::Freeze(step.clone())).await?;
+        self.proposer.propose(&Action::Freeze(step.clone())).await?;
         hooks::step("move-frozen").await;
-        let Some((frozen, is_frozen, clock_ms)) = self.slots_to_send(step, &slots).await else { return Ok(()) };
-        if !is_frozen {
-            return Err(Reason::Busy(Empty {}));
+        let Some(frozen) = Outgoing::of(&*self.barrier.applied_state().await, step) else { return Ok(()) };
+        if !frozen.is_frozen {
+            // An earlier move is still frozen here, and must finish first.
+            return Err(Refusal::Busy);
         }
-        let changes = work::compute(true, move || frozen.changes_since(&copy, &slots)).await;
-        let staged = match changes.is_empty() {
-            true => staged,
-            false => self.send_stage(step, Some(staged), true, || changes.clone().into_iter()).await?,
-        };
+        self.raise_target(step, copy.level, frozen.level).await?;
+        let slots = step.slots.clone();
+        let changes = self.threads.compute(true, move || frozen.keys.changes_since(&copy.keys, &slots)).await;
+        if !changes.is_empty() {
+            staged = self.send_stage(step, Some(staged), true, || changes.clone().into_iter()).await?;
+        }
         hooks::step("move-sent").await;
 
-        let adopt = &Adopt { moving: Some(step.clone()), staged: Some(staged), clock_ms };
-        gather::ask(&self.host, step.to, |mut client| async move { client.adopt_slots(adopt.clone()).await }).await?;
+        let adopt = &Adopt { moving: step.clone(), staged: Some(staged), clock_ms: frozen.clock };
+        self.others.call(step.to, |mut client| async move { client.adopt_slots(adopt.to_message()).await }).await?;
         hooks::step("move-adopted").await;
-        self.propose(Action::Release(step.clone())).await?;
+        self.proposer.propose(&Action::Release(step.clone())).await?;
         hooks::step("move-released").await;
         Ok(())
     }
 
-    /// Their keys, whether they are frozen, and the shard's clock. `None` if they have left.
-    async fn slots_to_send(&self, step: &Move, slots: &SlotSet) -> Option<(Keyspace, bool, u64)> {
-        let state = self.state.read().await;
-        let is_frozen = state.ownership.frozen().is_some_and(|frozen| frozen.epoch == step.epoch);
-        (!state.ownership.has_released(step)).then(|| (state.keys.share(slots), is_frozen, state.clock_ms))
+    /// Makes sure that the target, which is known to have the level `known`, has the level `needed`.
+    async fn raise_target(&self, step: &Move, known: FeatureLevel, needed: FeatureLevel) -> Result<(), Refusal> {
+        if known < needed {
+            let request = RaiseLevelRequest { feature_level: needed.number() };
+            self.others.call(step.to, |mut client| async move { client.raise_level(request).await }).await?;
+        }
+        Ok(())
     }
 
+    /// Stages fragments at the target, as a new stage or as the rest of `begun`. Each attempt calls `fragments` again.
     async fn send_stage<I: Iterator<Item = Fragment> + Send + 'static>(
         &self,
         step: &Move,
         begun: Option<Staged>,
         urgent: bool,
         fragments: impl Fn() -> I,
-    ) -> Result<Staged, Reason> {
-        gather::ask(&self.host, step.to, |mut client| {
-            let moved_bytes = self.host.metrics.moved_bytes.clone();
-            let batches = batches(fragments()).inspect(move |batch| _ = moved_bytes.inc_by(batch.encoded_len() as u64));
-            // A stage exists only once it has a batch, and the slots may be empty.
-            let opening = begun.map_or(Content::Batch(Default::default()), Content::Resume);
-            let contents = [opening].into_iter().chain(batches.map(Content::Batch)).chain([Content::End(Empty {})]);
-            let requests = contents.map(move |content| StageRequest { content: Some(content), urgent });
-            async move { client.stage(work::compute_each(true, requests)).await }
-        })
-        .await
-    }
-
-    /// On the target. Returns once the slots are this shard's, by this call or an earlier one.
-    pub async fn adopt_slots(&self, adopt: Adopt) -> Result<(), Reason> {
-        let step = adopt.moving.clone().filter(|step| step.to == self.shard).ok_or(Fault::Malformed)?;
-        let has_adopted = async || self.state.read().await.ownership.has_adopted(&step);
-        // A repeated stage must be logged too, to be discarded.
-        if adopt.staged.is_some() || !has_adopted().await {
-            self.propose(Action::Adopt(adopt)).await?;
-        }
-        if has_adopted().await { Ok(()) } else { Err(Reason::StageLost(Empty {})) }
-    }
-
-    /// Waits until no router can still be settling a write with this shard.
-    pub async fn drain(&self) {
-        let quiet = async {
-            loop {
-                let before = self.forwarded.load(Relaxed);
-                sleep(DRAIN_SILENCE).await;
-                if self.forwarded.load(Relaxed) == before && self.state.read().await.sessions.kept().next().is_none() {
-                    return;
-                }
-            }
-        };
-        // A router that has died never confirms its last replies.
-        let _ = timeout(DRAIN_LIMIT, quiet).await;
+    ) -> Result<Staged, Refusal> {
+        let staged = self.others.call(step.to, |mut client| {
+            // A stage exists only once it has an entry, and the slots may be empty.
+            let opening = begun.map_or(StageContent::Fragments(Fragments::default()), StageContent::Resume);
+            let contents = [opening].into_iter().chain(in_groups(fragments()).map(StageContent::Fragments));
+            let requests =
+                contents.chain([StageContent::End]).map(move |content| StageRequest { content, urgent }.to_message());
+            let moved_bytes = self.moved_bytes.clone();
+            let requests = requests.inspect(move |request| _ = moved_bytes.inc_by(request.encoded_len() as u64));
+            let requests = self.threads.compute_each(true, requests);
+            async move { client.stage(requests).await }
+        });
+        Ok(Wire::from_message(staged.await?)?)
     }
 }

@@ -1,14 +1,17 @@
-//! The one path for everything large: into the log in batches, under an id that is new for each attempt.
+//! The one path for everything large: into the log in several entries, under an id that is new for each attempt.
+//!
+//! Small commands pass between those entries. One small entry later installs the stage, or the stage expires.
 
-use std::{collections::VecDeque, future::ready};
+use std::{collections::VecDeque, future::ready, sync::Arc};
 
 use bitshard_bitmap::Bitmap;
-use bitshard_proto::{
-    internal::{
-        Batch, Change, Encoded, Fault, Fragment, Kind, StageBatch, StageRequest, Staged, proposal::Action,
-        refusal::Reason, stage_request::Content,
-    },
+use bitshard_cluster::{Environment, environment::Threads};
+use bitshard_core::{
+    Fault, Kind, Malformed, Refusal, StageId,
+    fragment::{Fragments, StageContent, StageRequest},
     limits::PIECE_BYTES,
+    source::{Encoded, Staged},
+    wire::check,
 };
 use bytes::Bytes;
 use futures_util::{
@@ -16,41 +19,82 @@ use futures_util::{
     future::try_join_all,
     stream::{self, BoxStream},
 };
-use tonic::Streaming;
 
-use super::{Replica, writes::stamped};
+use super::{Leadership, Proposer, Room};
 use crate::{
     hooks,
+    raft::StateView,
     state::{
-        stages::heading,
-        value::{CHUNK_BYTES, Value, fault},
+        name::NameHasher,
+        proposal::{Action, StageEntry},
+        stages::value_fragment,
+        value::{CHUNK_BYTES, Value},
     },
-    work,
 };
 
 /// Enough to keep the disk and the followers busy, and few enough that a small write waits behind little.
-const BATCHES_IN_FLIGHT: usize = 8;
+const ENTRIES_IN_FLIGHT: usize = 8;
 
-impl Replica {
-    /// Logs the batches, as a new stage or as the rest of `begun`. Only an `urgent` stage ignores the limits on room.
-    pub async fn stage(
+pub struct Stager {
+    state: StateView,
+    leadership: Arc<Leadership>,
+    room: Arc<Room>,
+    proposer: Arc<Proposer>,
+    env: Environment,
+}
+
+impl Stager {
+    pub fn new(
+        state: &StateView,
+        leadership: &Arc<Leadership>,
+        room: &Arc<Room>,
+        proposer: &Arc<Proposer>,
+        env: &Environment,
+    ) -> Self {
+        let (state, leadership, room, proposer) = (state.clone(), leadership.clone(), room.clone(), proposer.clone());
+        Self { state, leadership, room, proposer, env: env.clone() }
+    }
+
+    /// Logs the fragments as a new stage.
+    pub async fn stage(&self, groups: BoxStream<'_, Result<Fragments, Refusal>>) -> Result<Staged, Refusal> {
+        self.add_to_stage(None, false, groups).await
+    }
+
+    /// Stages what a router or another shard sends.
+    pub async fn receive(&self, mut requests: BoxStream<'_, Result<StageRequest, Refusal>>) -> Result<Staged, Refusal> {
+        let StageRequest { content: first, urgent } = requests.try_next().await?.ok_or(Refusal::StageLost)?;
+        let (begun, first) = match first {
+            StageContent::Resume(begun) => (Some(begun), None),
+            content => (None, Some(Ok(content))),
+        };
+        let mut upload = Upload::new(self.env.random.id(), self.env.threads.clone());
+        let groups = stream::iter(first)
+            .chain(requests.map_ok(|request| request.content))
+            .chain(stream::iter([Err(Refusal::StageLost)]))
+            .take_while(|content| ready(!matches!(content, Ok(StageContent::End))))
+            .map(move |content| Ok(upload.fragments(content?)?));
+        self.add_to_stage(begun, urgent, groups.boxed()).await
+    }
+
+    /// Logs the fragments, as a new stage or as the rest of `begun`. Only an `urgent` stage ignores the limits on room.
+    async fn add_to_stage(
         &self,
         begun: Option<Staged>,
         urgent: bool,
-        mut batches: BoxStream<'_, Result<Batch, Reason>>,
-    ) -> Result<Staged, Reason> {
-        let mut staged = begun.unwrap_or(Staged { id: fastrand::u64(..), batches: 0, index: 0 });
-        let (mut in_flight, mut unfinished) = (VecDeque::new(), Unfinished { replica: self, id: None });
-        self.while_leading(async {
-            while let Some(batch) = batches.try_next().await? {
-                if !urgent && let Some(fault) = self.lack_of_room().await {
+        mut groups: BoxStream<'_, Result<Fragments, Refusal>>,
+    ) -> Result<Staged, Refusal> {
+        let mut staged = begun.unwrap_or_else(|| Staged { id: self.env.random.id(), entries: 0, index: 0 });
+        let (mut in_flight, mut unfinished) = (VecDeque::new(), Unfinished { proposer: &self.proposer, id: None });
+        let log_all = async {
+            while let Some(fragments) = groups.try_next().await? {
+                if !urgent && let Some(fault) = self.room.shortage(self.state.read().await.memory_bytes()) {
                     return Err(fault.into());
                 }
-                let next = StageBatch { id: staged.id, sequence: staged.batches, batch: Some(batch) };
-                in_flight.push_back(self.enqueue(&stamped(Action::Stage(next))).await?);
+                let entry = StageEntry { id: staged.id, sequence: staged.entries, fragments };
+                staged.entries = staged.entries.checked_add(1).ok_or(Fault::TooLong)?;
+                in_flight.push_back(self.proposer.enqueue(&Action::Stage(entry)).await?);
                 unfinished.id = Some(staged.id);
-                staged.batches = staged.batches.checked_add(1).ok_or(Fault::TooLong)?;
-                if in_flight.len() == BATCHES_IN_FLIGHT
+                if in_flight.len() == ENTRIES_IN_FLIGHT
                     && let Some(oldest) = in_flight.pop_front()
                 {
                     oldest.await?;
@@ -60,77 +104,63 @@ impl Replica {
             try_join_all(in_flight).await?;
             unfinished.id.take();
             Ok(staged)
-        })
-        .await
-    }
-
-    /// Stages what a router or another shard sends.
-    pub async fn receive_stage(&self, mut requests: Streaming<StageRequest>) -> Result<Staged, Reason> {
-        let cut_off = || Reason::StageLost(Default::default());
-        let first = requests.message().await.ok().flatten().ok_or_else(cut_off)?;
-        let begun = if let Some(Content::Resume(begun)) = first.content { Some(begun) } else { None };
-        let (urgent, mut intake) = (first.urgent, Intake::default());
-        let contents = stream::iter(begun.is_none().then_some(first.content))
-            .chain(requests.map(|request| request.ok()?.content))
-            .chain(stream::iter([None]))
-            .take_while(|content| ready(!matches!(content, Some(Content::End(_)))));
-        self.stage(begun, urgent, contents.map(move |content| Ok(intake.batch(content.ok_or_else(cut_off)?)?)).boxed())
-            .await
+        };
+        self.leadership.while_leading(log_all).await
     }
 }
 
-/// Gives a stage's memory back at once if it fails or is cancelled. If that fails too, the stage expires.
+/// Gives a stage's memory back at once if the staging fails or is cancelled. If that fails too, the stage expires.
 struct Unfinished<'a> {
-    replica: &'a Replica,
-    id: Option<u64>,
+    proposer: &'a Arc<Proposer>,
+    id: Option<StageId>,
 }
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        if let (Some(id), Some(replica)) = (self.id, self.replica.host.replica()) {
-            // A batch that is out of sequence drops its stage.
-            let end = Action::Stage(StageBatch { id, sequence: u32::MAX, batch: None });
-            tokio::spawn(async move { replica.propose(end).await });
+        if let Some(id) = self.id {
+            let proposer = self.proposer.clone();
+            tokio::spawn(async move { proposer.propose(&Action::DiscardStage(id)).await });
         }
     }
 }
 
-/// Compresses and checks one value's parts as they arrive, so that nothing malformed is logged.
-#[derive(Default)]
-struct Intake {
+/// Converts what a stream brings into fragments. It compresses and checks a value as it arrives, so that nothing
+/// malformed is logged.
+struct Upload {
+    hasher: NameHasher,
+    threads: Threads,
     has_begun: bool,
     raw_bytes: u64,
-    /// A dictionary's piece is valid only after those before it.
-    so_far: Option<Value>,
+    /// A dictionary's piece can be checked only against the pieces before it.
+    dictionary: Option<Value>,
 }
 
-impl Intake {
-    fn batch(&mut self, content: Content) -> Result<Batch, Fault> {
-        let (kind, pieces) = match content {
-            Content::Batch(batch) => return Ok(batch),
-            Content::Raw(bytes) => (Kind::Bitmap, vec![self.compress(&bytes)?]),
-            Content::Encoded(Encoded { kind, pieces }) => {
-                let kind = Kind::try_from(kind).map_err(|_| Fault::Malformed)?;
-                let mut value = self.so_far.take().unwrap_or_else(|| Value::empty(kind));
-                pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
-                self.so_far = (kind == Kind::Dictionary).then_some(value);
-                (kind, pieces)
-            }
-            Content::End(_) | Content::Resume(_) => return Err(Fault::Malformed),
-        };
-        let fragments = pieces.into_iter().map(|piece| {
-            let change = if std::mem::replace(&mut self.has_begun, true) { Change::Patch } else { Change::Replace };
-            Fragment { change: change.into(), piece, ..heading(0, kind) }
-        });
-        Ok(Batch { fragments: fragments.collect() })
+impl Upload {
+    fn new(hasher: NameHasher, threads: Threads) -> Self {
+        Self { hasher, threads, has_begun: false, raw_bytes: 0, dictionary: None }
     }
 
+    fn fragments(&mut self, content: StageContent) -> Result<Fragments, Fault> {
+        let (kind, pieces) = match content {
+            StageContent::Fragments(fragments) => return Ok(fragments),
+            StageContent::Raw(bytes) => (Kind::Bitmap, vec![self.compress(&bytes)?]),
+            StageContent::Encoded(Encoded { kind, pieces }) => {
+                let mut value = self.dictionary.take().unwrap_or_else(|| Value::empty(kind, self.hasher));
+                pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
+                self.dictionary = (kind == Kind::Dictionary).then_some(value);
+                (kind, pieces)
+            }
+            StageContent::End | StageContent::Resume(_) => return Err(Malformed::Invalid("the stream's order").into()),
+        };
+        let fragment = |piece| value_fragment(0, kind, !std::mem::replace(&mut self.has_begun, true), piece);
+        Ok(Fragments { fragments: pieces.into_iter().map(fragment).collect() })
+    }
+
+    /// Returns the piece that holds a value's next bytes.
     fn compress(&mut self, bytes: &[u8]) -> Result<Bytes, Fault> {
         let (start, mut value) = (self.raw_bytes, Bitmap::new());
-        if !start.is_multiple_of(CHUNK_BYTES) || bytes.is_empty() {
-            return Err(Fault::Malformed);
-        }
-        work::in_place(bytes.len() > PIECE_BYTES, || value.write(start, bytes)).map_err(fault)?;
+        check(start.is_multiple_of(CHUNK_BYTES) && !bytes.is_empty(), "the size of a value's block")?;
+        self.threads.in_place(bytes.len() > PIECE_BYTES, || value.write(start, bytes))?;
         self.raw_bytes = value.len();
         Ok(value.window((start / CHUNK_BYTES) as u32..self.raw_bytes.div_ceil(CHUNK_BYTES) as u32).into_bytes())
     }

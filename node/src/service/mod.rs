@@ -9,41 +9,42 @@ mod shard;
 
 use std::{sync::Arc, time::Duration};
 
-use bitshard_proto::{
-    internal::{Empty, node_server::NodeServer, raft_server::RaftServer, refusal::Reason, shard_server::ShardServer},
-    limits,
-};
-use futures_util::{Stream, stream};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::sleep,
-};
+use bitshard_cluster::{peers, socket::Listener};
+use bitshard_core::{Refusal, limits};
+use bitshard_proto::internal::{node_server::NodeServer, raft_server::RaftServer, shard_server::ShardServer};
+use futures_util::stream;
+use tokio::time::sleep;
 use tonic::{Request, service::interceptor::InterceptedService};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{Error, host::Host, replica::Replica};
 
 const HEALTH_EVERY: Duration = Duration::from_millis(200);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 struct Service(Arc<Host>);
 
 impl Service {
-    /// The replica that a call is meant for.
-    fn replica<T>(&self, request: &Request<T>) -> Result<Arc<Replica>, Reason> {
+    /// Returns the replica that a call is meant for.
+    fn replica<T>(&self, request: &Request<T>) -> Result<Arc<Replica>, Refusal> {
         match self.0.replica() {
             Some(replica) if replica.target.is_named_in(request.metadata()) => Ok(replica),
-            None if self.0.identity.borrow().assignment.is_some() => Err(Reason::NotLeader(0)),
-            _ => Err(Reason::WrongNode(Empty {})),
+            None if self.0.identity.borrow().assignment.is_some() => Err(Refusal::NotLeader(None)),
+            _ => Err(Refusal::WrongNode),
         }
     }
 }
 
 /// Serves until the host is closing and its calls have ended.
-pub async fn serve(host: Arc<Host>, listener: TcpListener) -> Result<(), Error> {
+pub async fn serve(host: Arc<Host>, listener: Box<dyn Listener>) -> Result<(), Error> {
     let (service, security) = (Service(host.clone()), host.config.security.clone());
-    let mut server = security.server()?;
+    let mut server = match &security.tls {
+        Some(tls) => peers::server().tls_config(tls.server_config())?,
+        None => peers::server(),
+    };
+    let connections = stream::unfold(&listener, |listener| async move {
+        Some((Ok::<_, std::convert::Infallible>(listener.accept().await.0), listener))
+    });
     let check = move |request: Request<()>| security.check(request.metadata()).map(|()| request);
     let shard = ShardServer::new(service.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
     // One record of a snapshot may hold a reply of the longest value.
@@ -57,20 +58,8 @@ pub async fn serve(host: Arc<Host>, listener: TcpListener) -> Result<(), Error> 
     tokio::select! {
         biased;
         () = keep_reporting(&host, reporter) => Ok(()),
-        served = routes.serve_with_incoming_shutdown(connections(listener), host.closing.cancelled()) => Ok(served?),
+        served = routes.serve_with_incoming_shutdown(connections, host.closing.cancelled()) => Ok(served?),
     }
-}
-
-fn connections(listener: TcpListener) -> impl Stream<Item = std::io::Result<TcpStream>> {
-    stream::unfold(listener, async |listener| {
-        loop {
-            match listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
-                Ok(stream) => return Some((Ok(stream), listener)),
-                // Out of open files, most likely. Trying again at once would spin.
-                Err(_) => sleep(ACCEPT_RETRY).await,
-            }
-        }
-    })
 }
 
 async fn keep_reporting(host: &Host, reporter: HealthReporter) {

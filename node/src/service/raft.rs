@@ -1,105 +1,71 @@
-//! Raft's calls from the other replicas of the shard.
+//! The `Raft` service, which answers the other replicas of the shard.
 
-use bitshard_proto::internal::{
-    self as wire, AppendRequest, AppendResponse, Empty, Fault, Matched, SnapshotBlock, TransferRequest, Vote,
-    append_response, raft_server::Raft,
-};
-use openraft::{
-    Snapshot,
-    raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest},
-};
+use bitshard_core::{Fault, Malformed};
+use bitshard_proto::internal::{self as pb, raft_server::Raft};
+use openraft::{Snapshot, raft::AppendEntriesResponse};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
 use crate::{
     hooks,
-    raft::convert::{Twin, snapshot_meta},
-    replica::DISK_RESERVE_BYTES,
+    raft::{convert::snapshot_meta, messages},
     state::State,
-    work,
 };
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
 
-/// openraft asserts these, and a failed assertion would end the process.
-fn is_well_formed(request: &AppendRequest) -> bool {
-    let mut previous = request.previous;
-    let follows = |entry: &wire::Entry| {
-        let next_index = previous.map_or(Some(0), |previous| previous.index.checked_add(1));
-        let order = |id: wire::LogId| (id.term, id.leader);
-        let is_next = entry.id.is_some_and(|id| Some(id.index) == next_index && previous.map(order) <= Some(order(id)));
-        previous = entry.id;
-        is_next
-    };
-    request.vote.is_some_and(|vote| vote.committed) && request.entries.iter().all(follows)
-}
-
 #[tonic::async_trait]
 impl Raft for Service {
-    async fn append(&self, request: Request<AppendRequest>) -> Result<Response<AppendResponse>, Status> {
+    async fn append(&self, request: Request<pb::AppendRequest>) -> Result<Response<pb::AppendResponse>, Status> {
         let replica = self.replica(&request)?;
-        let AppendRequest { vote, previous, entries, committed } =
-            Some(request.into_inner()).filter(is_well_formed).ok_or(Fault::Malformed)?;
-        let request = AppendEntriesRequest {
-            vote: vote.unwrap_or_default().into_raft(),
-            prev_log_id: previous.into_raft(),
-            entries: entries.into_iter().map(Twin::into_raft).collect(),
-            leader_commit: committed.into_raft(),
-        };
-        let result = match replica.raft.append_entries(request).await.map_err(stopped)? {
-            AppendEntriesResponse::Success => {
-                replica.hear_leader(committed.map_or(0, |committed| committed.index));
-                append_response::Result::Success(Empty {})
-            }
-            AppendEntriesResponse::PartialSuccess(id) => {
-                append_response::Result::Partial(Matched { id: Twin::of(&id) })
-            }
-            AppendEntriesResponse::Conflict => append_response::Result::Conflict(Empty {}),
-            AppendEntriesResponse::HigherVote(vote) => append_response::Result::HigherVote(Twin::of(&vote)),
-        };
-        Ok(Response::new(AppendResponse { result: Some(result) }))
+        let request = messages::append_from_message(request.into_inner())?;
+        let committed_index = request.leader_commit.map_or(0, |committed| committed.index);
+        let response = replica.raft.append_entries(request).await.map_err(stopped)?;
+        if let AppendEntriesResponse::Success = response {
+            replica.leadership.heard_from_leader(committed_index);
+        }
+        Ok(Response::new(messages::appended_to_message(&response)))
     }
 
-    async fn request_vote(&self, request: Request<wire::VoteRequest>) -> Result<Response<wire::VoteResponse>, Status> {
-        let raft = &self.replica(&request)?.raft;
-        let wire::VoteRequest { vote, last_log, pre_vote, transfer } = request.into_inner();
-        let vote = vote.filter(|vote| !vote.committed).ok_or(Fault::Malformed)?.into_raft();
-        let request = VoteRequest { vote, last_log_id: last_log.into_raft(), leadership_transfer: transfer };
-        let answer = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)?;
-        let (vote, last_log) = (Some(Twin::of(&answer.vote)), Twin::of(&answer.last_log_id));
-        Ok(Response::new(wire::VoteResponse { vote, granted: answer.vote_granted, last_log }))
+    async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Result<Response<pb::VoteResponse>, Status> {
+        let (raft, pre_vote) = (&self.replica(&request)?.raft, request.get_ref().pre_vote);
+        let request = messages::candidacy_from_message(request.into_inner())?;
+        let response = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+        Ok(Response::new(messages::ballot_to_message(&response.map_err(stopped)?)))
     }
 
-    async fn transfer_leader(&self, request: Request<TransferRequest>) -> Result<Response<Empty>, Status> {
+    async fn transfer_leader(&self, request: Request<pb::TransferRequest>) -> Result<Response<pb::Empty>, Status> {
         let raft = &self.replica(&request)?.raft;
-        let TransferRequest { from, to, last_log } = request.into_inner();
-        let request = TransferLeaderRequest::new(from.ok_or(Fault::Malformed)?.into_raft(), to, last_log.into_raft());
+        let request = messages::transfer_from_message(request.into_inner())?;
         raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
-        Ok(Response::new(Empty {}))
+        Ok(Response::new(pb::Empty {}))
     }
 
-    /// The state is built beside the current one, and replaces it only when it is whole.
-    async fn install_snapshot(&self, request: Request<Streaming<SnapshotBlock>>) -> Result<Response<Vote>, Status> {
-        let (replica, mut blocks) = (self.replica(&request)?, request.into_inner());
+    /// The new state is built beside the current one, and replaces it only when it is whole.
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<pb::SnapshotBlock>>,
+    ) -> Result<Response<pb::Vote>, Status> {
+        let (replica, mut blocks, env) = (self.replica(&request)?, request.into_inner(), &self.0.config.environment);
         let mut next = async || blocks.message().await?.ok_or_else(|| Status::aborted("the snapshot was cut off"));
         let mut block = next().await?;
-        let vote = block.vote.filter(|vote| vote.committed).ok_or(Fault::Malformed)?;
-        let mut state =
-            State::from_header(block.header.filter(|header| header.applied.is_some()).ok_or(Fault::Malformed)?);
+        let vote = messages::leaders_vote(block.vote)?;
+        let header = block.header.filter(|header| header.applied.is_some()).ok_or(Malformed::Missing("the header"))?;
+        let mut state = State::from_header(header, env.random.id())?;
         while !block.end {
             block = next().await?;
             let record = block.record.unwrap_or_default();
-            state = work::compute(true, move || state.absorb(record).map(|()| state)).await?;
-            if self.0.folder.free_bytes() < state.memory_bytes() + DISK_RESERVE_BYTES / 16 {
+            state = env.threads.compute(true, move || state.absorb(record).map(|()| state)).await?;
+            if !replica.room.fits_snapshot(state.memory_bytes()) {
                 return Err(Fault::DiskFull.into());
             }
             hooks::step("receiving-snapshot").await;
         }
         tracing::info!(keys = state.keys.keys(), bytes = state.memory_bytes(), "installing a snapshot from the leader");
         let snapshot = Snapshot { meta: snapshot_meta(&state), snapshot: state };
-        let answer = replica.raft.install_full_snapshot(vote.into_raft(), snapshot).await.map_err(stopped)?;
-        Ok(Response::new(Twin::of(&answer.vote)))
+        let response = replica.raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?;
+        Ok(Response::new(messages::vote_to_message(&response.vote)))
     }
 }

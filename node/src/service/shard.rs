@@ -1,16 +1,17 @@
-//! What a shard's leader answers.
+//! The `Shard` service, which a shard's leader answers. Each rpc converts its message and calls a part of the replica.
 
 use std::{iter, sync::Arc};
 
-use bitshard_proto::{
-    internal::{
-        Adopt, Answer, Block, ClusterMap, DumpRequest, DumpResponse, Empty, EvaluateRequest, EvaluateResponse, Fault,
-        FetchRequest, FetchResponse, ForwardRequest, ForwardResponse, KeyName, Membership, Pulled, PutMap, SessionInfo,
-        StageRequest, Staged, SurveyRequest, SurveyResponse, Ticket, proposal::Action, shard_server::Shard,
-    },
-    limits::PIECE_BYTES,
-    net::TraceId,
+use bitshard_cluster::{
+    TraceId,
+    map::{ClusterMap, PutMap},
 };
+use bitshard_core::{
+    FeatureLevel, Malformed, Refusal, SessionId, ValueHandle, Wire,
+    limits::PIECE_BYTES,
+    shard_batch::{Answer, ShardBatch},
+};
+use bitshard_proto::internal::{self as pb, shard_server::Shard};
 use futures_util::{
     Stream, StreamExt,
     stream::{self, BoxStream},
@@ -22,39 +23,71 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
 use crate::{
-    gather,
     hooks::{self, Sabotage},
-    replica::Replica,
+    replica::{AnswerSink, Replica, refused},
+    state::proposal::Action,
 };
 
-/// How many of one router's messages may be unanswered. Then its stream is not read.
+/// How many of one router's messages may be unanswered. Then the node stops reading that router's stream.
 const UNANSWERED_MESSAGES: usize = 4096;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-fn replies<T: 'static>(stream: impl Stream<Item = T> + Send + 'static) -> Reply<Replies<T>> {
-    Ok(Response::new(stream.map(Ok).boxed()))
+fn reply<T: Wire>(value: T) -> Reply<T::Message> {
+    Ok(Response::new(value.to_message()))
+}
+
+fn replies<T: Wire + 'static>(values: impl Stream<Item = T> + Send + 'static) -> Reply<Replies<T::Message>> {
+    Ok(Response::new(values.map(|value| Ok(value.to_message())).boxed()))
+}
+
+fn done() -> Reply<pb::Empty> {
+    Ok(Response::new(pb::Empty {}))
 }
 
 impl Service {
-    fn leader<T>(&self, request: Request<T>) -> Result<(Arc<Replica>, T), Status> {
-        let replica = self.replica(&request)?;
-        replica.check_serving()?;
-        Ok((replica, request.into_inner()))
+    /// Returns the replica that a call is meant for, if that replica serves.
+    fn leader<T>(&self, request: &Request<T>) -> Result<Arc<Replica>, Status> {
+        let replica = self.replica(request)?;
+        replica.leadership.check_serving()?;
+        Ok(replica)
     }
 
-    /// For the controller's calls, which bring the map that they act on.
-    fn leader_under(&self, request: Request<ClusterMap>) -> Result<(Arc<Replica>, ClusterMap), Status> {
-        self.replica(&request)?;
-        self.0.shards.offer(request.get_ref().clone());
-        self.leader(request)
+    /// As [`Self::leader`], with the call's message converted.
+    fn leader_and<T: Wire>(&self, request: Request<T::Message>) -> Result<(Arc<Replica>, T), Status> {
+        Ok((self.leader(&request)?, T::from_message(request.into_inner())?))
+    }
+
+    /// For the controller's calls, which bring the map that they act on. The node takes that map even if it does not lead.
+    fn leader_under_map(&self, request: Request<pb::ClusterMap>) -> Result<(Arc<Replica>, ClusterMap), Status> {
+        let (replica, map) = (self.replica(&request)?, ClusterMap::from_message(request.into_inner())?);
+        self.0.directory.offer(&map);
+        replica.leadership.check_serving()?;
+        Ok((replica, map))
     }
 }
 
-/// Messages of a bounded size.
-fn pack(answers: Vec<Vec<Answer>>) -> impl Iterator<Item = Result<ForwardResponse, Status>> {
-    let mut rest = answers.into_iter().flatten();
+/// Converts a router's message and passes it on. A malformed batch is refused alone, since the others are other clients'.
+async fn accept(replica: &Replica, request: pb::ForwardRequest, sink: &AnswerSink) -> Option<()> {
+    let (mut batches, mut refusals, mut write_bytes) = (Vec::with_capacity(request.batches.len()), Vec::new(), 0);
+    for message in request.batches {
+        let number = message.number;
+        write_bytes += if message.session == 0 { 0 } else { message.encoded_len() };
+        match ShardBatch::from_message(message) {
+            Ok(batch) => batches.push(batch),
+            Err(malformed) => refusals.push(refused(number, malformed.into())),
+        }
+    }
+    if !refusals.is_empty() {
+        sink.send(refusals).await.ok()?;
+    }
+    replica.forwarding.accept(batches, write_bytes, sink).await
+}
+
+/// Packs answers into messages of a bounded size.
+fn pack(answers: Vec<Vec<Answer>>) -> impl Iterator<Item = Result<pb::ForwardResponse, Status>> {
+    let mut rest = answers.into_iter().flatten().map(|answer| answer.to_message());
     iter::from_fn(move || {
         let (mut answers, mut bytes) = (Vec::new(), 0);
         while bytes < PIECE_BYTES
@@ -63,106 +96,118 @@ fn pack(answers: Vec<Vec<Answer>>) -> impl Iterator<Item = Result<ForwardRespons
             bytes += answer.encoded_len();
             answers.push(answer);
         }
-        (!answers.is_empty()).then_some(Ok(ForwardResponse { answers }))
+        (!answers.is_empty()).then_some(Ok(pb::ForwardResponse { answers }))
     })
 }
 
 #[tonic::async_trait]
 impl Shard for Service {
-    type ForwardStream = Replies<ForwardResponse>;
-    type ReadValueStream = Replies<Block>;
-    type EvaluateStream = Replies<EvaluateResponse>;
-    type FetchStream = Replies<FetchResponse>;
-    type DumpStream = Replies<DumpResponse>;
+    type ForwardStream = Replies<pb::ForwardResponse>;
+    type ReadValueStream = Replies<pb::Block>;
+    type EvaluateStream = Replies<pb::EvaluateResponse>;
+    type FetchStream = Replies<pb::FetchResponse>;
+    type DumpStream = Replies<pb::DumpResponse>;
 
-    async fn open_session(&self, request: Request<Empty>) -> Reply<SessionInfo> {
-        let id = fastrand::u64(1..);
-        self.leader(request)?.0.propose(Action::OpenSession(id)).await?;
-        Ok(Response::new(SessionInfo { id, ..SessionInfo::default() }))
+    async fn open_session(&self, request: Request<pb::Empty>) -> Reply<pb::SessionInfo> {
+        let (replica, id): (_, SessionId) = (self.leader(&request)?, self.0.config.environment.random.id());
+        replica.proposer.propose(&Action::OpenSession(id)).await?;
+        Ok(Response::new(pb::SessionInfo { id: id.0, ..Default::default() }))
     }
 
-    /// The response stream also drives the intake, so a read that needs no barrier never leaves this task.
-    async fn forward(&self, request: Request<Streaming<ForwardRequest>>) -> Reply<Self::ForwardStream> {
-        let (replica, mut requests) = self.leader(request)?;
+    /// Polling the response stream also reads the requests, so a read that needs no barrier never leaves this task.
+    async fn forward(&self, request: Request<Streaming<pb::ForwardRequest>>) -> Reply<Self::ForwardStream> {
+        let (replica, mut requests) = (self.leader(&request)?, request.into_inner());
         let (sink, answers) = mpsc::channel(UNANSWERED_MESSAGES);
         let ended = async move {
-            let intake = async {
+            let accept_all = async {
                 loop {
-                    replica.accept(requests.message().await.ok()??.parts, &sink).await?;
+                    accept(&replica, requests.message().await.ok()??, &sink).await?;
                 }
             };
-            let deposed = replica.stands(|standing| !standing.is_serving && !hooks::is_sabotaged(Sabotage::StaleReads));
+            let deposed = replica
+                .leadership
+                .wait_until(|status| !status.is_serving && !hooks::is_sabotaged(Sabotage::StaleReads));
             tokio::select! {
-                standing = deposed => Err(standing.refusal().into()),
-                None::<()> = intake => Err(Status::cancelled("the router's stream has ended")),
+                status = deposed => Err(status.refusal().into()),
+                None::<()> = accept_all => Err(Status::cancelled("the router's stream has ended")),
             }
         };
         let responses = ReceiverStream::new(answers).ready_chunks(256).flat_map(|answers| stream::iter(pack(answers)));
         Ok(Response::new(stream::select(stream::once(ended), responses).boxed()))
     }
 
-    async fn read_value(&self, request: Request<Ticket>) -> Reply<Self::ReadValueStream> {
-        let blocks = self.replica(&request)?.redeem(request.get_ref().id);
-        replies(stream::iter(blocks.ok_or_else(|| Status::not_found("the value's ticket has expired"))?))
+    async fn read_value(&self, request: Request<pb::ValueHandle>) -> Reply<Self::ReadValueStream> {
+        let blocks = self.replica(&request)?.forwarding.large_value(ValueHandle(request.get_ref().id));
+        let blocks = blocks.ok_or_else(|| Status::not_found("the value's handle has expired"))?;
+        Ok(Response::new(stream::iter(blocks.map(Ok)).boxed()))
     }
 
-    async fn stage(&self, request: Request<Streaming<StageRequest>>) -> Reply<Staged> {
-        let (replica, requests) = self.leader(request)?;
-        Ok(Response::new(replica.receive_stage(requests).await?))
+    async fn stage(&self, request: Request<Streaming<pb::StageRequest>>) -> Reply<pb::Staged> {
+        let replica = self.leader(&request)?;
+        let convert = |message: Result<_, Status>| Ok(Wire::from_message(message.map_err(|_| Refusal::StageLost)?)?);
+        reply(replica.stager.receive(request.into_inner().map(convert).boxed()).await?)
     }
 
-    async fn evaluate(&self, request: Request<EvaluateRequest>) -> Reply<Self::EvaluateStream> {
-        let (trace, (replica, request)) = (TraceId::of(&request), self.leader(request)?);
-        replies(gather::evaluate(&replica, request, trace).await?)
+    async fn evaluate(&self, request: Request<pb::EvaluateRequest>) -> Reply<Self::EvaluateStream> {
+        let (trace, (replica, request)) = (TraceId::of(&request), self.leader_and(request)?);
+        replies(replica.gatherer.evaluate(request, trace).await?)
     }
 
-    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<Self::FetchStream> {
-        let (trace, (replica, request)) = (TraceId::of(&request), self.leader(request)?);
-        replies(gather::fetch(&replica, request, trace).await?)
+    async fn fetch(&self, request: Request<pb::FetchRequest>) -> Reply<Self::FetchStream> {
+        let (trace, (replica, request)) = (TraceId::of(&request), self.leader_and(request)?);
+        replies(replica.gatherer.serve_operands(request, trace).await?)
     }
 
-    async fn pull(&self, request: Request<KeyName>) -> Reply<Pulled> {
-        let (replica, name) = self.leader(request)?;
-        Ok(Response::new(replica.pull(name).await?))
+    async fn pull(&self, request: Request<pb::KeyName>) -> Reply<pb::Pulled> {
+        let (replica, key) = self.leader_and(request)?;
+        reply(replica.keys.pull(key).await?)
     }
 
-    async fn dump(&self, request: Request<DumpRequest>) -> Reply<Self::DumpStream> {
-        let (replica, request) = self.leader(request)?;
-        replies(replica.dump(request).await?)
+    async fn dump(&self, request: Request<pb::DumpRequest>) -> Reply<Self::DumpStream> {
+        let (replica, request) = self.leader_and(request)?;
+        replies(replica.keys.dump(request).await?)
     }
 
-    async fn survey(&self, request: Request<SurveyRequest>) -> Reply<SurveyResponse> {
-        let (replica, request) = self.leader(request)?;
-        Ok(Response::new(replica.survey(request).await?))
+    async fn survey(&self, request: Request<pb::SlotScanRequest>) -> Reply<pb::SlotScanResponse> {
+        let (replica, request) = self.leader_and(request)?;
+        reply(replica.keys.scan(request).await?)
     }
 
-    async fn replace_map(&self, request: Request<PutMap>) -> Reply<ClusterMap> {
-        let (replica, put) = self.leader(request)?;
-        if put.map.as_ref().is_none_or(|map| map.cluster != replica.target.cluster || !map.is_valid()) {
-            return Err(Fault::Malformed.into());
+    async fn replace_map(&self, request: Request<pb::PutMap>) -> Reply<pb::ClusterMap> {
+        let (replica, mut put) = self.leader_and::<PutMap>(request)?;
+        let current = async || replica.barrier.state().await?.map.clone().ok_or(Refusal::WrongNode);
+        let before = current().await?;
+        if put.map.cluster != before.cluster {
+            return Err(Refusal::WrongNode.into());
         }
-        replica.propose(Action::PutMap(put)).await?;
-        Ok(Response::new(replica.state.read().await.map.as_deref().cloned().ok_or(Fault::Malformed)?))
+        put.map.keep_levels_of(&before);
+        replica.proposer.propose(&Action::PutMap(put.into())).await?;
+        Ok(Response::new(current().await?.to_message()))
     }
 
-    async fn set_voters(&self, request: Request<ClusterMap>) -> Reply<Membership> {
-        Ok(Response::new(self.leader_under(request)?.0.step_toward_voters().await?))
+    async fn set_voters(&self, request: Request<pb::ClusterMap>) -> Reply<pb::Membership> {
+        reply(self.leader_under_map(request)?.0.voters.step_toward_wanted().await?)
     }
 
-    async fn send_slots(&self, request: Request<ClusterMap>) -> Reply<Empty> {
-        let (replica, map) = self.leader_under(request)?;
-        replica.send_slots(&map.moving.ok_or(Fault::Malformed)?).await?;
-        Ok(Response::new(Empty {}))
+    async fn send_slots(&self, request: Request<pb::ClusterMap>) -> Reply<pb::Empty> {
+        let (replica, map) = self.leader_under_map(request)?;
+        replica.mover.send_slots(&map.moving.ok_or(Malformed::Missing("the map's move"))?).await?;
+        done()
     }
 
-    async fn adopt_slots(&self, request: Request<Adopt>) -> Reply<Empty> {
-        let (replica, adopt) = self.leader(request)?;
-        replica.adopt_slots(adopt).await?;
-        Ok(Response::new(Empty {}))
+    async fn adopt_slots(&self, request: Request<pb::Adopt>) -> Reply<pb::Empty> {
+        let (replica, adopt) = self.leader_and(request)?;
+        replica.mover.adopt_slots(adopt).await?;
+        done()
     }
 
-    async fn drain(&self, request: Request<Empty>) -> Reply<Empty> {
-        self.leader(request)?.0.drain().await;
-        Ok(Response::new(Empty {}))
+    async fn drain(&self, request: Request<pb::Empty>) -> Reply<pb::Empty> {
+        self.leader(&request)?.forwarding.drain().await;
+        done()
+    }
+
+    async fn raise_level(&self, request: Request<pb::RaiseLevelRequest>) -> Reply<pb::Empty> {
+        self.leader(&request)?.proposer.raise_level(FeatureLevel::new(request.get_ref().feature_level)).await?;
+        done()
     }
 }

@@ -1,32 +1,36 @@
-//! Names with dense, stable offsets.
+//! A dictionary: names with dense, stable offsets.
 //!
-//! Offsets are given in order and never twice. Names are stored once, packed by offset; the index holds only offsets.
-//! Both are cut into shared parts, so a write after a clone copies a small share of them.
+//! Offsets are given out in order, and never twice. Each name is stored once, in the segment of its offset, and the hash
+//! index holds only offsets. Clones share the segments and the index's tables, so a write after a clone copies little.
 
 use std::sync::Arc;
 
-use bitshard_proto::{
-    internal::{DictionaryPiece, Fault},
-    limits,
+use bitshard_core::{
+    Malformed, limits,
+    shard_batch::{names_from_message, names_to_message},
+    wire::check,
 };
+use bitshard_proto::internal::DictionaryPiece;
 use bytes::Bytes;
 use hashbrown::HashTable;
 use prost::Message;
 
-use super::name::hash;
+use super::name::NameHasher;
 
-/// Part of the stored format.
+/// How many consecutive offsets a segment has. The stored format depends on this.
 const SEGMENT_NAMES: usize = 1024;
-const INDEX_PARTS: usize = 256;
+const INDEX_TABLES: usize = 256;
 const MAX_OFFSETS: u64 = 1 << 32;
 
 #[derive(Clone)]
 pub struct Dictionary {
-    /// All are full, but for the last.
+    /// Every segment but the last is full.
     segments: Vec<Arc<Segment>>,
     index: Vec<Arc<HashTable<u32>>>,
     len: u64,
-    part_bytes: usize,
+    /// The memory that the segments and the index's tables take.
+    table_bytes: usize,
+    hasher: NameHasher,
 }
 
 #[derive(Clone, Default)]
@@ -68,35 +72,33 @@ impl Segment {
     }
 }
 
-impl Default for Dictionary {
-    fn default() -> Self {
-        let empty = Arc::<HashTable<u32>>::default();
-        Self { segments: Vec::new(), index: vec![empty; INDEX_PARTS], len: 0, part_bytes: 0 }
-    }
-}
-
 fn name_at(segments: &[Arc<Segment>], offset: u32) -> Option<&[u8]> {
     segments.get(offset as usize / SEGMENT_NAMES)?.name(offset as usize % SEGMENT_NAMES)
 }
 
-/// The table uses a hash's lowest and highest bits, so the part is chosen by others.
-fn index_part(hash: u64) -> usize {
-    (hash >> 40) as usize % INDEX_PARTS
+/// Chooses one of the index's tables by the middle bits of a hash, since a table uses the lowest and highest itself.
+fn index_table(hash: u64) -> usize {
+    (hash >> 40) as usize % INDEX_TABLES
 }
 
 impl Dictionary {
-    /// How many names it knows.
+    pub fn new(hasher: NameHasher) -> Self {
+        let empty = Arc::<HashTable<u32>>::default();
+        Self { segments: Vec::new(), index: vec![empty; INDEX_TABLES], len: 0, table_bytes: 0, hasher }
+    }
+
+    /// Returns how many names the dictionary knows.
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// How many offsets it has given out.
+    /// Returns how many offsets the dictionary has given out, including those of forgotten names.
     pub fn offsets(&self) -> u64 {
         self.segments.last().map_or(0, |last| (self.segments.len() - 1) * SEGMENT_NAMES + last.ends.len()) as u64
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.part_bytes + size_of::<usize>() * (INDEX_PARTS + self.segments.capacity())
+        self.table_bytes + size_of::<usize>() * (INDEX_TABLES + self.segments.capacity())
     }
 
     pub fn name(&self, offset: u32) -> Option<&[u8]> {
@@ -104,29 +106,29 @@ impl Dictionary {
     }
 
     pub fn find(&self, name: &[u8]) -> Option<u32> {
-        let hash = hash(name);
+        let hash = self.hasher.hash(name);
         // Restored pieces could hold a name twice. Taking the lowest offset keeps replicas in agreement even then.
-        self.index[index_part(hash)].iter_hash(hash).copied().filter(|&offset| self.name(offset) == Some(name)).min()
+        self.index[index_table(hash)].iter_hash(hash).copied().filter(|&offset| self.name(offset) == Some(name)).min()
     }
 
-    /// Whether there are offsets for all of these.
+    /// Returns whether enough offsets are left for those of the names that are new.
     pub fn has_room_for(&self, names: &[Bytes]) -> bool {
         let room = MAX_OFFSETS - self.offsets();
         names.len() as u64 <= room || names.iter().filter(|name| self.find(name).is_none()).count() as u64 <= room
     }
 
-    /// The name's offset, which is the next one if the name is new. There must be room.
+    /// Returns the name's offset, which is the next free one if the name is new. See [`Self::has_room_for`].
     pub fn assign(&mut self, name: &[u8]) -> u32 {
         if let Some(offset) = self.find(name) {
             return offset;
         }
-        let offset = self.offsets() as u32;
+        let offset = u32::try_from(self.offsets()).expect("the caller has checked that there is room");
         self.edit_segment(offset as usize / SEGMENT_NAMES, |segment| segment.push(Some(name)));
         self.add_to_index(offset);
         offset
     }
 
-    /// Says whether the name was known.
+    /// Returns whether the name was known.
     pub fn forget(&mut self, name: &[u8]) -> bool {
         let Some(offset) = self.find(name) else { return false };
         self.remove_from_index(offset);
@@ -134,27 +136,27 @@ impl Dictionary {
         true
     }
 
-    /// One piece for each segment that is not shared with `old`, and always one for the last.
-    pub fn pieces_since(&self, old: &Self) -> impl Iterator<Item = Bytes> + Send + use<> {
+    /// Returns one piece for each segment that is not shared with `old`, and always one for the last segment.
+    pub fn pieces_since(&self, old: Option<&Self>) -> impl Iterator<Item = Bytes> + Send + use<> {
         let last = self.segments.len().saturating_sub(1);
-        let is_shared = |at: usize| old.segments.get(at).is_some_and(|old| Arc::ptr_eq(old, &self.segments[at]));
+        let is_shared = |at: usize| {
+            old.and_then(|old| old.segments.get(at)).is_some_and(|old| Arc::ptr_eq(old, &self.segments[at]))
+        };
         let changed = (0..last).filter(|&at| !is_shared(at)).chain([last]);
         let segments: Vec<_> = changed.map(|at| (at, self.segments.get(at).cloned().unwrap_or_default())).collect();
         segments.into_iter().map(|(at, segment)| {
             let names = (0..segment.ends.len()).map(|place| segment.name(place).map(Bytes::copy_from_slice));
-            DictionaryPiece { segment: at as u32, names: Some(names.collect()) }.encode_to_vec().into()
+            DictionaryPiece { segment: at as u32, names: Some(names_to_message(names)) }.encode_to_vec().into()
         })
     }
 
-    pub fn apply(&mut self, piece: Bytes) -> Result<(), Fault> {
-        let piece = DictionaryPiece::decode(piece).map_err(|_| Fault::Malformed)?;
-        let (at, names) = (piece.segment as usize, piece.names.unwrap_or_default().unpack());
+    pub fn apply(&mut self, piece: Bytes) -> Result<(), Malformed> {
+        let piece = DictionaryPiece::decode(piece).map_err(|_| Malformed::Invalid("a dictionary's piece"))?;
+        let (at, names) = (piece.segment as usize, names_from_message(piece.names.unwrap_or_default()));
         let first = (at * SEGMENT_NAMES) as u64;
         let leaves_no_gap = first <= self.offsets() && (names.len() == SEGMENT_NAMES || at + 1 >= self.segments.len());
         let fits = names.len() <= SEGMENT_NAMES && names.iter().flatten().all(|name| name.len() <= limits::NAME_BYTES);
-        if !leaves_no_gap || !fits || first >= MAX_OFFSETS {
-            return Err(Fault::Malformed);
-        }
+        check(leaves_no_gap && fits && first < MAX_OFFSETS, "a dictionary's piece")?;
         let offsets = first as u32..=first as u32 + (SEGMENT_NAMES as u32 - 1);
         offsets.clone().for_each(|offset| self.remove_from_index(offset));
         self.edit_segment(at, |segment| {
@@ -167,28 +169,29 @@ impl Dictionary {
 
     fn edit_segment(&mut self, at: usize, edit: impl FnOnce(&mut Segment)) {
         match self.segments.get(at) {
-            Some(segment) => self.part_bytes -= segment.bytes(),
+            Some(segment) => self.table_bytes -= segment.bytes(),
             None => self.segments.push(Arc::default()),
         }
         let segment = Arc::make_mut(&mut self.segments[at]);
         edit(segment);
-        self.part_bytes += segment.bytes();
+        self.table_bytes += segment.bytes();
     }
 
     fn add_to_index(&mut self, offset: u32) {
+        let hash = |name: &[u8]| self.hasher.hash(name);
         let Some(own_hash) = self.name(offset).map(hash) else { return };
-        let part = &mut self.index[index_part(own_hash)];
-        self.part_bytes -= part.allocation_size();
+        let table = &mut self.index[index_table(own_hash)];
+        self.table_bytes -= table.allocation_size();
         let rehash = |&other: &u32| name_at(&self.segments, other).map_or(0, hash);
-        Arc::make_mut(part).insert_unique(own_hash, offset, rehash);
-        self.part_bytes += part.allocation_size();
+        Arc::make_mut(table).insert_unique(own_hash, offset, rehash);
+        self.table_bytes += table.allocation_size();
         self.len += 1;
     }
 
     fn remove_from_index(&mut self, offset: u32) {
-        let Some(hash) = self.name(offset).map(hash) else { return };
-        let part = Arc::make_mut(&mut self.index[index_part(hash)]);
-        if let Ok(entry) = part.find_entry(hash, |&other| other == offset) {
+        let Some(hash) = self.name(offset).map(|name| self.hasher.hash(name)) else { return };
+        let table = Arc::make_mut(&mut self.index[index_table(hash)]);
+        if let Ok(entry) = table.find_entry(hash, |&other| other == offset) {
             entry.remove();
             self.len -= 1;
         }
@@ -205,15 +208,15 @@ mod tests {
 
     #[test]
     fn pieces_carry_only_the_changed_segments() {
-        let mut dictionary = Dictionary::default();
+        let mut dictionary = Dictionary::new(1.into());
         assert!((0..5000).all(|number| dictionary.assign(&name(number)) == number));
-        let mut copy = Dictionary::default();
-        dictionary.pieces_since(&copy).for_each(|piece| copy.apply(piece).unwrap());
+        let mut copy = Dictionary::new(1.into());
+        dictionary.pieces_since(None).for_each(|piece| copy.apply(piece).unwrap());
 
         let before = dictionary.clone();
         assert!(dictionary.forget(&name(1500)));
         assert_eq!(dictionary.assign(&name(1500)), 5000);
-        let changes: Vec<_> = dictionary.pieces_since(&before).collect();
+        let changes: Vec<_> = dictionary.pieces_since(Some(&before)).collect();
         assert_eq!(changes.len(), 2);
         changes.into_iter().for_each(|piece| copy.apply(piece).unwrap());
 
@@ -225,11 +228,13 @@ mod tests {
     #[test]
     fn a_piece_that_would_leave_a_gap_is_refused() {
         let piece = |segment| {
-            DictionaryPiece { segment, names: Some([Some("ann".into())].into_iter().collect()) }.encode_to_vec().into()
+            DictionaryPiece { segment, names: Some(names_to_message([Some("ann".into())].into_iter())) }
+                .encode_to_vec()
+                .into()
         };
-        let mut dictionary = Dictionary::default();
+        let mut dictionary = Dictionary::new(1.into());
         dictionary.apply(piece(0)).unwrap();
-        assert_eq!(dictionary.apply(piece(1)), Err(Fault::Malformed));
-        assert_eq!(dictionary.apply(piece(u32::MAX)), Err(Fault::Malformed));
+        assert!(dictionary.apply(piece(1)).is_err());
+        assert!(dictionary.apply(piece(u32::MAX)).is_err());
     }
 }

@@ -1,110 +1,115 @@
 //! A shard's keys, in one table for each slot.
 //!
 //! A clone shares its tables, and is the snapshot that moves, backups and the disk work from. The keyspace knows
-//! deadlines but not the time: an expired record stays until it is swept, and those who read must skip it.
+//! deadlines but not the time: an expired record stays until it is swept, and a reader must skip it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use bitshard_proto::{
-    internal::Fault,
+use bitshard_core::{
+    Db, Deadline, Key, UnixMs,
+    fragment::LogPosition,
     limits,
     slot::{Slot, SlotSet},
 };
 use hashbrown::HashTable;
 
 use super::{
-    name::{Name, hash},
+    name::{Name, NameHasher},
     value::Value,
 };
 
 /// What a deadline takes in its table's B-tree, whose nodes are about two thirds full.
-const DEADLINE_BYTES: usize = size_of::<(u64, Name)>() * 3 / 2;
+const DEADLINE_BYTES: usize = size_of::<(Deadline, Name)>() * 3 / 2;
 
 /// Where a record is.
 #[derive(Clone, Copy)]
-pub struct Key<'a> {
+pub struct RecordKey<'a> {
     pub slot: Slot,
-    /// Numbers past the last database hold the shard's own records.
-    pub db: u8,
+    /// A database's number, or a higher number for the shard's own records, such as receipts.
+    pub namespace: u8,
     pub name: &'a [u8],
 }
 
-impl<'a> Key<'a> {
-    /// A user's key.
-    pub fn new(db: u32, name: &'a [u8]) -> Result<Self, Fault> {
-        Ok(Self { slot: Slot::of(name), db: database(db)?, name })
+impl<'a> From<&'a Key> for RecordKey<'a> {
+    fn from(key: &'a Key) -> Self {
+        Self { slot: key.slot(), namespace: key.db().into(), name: key.name() }
     }
+}
 
+impl RecordKey<'_> {
     fn names(self, record: &Record) -> bool {
-        record.name.db() == self.db && record.name.bytes() == self.name
+        record.name.namespace() == self.namespace && record.name.bytes() == self.name
     }
-}
-
-pub fn database(db: u32) -> Result<u8, Fault> {
-    if db < limits::DATABASES { Ok(db as u8) } else { Err(Fault::Malformed) }
-}
-
-/// The log entry that last changed a record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    pub term: u64,
-    pub index: u64,
 }
 
 #[derive(Clone)]
 pub struct Record {
     pub name: Name,
     pub value: Value,
-    /// In Unix milliseconds; zero for none.
-    pub deadline_ms: u64,
-    pub stamp: Stamp,
+    pub deadline: Option<Deadline>,
+    /// The log entry that last changed the record, which gives the key its version.
+    pub changed_at: LogPosition,
 }
 
 impl Record {
-    pub fn is_expired_at(&self, time_ms: u64) -> bool {
-        self.deadline_ms != 0 && self.deadline_ms <= time_ms
+    pub fn is_expired_at(&self, time: UnixMs) -> bool {
+        self.deadline.is_some_and(|deadline| deadline.has_passed(time))
     }
 
-    pub fn is_users(&self) -> bool {
-        u32::from(self.name.db()) < limits::DATABASES
+    /// Returns the key's database, or `None` for one of the shard's own records.
+    pub fn db(&self) -> Option<Db> {
+        Db::new(self.name.namespace().into())
     }
 
-    pub fn key(&self, slot: Slot) -> Key<'_> {
-        Key { slot, db: self.name.db(), name: self.name.bytes() }
+    pub fn key(&self, slot: Slot) -> RecordKey<'_> {
+        RecordKey { slot, namespace: self.name.namespace(), name: self.name.bytes() }
     }
 
-    /// With its place in the table.
+    /// Returns the record's size, including its entry in the hash table.
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>() + 1 + self.heap_bytes()
     }
 
     fn heap_bytes(&self) -> usize {
-        self.name.heap_bytes() + self.value.heap_bytes() + if self.deadline_ms == 0 { 0 } else { DEADLINE_BYTES }
+        self.name.heap_bytes() + self.value.heap_bytes() + self.deadline.map_or(0, |_| DEADLINE_BYTES)
     }
 }
 
-#[derive(Clone, Default)]
+/// The records of one slot.
+#[derive(Clone)]
 pub struct Table {
     records: HashTable<Record>,
-    deadlines: BTreeSet<(u64, Name)>,
-    /// By database.
+    deadlines: BTreeSet<(Deadline, Name)>,
+    /// How many keys each database has.
     counts: [u32; limits::DATABASES as usize],
     heap_bytes: usize,
+    hasher: NameHasher,
 }
 
 impl Table {
+    pub fn new(hasher: NameHasher) -> Self {
+        Self {
+            records: HashTable::new(),
+            deadlines: BTreeSet::new(),
+            counts: Default::default(),
+            heap_bytes: 0,
+            hasher,
+        }
+    }
+
     pub fn records(&self) -> impl ExactSizeIterator<Item = &Record> {
         self.records.iter()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Record> {
-        self.records.find(hash(key.name), |record| key.names(record))
+    pub fn get(&self, key: RecordKey) -> Option<&Record> {
+        self.records.find(self.hasher.hash(key.name), |record| key.names(record))
     }
 
-    /// How many keys of a database are live at this time.
-    pub fn count(&self, db: u8, time_ms: u64) -> u64 {
-        let expired = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= time_ms);
-        u64::from(self.counts[usize::from(db)]) - expired.filter(|(_, name)| name.db() == db).count() as u64
+    /// Returns how many keys of a database have not expired at this time.
+    pub fn count(&self, db: Db, time: UnixMs) -> u64 {
+        let expired = self.deadlines.iter().take_while(|(deadline, _)| deadline.has_passed(time));
+        let expired = expired.filter(|(_, name)| name.namespace() == u8::from(db)).count();
+        u64::from(self.counts[db.number() as usize]) - expired as u64
     }
 
     pub fn keys(&self) -> u64 {
@@ -115,54 +120,55 @@ impl Table {
         (size_of::<Self>() + self.records.allocation_size() + self.heap_bytes) as u64
     }
 
-    fn first_deadline(&self) -> u64 {
-        self.deadlines.first().map_or(u64::MAX, |(deadline, _)| *deadline)
+    fn first_deadline(&self) -> UnixMs {
+        self.deadlines.first().map_or(UnixMs::NEVER, |(deadline, _)| deadline.time())
     }
 
     fn insert(&mut self, record: Record) {
-        if record.deadline_ms != 0 {
-            self.deadlines.insert((record.deadline_ms, record.name.clone()));
+        if let Some(deadline) = record.deadline {
+            self.deadlines.insert((deadline, record.name.clone()));
         }
-        self.counts.get_mut(usize::from(record.name.db())).into_iter().for_each(|count| *count += 1);
+        self.counts.get_mut(usize::from(record.name.namespace())).into_iter().for_each(|count| *count += 1);
         self.heap_bytes += record.heap_bytes();
-        self.records.insert_unique(hash(record.name.bytes()), record, rehash);
+        let hash = |record: &Record| self.hasher.hash(record.name.bytes());
+        self.records.insert_unique(hash(&record), record, hash);
     }
 
-    fn remove(&mut self, key: Key) -> Option<Record> {
-        let (record, _) = self.records.find_entry(hash(key.name), |record| key.names(record)).ok()?.remove();
-        if record.deadline_ms != 0 {
-            self.deadlines.remove(&(record.deadline_ms, record.name.clone()));
+    fn remove(&mut self, key: RecordKey) -> Option<Record> {
+        let hash = self.hasher.hash(key.name);
+        let (record, _) = self.records.find_entry(hash, |record| key.names(record)).ok()?.remove();
+        if let Some(deadline) = record.deadline {
+            self.deadlines.remove(&(deadline, record.name.clone()));
         }
-        self.counts.get_mut(usize::from(key.db)).into_iter().for_each(|count| *count -= 1);
+        self.counts.get_mut(usize::from(key.namespace)).into_iter().for_each(|count| *count -= 1);
         self.heap_bytes -= record.heap_bytes();
         if self.records.len() < self.records.capacity() / 8 {
-            self.records.shrink_to(2 * self.records.len(), rehash);
+            self.records.shrink_to(2 * self.records.len(), |record| self.hasher.hash(record.name.bytes()));
         }
         Some(record)
     }
 }
 
-fn rehash(record: &Record) -> u64 {
-    hash(record.name.bytes())
-}
-
 #[derive(Clone)]
 pub struct Keyspace {
-    /// By slot, as far as the highest that was used. No table is empty.
+    /// The table of each slot, up to the highest slot that was ever used. No table is empty.
     tables: Vec<Option<Arc<Table>>>,
     keys: u64,
     memory_bytes: u64,
-    earliest_deadline_ms: u64,
-}
-
-impl Default for Keyspace {
-    fn default() -> Self {
-        Self { tables: Vec::new(), keys: 0, memory_bytes: 0, earliest_deadline_ms: u64::MAX }
-    }
+    earliest_deadline: UnixMs,
+    hasher: NameHasher,
 }
 
 impl Keyspace {
-    /// How many keys users have, in all databases.
+    pub fn new(hasher: NameHasher) -> Self {
+        Self { tables: Vec::new(), keys: 0, memory_bytes: 0, earliest_deadline: UnixMs::NEVER, hasher }
+    }
+
+    pub fn hasher(&self) -> NameHasher {
+        self.hasher
+    }
+
+    /// Returns how many keys users have, in all databases.
     pub fn keys(&self) -> u64 {
         self.keys
     }
@@ -171,42 +177,47 @@ impl Keyspace {
         self.memory_bytes
     }
 
-    /// No record expires before this.
-    pub fn earliest_deadline_ms(&self) -> u64 {
-        self.earliest_deadline_ms
+    /// Returns a time before which no record expires.
+    pub fn earliest_deadline(&self) -> UnixMs {
+        self.earliest_deadline
     }
 
     pub fn table(&self, slot: Slot) -> Option<&Arc<Table>> {
         self.tables.get(slot.index())?.as_ref()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Record> {
+    pub fn get(&self, key: RecordKey) -> Option<&Record> {
         self.table(key.slot)?.get(key)
     }
 
-    pub fn put(&mut self, key: Key, value: Value, deadline_ms: u64, stamp: Stamp) {
+    pub fn put(&mut self, key: RecordKey, value: Value, deadline: Option<Deadline>, changed_at: LogPosition) {
         self.edit_table(key.slot, |table| {
-            let name = table.remove(key).map_or_else(|| Name::new(key.db, key.name), |old| old.name);
-            table.insert(Record { name, value, deadline_ms, stamp });
+            let name = table.remove(key).map_or_else(|| Name::new(key.namespace, key.name), |old| old.name);
+            table.insert(Record { name, value, deadline, changed_at });
         });
-        if deadline_ms != 0 {
-            self.earliest_deadline_ms = self.earliest_deadline_ms.min(deadline_ms);
+        if let Some(deadline) = deadline {
+            self.earliest_deadline = self.earliest_deadline.min(deadline.time());
         }
     }
 
-    pub fn remove(&mut self, key: Key) -> Option<Record> {
+    pub fn remove(&mut self, key: RecordKey) -> Option<Record> {
         self.get(key)?;
         self.edit_table(key.slot, |table| table.remove(key))
     }
 
-    /// Changes a value in place. `None` if there is no such record.
-    pub fn edit<T>(&mut self, key: Key, stamp: Stamp, edit: impl FnOnce(&mut Value) -> T) -> Option<T> {
+    /// Changes a value in place. Returns `None` if there is no such record.
+    pub fn edit<T>(
+        &mut self,
+        key: RecordKey,
+        changed_at: LogPosition,
+        edit: impl FnOnce(&mut Value) -> T,
+    ) -> Option<T> {
         let table = Arc::make_mut(self.tables.get_mut(key.slot.index())?.as_mut()?);
-        let record = table.records.find_mut(hash(key.name), |record| key.names(record))?;
+        let record = table.records.find_mut(table.hasher.hash(key.name), |record| key.names(record))?;
         let before = record.value.heap_bytes();
         let result = edit(&mut record.value);
         let after = record.value.heap_bytes();
-        record.stamp = stamp;
+        record.changed_at = changed_at;
         table.heap_bytes = table.heap_bytes + after - before;
         self.memory_bytes = self.memory_bytes + after as u64 - before as u64;
         Some(result)
@@ -214,7 +225,7 @@ impl Keyspace {
 
     pub fn retain(&mut self, slot: Slot, keep: impl Fn(&Record) -> bool) {
         let Some(table) = self.table(slot).filter(|table| !table.records().all(&keep)) else { return };
-        let mut kept = Table::default();
+        let mut kept = Table::new(self.hasher);
         table.records().filter(|record| keep(record)).for_each(|record| kept.insert(record.clone()));
         self.set_table(slot, Some(Arc::new(kept)));
     }
@@ -222,43 +233,48 @@ impl Keyspace {
     /// Replaces these slots with those of another keyspace.
     pub fn replace(&mut self, slots: &SlotSet, other: &Self) {
         slots.iter().for_each(|slot| self.set_table(slot, other.table(slot).cloned()));
-        self.earliest_deadline_ms = self.earliest_deadline_ms.min(other.earliest_deadline_ms);
+        self.earliest_deadline = self.earliest_deadline.min(other.earliest_deadline);
     }
 
-    /// A clone of only these slots.
-    pub fn share(&self, slots: &SlotSet) -> Self {
-        let mut share = Self::default();
-        share.replace(slots, self);
-        share
+    /// Removes every record of these slots.
+    pub fn clear(&mut self, slots: &SlotSet) {
+        slots.iter().for_each(|slot| self.set_table(slot, None));
     }
 
-    /// Lets go of each table as it is reached.
+    /// Returns a clone of only these slots.
+    pub fn subset(&self, slots: &SlotSet) -> Self {
+        let mut subset = Self::new(self.hasher);
+        subset.replace(slots, self);
+        subset
+    }
+
+    /// Returns the tables one by one, so that each can be freed as soon as the caller is done with it.
     pub fn into_tables(self) -> impl Iterator<Item = (Slot, Arc<Table>)> + Send {
         Slot::all().zip(self.tables).filter_map(|(slot, table)| Some((slot, table?)))
     }
 
     /// Removes up to `budget` expired records.
-    pub fn sweep(&mut self, time_ms: u64, mut budget: usize) {
-        if self.earliest_deadline_ms > time_ms {
+    pub fn sweep(&mut self, time: UnixMs, mut budget: usize) {
+        if self.earliest_deadline > time {
             return;
         }
-        self.earliest_deadline_ms = u64::MAX;
+        self.earliest_deadline = UnixMs::NEVER;
         for slot in Slot::all().take(self.tables.len()) {
             while let Some((deadline, name)) = self.table(slot).and_then(|table| table.deadlines.first()) {
-                if *deadline > time_ms || budget == 0 {
+                if !deadline.has_passed(time) || budget == 0 {
                     break;
                 }
                 let name = name.clone();
-                self.remove(Key { slot, db: name.db(), name: name.bytes() });
+                self.remove(RecordKey { slot, namespace: name.namespace(), name: name.bytes() });
                 budget -= 1;
             }
-            let first = self.table(slot).map_or(u64::MAX, |table| table.first_deadline());
-            self.earliest_deadline_ms = self.earliest_deadline_ms.min(first);
+            let first = self.table(slot).map_or(UnixMs::NEVER, |table| table.first_deadline());
+            self.earliest_deadline = self.earliest_deadline.min(first);
         }
     }
 
     fn edit_table<T>(&mut self, slot: Slot, edit: impl FnOnce(&mut Table) -> T) -> T {
-        let mut table = self.take_table(slot).unwrap_or_default();
+        let mut table = self.take_table(slot).unwrap_or_else(|| Arc::new(Table::new(self.hasher)));
         let result = edit(Arc::make_mut(&mut table));
         self.set_table(slot, Some(table));
         result

@@ -1,37 +1,51 @@
-//! A key's database and name, stored without an allocation when the name is short.
+//! The names of keys: how they are stored, which takes no allocation for a short one, and how they are hashed.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const INLINE_BYTES: usize = 21;
 
-/// Differs in each process, so that nobody can choose names that collide. No reply may depend on it.
-static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
-
-pub fn hash(bytes: &[u8]) -> u64 {
-    xxh3_64_with_seed(bytes, *SEED)
+/// Hashes names for a node's tables. Its seed differs on each node, so that nobody can choose names that collide. So no
+/// reply may depend on a hash, or on the order of a table.
+#[derive(Clone, Copy)]
+pub struct NameHasher {
+    seed: u64,
 }
 
+impl From<u64> for NameHasher {
+    fn from(seed: u64) -> Self {
+        Self { seed }
+    }
+}
+
+impl NameHasher {
+    #[inline]
+    pub fn hash(self, name: &[u8]) -> u64 {
+        xxh3_64_with_seed(name, self.seed)
+    }
+}
+
+/// A record's namespace and name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
-    Short { db: u8, len: u8, bytes: [u8; INLINE_BYTES] },
-    Long { db: u8, bytes: Arc<[u8]> },
+    Short { namespace: u8, len: u8, bytes: [u8; INLINE_BYTES] },
+    Long { namespace: u8, bytes: Arc<[u8]> },
 }
 
 impl Name {
-    pub fn new(db: u8, name: &[u8]) -> Self {
+    pub fn new(namespace: u8, name: &[u8]) -> Self {
         let mut bytes = [0; INLINE_BYTES];
         match bytes.get_mut(..name.len()) {
             Some(used) => used.copy_from_slice(name),
-            None => return Self::Long { db, bytes: name.into() },
+            None => return Self::Long { namespace, bytes: name.into() },
         }
-        Self::Short { db, len: name.len() as u8, bytes }
+        Self::Short { namespace, len: name.len() as u8, bytes }
     }
 
-    pub fn db(&self) -> u8 {
-        let (Self::Short { db, .. } | Self::Long { db, .. }) = self;
-        *db
+    pub fn namespace(&self) -> u8 {
+        let (Self::Short { namespace, .. } | Self::Long { namespace, .. }) = self;
+        *namespace
     }
 
     pub fn bytes(&self) -> &[u8] {

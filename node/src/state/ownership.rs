@@ -1,33 +1,41 @@
-//! Which slots this shard owns. This, not the map, is the authority.
+//! Which slots this shard owns. This is the authority, and the cluster map is only a hint.
 //!
-//! Each step of a move is fenced by the move's epoch, so a late or repeated one changes nothing.
+//! Each step of a move carries the move's epoch, so a late or repeated step changes nothing.
 
 use std::collections::BTreeMap;
 
-use bitshard_proto::{
-    internal::{self, Empty, Found, Move, Moved, refusal::Reason},
+use bitshard_cluster::map::Move;
+use bitshard_core::{
+    Malformed, Moved, Refusal, ShardId, Wire,
     slot::{Slot, SlotSet},
 };
+use bitshard_proto::internal as pb;
+
+use super::proposal::Found;
 
 #[derive(Clone, Default)]
 pub struct Ownership {
     owned: SlotSet,
-    /// Owned and not frozen.
+    /// The slots that are owned and not frozen.
     served: SlotSet,
     frozen: Option<Move>,
-    sent_to: BTreeMap<u32, u32>,
+    /// Where each slot that has left was sent, so that a refusal can tell the router.
+    sent_to: BTreeMap<Slot, ShardId>,
+    /// The epochs of the last moves that ended here, with this shard as the source and as the target.
     released_epoch: u64,
     adopted_epoch: u64,
 }
 
 impl Ownership {
-    pub fn check(&self, slot: Slot) -> Result<(), Reason> {
+    /// Refuses a slot that the shard does not serve.
+    #[inline]
+    pub fn check(&self, slot: Slot) -> Result<(), Refusal> {
         if self.served.contains(slot) {
             Ok(())
         } else if self.owned.contains(slot) {
-            Err(Reason::Frozen(Empty {}))
+            Err(Refusal::Frozen)
         } else {
-            Err(Reason::Moved(Moved { slot: slot.number(), to: self.sent_to.get(&slot.number()).copied() }))
+            Err(Refusal::Moved(Moved { slot, to: self.sent_to.get(&slot).copied() }))
         }
     }
 
@@ -35,9 +43,9 @@ impl Ownership {
         &self.owned
     }
 
-    /// Those of a set of slots that the shard answers for.
-    pub fn served_of(&self, slots: &[u8]) -> SlotSet {
-        let mut slots = SlotSet::from_bytes(slots);
+    /// Returns those of the slots that the shard serves.
+    pub fn served_of(&self, slots: &SlotSet) -> SlotSet {
+        let mut slots = slots.clone();
         slots.intersect(&self.served);
         slots
     }
@@ -55,64 +63,72 @@ impl Ownership {
     }
 
     pub fn found(&mut self, found: &Found) {
-        self.owned.intersect(&SlotSet::from_bytes(&found.moving_slots));
-        self.owned.add(&SlotSet::from_bytes(&found.slots));
+        self.owned.intersect(&found.moving_slots);
+        self.owned.add(&found.slots);
         self.released_epoch = self.released_epoch.max(found.finished_epoch);
         self.adopted_epoch = self.adopted_epoch.max(found.finished_epoch);
         self.frozen.take_if(|frozen| frozen.epoch <= found.finished_epoch);
         self.sent_to.clear();
-        self.refresh();
+        self.update_served();
     }
 
     pub fn freeze(&mut self, step: Move) {
         if !self.has_released(&step) && self.frozen.is_none() {
             self.frozen = Some(step);
-            self.refresh();
+            self.update_served();
         }
     }
 
     /// Gives up the slots that were frozen for this move, and returns them.
     pub fn release(&mut self, step: &Move) -> Option<SlotSet> {
         let step = self.frozen.take_if(|frozen| frozen.epoch == step.epoch)?;
-        let slots = SlotSet::from_bytes(&step.slots);
-        self.owned.subtract(&slots);
-        self.sent_to.extend(slots.iter().map(|slot| (slot.number(), step.to)));
+        self.owned.subtract(&step.slots);
+        self.sent_to.extend(step.slots.iter().map(|slot| (slot, step.to)));
         self.released_epoch = step.epoch;
-        self.refresh();
-        Some(slots)
+        self.update_served();
+        Some(step.slots)
     }
 
-    /// Takes the move's slots, and returns them.
-    pub fn adopt(&mut self, step: &Move) -> SlotSet {
-        let slots = SlotSet::from_bytes(&step.slots);
-        self.owned.add(&slots);
-        slots.iter().for_each(|slot| _ = self.sent_to.remove(&slot.number()));
+    pub fn adopt(&mut self, step: &Move) {
+        assert!(!self.has_adopted(step), "adopting a move again would bring back old keys");
+        self.owned.add(&step.slots);
+        step.slots.iter().for_each(|slot| _ = self.sent_to.remove(&slot));
         self.adopted_epoch = step.epoch;
-        self.refresh();
-        slots
+        self.update_served();
     }
 
-    fn refresh(&mut self) {
+    fn update_served(&mut self) {
         self.served = self.owned.clone();
         if let Some(frozen) = &self.frozen {
-            self.served.subtract(&SlotSet::from_bytes(&frozen.slots));
+            self.served.subtract(&frozen.slots);
         }
     }
 }
 
-impl From<&Ownership> for internal::Ownership {
-    fn from(ownership: &Ownership) -> Self {
-        let Ownership { owned, served: _, frozen, sent_to, released_epoch, adopted_epoch } = ownership.clone();
-        Self { owned: owned.to_bytes(), frozen, sent_to, released_epoch, adopted_epoch }
-    }
-}
+impl Wire for Ownership {
+    type Message = pb::Ownership;
 
-impl From<internal::Ownership> for Ownership {
-    fn from(stored: internal::Ownership) -> Self {
-        let internal::Ownership { owned, frozen, sent_to, released_epoch, adopted_epoch } = stored;
-        let (owned, served) = (SlotSet::from_bytes(&owned), SlotSet::default());
-        let mut ownership = Self { owned, served, frozen, sent_to, released_epoch, adopted_epoch };
-        ownership.refresh();
-        ownership
+    fn from_message(message: pb::Ownership) -> Result<Self, Malformed> {
+        let sent = |(slot, to)| Ok((Slot::from_message(slot)?, ShardId::from_message(to)?));
+        let mut ownership = Self {
+            owned: Wire::from_message(message.owned)?,
+            served: SlotSet::default(),
+            frozen: Wire::from_message(message.frozen)?,
+            sent_to: message.sent_to.into_iter().map(sent).collect::<Result<_, _>>()?,
+            released_epoch: message.released_epoch,
+            adopted_epoch: message.adopted_epoch,
+        };
+        ownership.update_served();
+        Ok(ownership)
+    }
+
+    fn to_message(&self) -> pb::Ownership {
+        pb::Ownership {
+            owned: self.owned.to_message(),
+            frozen: self.frozen.to_message(),
+            sent_to: self.sent_to.iter().map(|(slot, to)| (slot.number(), to.number())).collect(),
+            released_epoch: self.released_epoch,
+            adopted_epoch: self.adopted_epoch,
+        }
     }
 }

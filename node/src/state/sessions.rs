@@ -1,82 +1,102 @@
-//! What each router's writes came to, so that a repeated part is answered and not applied again.
+//! The results of each router's writes, so that a repeated shard batch is answered and not applied again.
 //!
-//! A verdict is kept until its router confirms it. A part below the confirmed floor is a late copy, and is ignored.
+//! A result is kept until its router confirms it. A batch whose number has been confirmed is a late copy, and is ignored.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bitshard_proto::internal::{Part, SessionInfo};
+use bitshard_core::{SessionId, UnixMs, shard_batch::ShardBatch};
+use bitshard_proto::internal as pb;
 
-use super::Verdict;
+use super::BatchResult;
 
-const LIFETIME_MS: u64 = 600_000;
-/// Past this many, the longest unused is closed.
+/// A session that has not been used for this long is closed.
+const LIFETIME: Duration = Duration::from_secs(600);
+/// When there are this many sessions, opening another closes the one that has been unused the longest.
 const SESSIONS: usize = 4096;
 
 #[derive(Clone, Default)]
-pub struct Sessions(BTreeMap<u64, Session>);
+pub struct Sessions(BTreeMap<SessionId, Session>);
 
 #[derive(Clone)]
 struct Session {
+    /// The router has confirmed every number below this one.
     confirmed: u64,
-    used_ms: u64,
-    kept: BTreeMap<u64, Arc<Verdict>>,
+    used_at: UnixMs,
+    kept: BTreeMap<u64, Arc<BatchResult>>,
 }
 
+/// What a shard knows about a batch that has just come out of its log.
 pub enum Seen {
     UnknownSession,
-    /// Nobody waits for its answer.
+    /// The batch is a late copy, and nobody waits for its answer.
     Confirmed,
-    Kept(Arc<Verdict>),
-    New,
+    /// The batch was applied before, with this result.
+    Kept(SessionId, Arc<BatchResult>),
+    New(SessionId),
 }
 
 impl Sessions {
-    pub fn open(&mut self, SessionInfo { id, confirmed, used_ms }: SessionInfo) {
+    pub fn open(&mut self, id: SessionId, clock: UnixMs) {
         if self.0.len() >= SESSIONS {
-            let oldest = self.0.iter().min_by_key(|(_, session)| session.used_ms).map(|(&id, _)| id);
+            let oldest = self.0.iter().min_by_key(|(_, session)| session.used_at).map(|(&id, _)| id);
             self.0.retain(|&id, _| Some(id) != oldest);
         }
-        self.0.entry(id).or_insert(Session { confirmed, used_ms, kept: BTreeMap::new() });
+        self.0.entry(id).or_insert(Session { confirmed: 1, used_at: clock, kept: BTreeMap::new() });
     }
 
-    /// Takes the part's confirmation, and looks the part up.
-    pub fn visit(&mut self, part: &Part, clock_ms: u64) -> Seen {
-        let Some(session) = self.0.get_mut(&part.session) else { return Seen::UnknownSession };
-        session.used_ms = clock_ms;
-        session.confirmed = session.confirmed.max(part.confirmed);
+    /// Forgets the results that the batch confirms, and then looks the batch up.
+    pub fn look_up(&mut self, batch: &ShardBatch, clock: UnixMs) -> Seen {
+        let Some((id, session)) = batch.session.and_then(|id| Some((id, self.0.get_mut(&id)?))) else {
+            return Seen::UnknownSession;
+        };
+        session.used_at = clock;
+        session.confirmed = session.confirmed.max(batch.confirmed);
         while let Some(first) = session.kept.first_entry().filter(|first| *first.key() < session.confirmed) {
             first.remove();
         }
-        if part.number < session.confirmed {
+        if batch.number < session.confirmed {
             return Seen::Confirmed;
         }
-        session.kept.get(&part.number).cloned().map_or(Seen::New, Seen::Kept)
+        session.kept.get(&batch.number).map_or(Seen::New(id), |result| Seen::Kept(id, result.clone()))
     }
 
-    pub fn has_kept(&self, part: &Part) -> bool {
-        self.0.get(&part.session).is_some_and(|session| session.kept.contains_key(&part.number))
+    pub fn has_kept(&self, batch: &ShardBatch) -> bool {
+        batch.session.and_then(|id| self.0.get(&id)).is_some_and(|session| session.kept.contains_key(&batch.number))
     }
 
-    pub fn keep(&mut self, session: u64, number: u64, verdict: Arc<Verdict>) {
+    pub fn keep(&mut self, session: SessionId, number: u64, result: Arc<BatchResult>) {
         if let Some(session) = self.0.get_mut(&session) {
-            session.kept.insert(number, verdict);
+            session.kept.insert(number, result);
         }
     }
 
-    pub fn expire(&mut self, clock_ms: u64) {
-        self.0.retain(|_, session| session.used_ms.saturating_add(LIFETIME_MS) > clock_ms);
+    pub fn expire(&mut self, clock: UnixMs) {
+        self.0.retain(|_, session| session.used_at.after(LIFETIME) > clock);
     }
 
-    pub fn earliest_expiry_ms(&self) -> u64 {
-        self.0.values().map(|session| session.used_ms.saturating_add(LIFETIME_MS)).min().unwrap_or(u64::MAX)
+    pub fn earliest_expiry(&self) -> UnixMs {
+        self.0.values().map(|session| session.used_at.after(LIFETIME)).min().unwrap_or(UnixMs::NEVER)
     }
 
-    pub fn infos(&self) -> impl Iterator<Item = SessionInfo> {
-        self.0.iter().map(|(&id, session)| SessionInfo { id, confirmed: session.confirmed, used_ms: session.used_ms })
-    }
-
-    /// Every kept verdict, with its session and number.
-    pub fn kept(&self) -> impl Iterator<Item = (u64, u64, Arc<Verdict>)> {
+    /// Returns every kept result, with its session and number.
+    pub fn kept(&self) -> impl Iterator<Item = (SessionId, u64, Arc<BatchResult>)> {
         self.0.iter().flat_map(|(&id, session)| session.kept.iter().map(move |(&at, kept)| (id, at, kept.clone())))
+    }
+
+    /// Describes the sessions for a snapshot's header. Their kept results follow as records.
+    pub fn to_header(&self) -> Vec<pb::SessionInfo> {
+        let describe = |(id, session): (&SessionId, &Session)| pb::SessionInfo {
+            id: id.0,
+            confirmed: session.confirmed,
+            used_ms: session.used_at.0,
+        };
+        self.0.iter().map(describe).collect()
+    }
+
+    pub fn from_header(infos: Vec<pb::SessionInfo>) -> Self {
+        let session = |pb::SessionInfo { id, confirmed, used_ms }| {
+            (SessionId(id), Session { confirmed, used_at: UnixMs(used_ms), kept: BTreeMap::new() })
+        };
+        Self(infos.into_iter().map(session).collect())
     }
 }

@@ -3,114 +3,100 @@
 use std::sync::Arc;
 
 use bitshard_bitmap::Piece;
-use bitshard_proto::{
-    internal::{
-        Encoded, Fault, KeptPart, KeptReply, KeptValue, Kind, Reply, SnapshotHeader, SnapshotRecord, kept_reply,
-    },
-    limits::PIECE_BYTES,
+use bitshard_cluster::map::ClusterMap;
+use bitshard_core::{
+    Incarnation, Malformed, SessionId, StageId, Wire, fragment::Fragments, limits::PIECE_BYTES, wire::required,
 };
+use bitshard_proto::internal::{self as pb, kept_reply::Kind as Kept};
 
 use super::{
-    State, Verdict,
-    commands::Outcome,
-    fragments::batches,
-    keyspace::Keyspace,
-    stages::{Stage, Stages},
-    value::Value,
+    BatchResult, State, commands::Outcome, fragments::in_groups, name::NameHasher, sessions::Sessions, stages::Stages,
+    value::decode_bitmap,
 };
 
 impl State {
-    pub fn header(&self) -> SnapshotHeader {
-        SnapshotHeader {
-            applied: self.applied,
-            membership_id: self.membership_id,
-            membership: Some(self.membership.clone()),
-            feature_level: self.feature_level,
-            clock_ms: self.clock_ms,
-            ownership: Some((&self.ownership).into()),
-            map: self.map.as_deref().cloned(),
-            sessions: self.sessions.infos().collect(),
-            stages: self.stages.infos().collect(),
-            incarnation: self.incarnation,
+    pub fn header(&self) -> pb::SnapshotHeader {
+        pb::SnapshotHeader {
+            applied: self.applied.to_message(),
+            membership_id: self.membership_id.to_message(),
+            membership: Some(self.membership.to_message()),
+            feature_level: self.level.number(),
+            clock_ms: self.clock.0,
+            ownership: Some(self.ownership.to_message()),
+            map: self.map.as_deref().map(ClusterMap::to_message),
+            sessions: self.sessions.to_header(),
+            stages: self.stages.to_header(),
+            incarnation: Incarnation::or_zero(self.incarnation),
         }
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = SnapshotRecord> + Send {
+    pub fn into_records(self) -> impl Iterator<Item = pb::SnapshotRecord> + Send {
         let kept: Vec<_> = self.sessions.kept().collect();
-        let kept = kept.into_iter().map(|(session, number, verdict)| SnapshotRecord {
-            kept: Some(encode_verdict(session, number, &verdict)),
-            ..SnapshotRecord::default()
+        let kept = kept.into_iter().map(|(session, number, result)| pb::SnapshotRecord {
+            kept: Some(encode_result(session, number, &result)),
+            ..Default::default()
         });
-        let stages = self.stages.0.into_iter().map(|(id, stage)| (Some(id), stage.keys));
+        let stages = self.stages.into_keys().map(|(id, keys)| (Some(id.0), keys));
         let keys = stages.chain([(None, self.keys)]).flat_map(|(stage, keys)| {
-            batches(keys.into_fragments(|_| true)).map(move |batch| SnapshotRecord {
-                stage,
-                batch: Some(batch),
-                kept: None,
-            })
+            let record =
+                move |group: Fragments| pb::SnapshotRecord { stage, fragments: Some(group.to_message()), kept: None };
+            in_groups(keys.into_fragments(|_| true)).map(record)
         });
         kept.chain(keys)
     }
 
-    /// A state that has yet to absorb its records.
-    pub fn from_header(header: SnapshotHeader) -> Self {
-        let stages = header
-            .stages
-            .into_iter()
-            .map(|info| (info.id, Stage { batches: info.batches, used_ms: info.used_ms, keys: Keyspace::default() }));
-        let mut state = Self {
-            applied: header.applied,
-            membership_id: header.membership_id,
-            membership: header.membership.unwrap_or_default(),
-            feature_level: header.feature_level,
-            incarnation: header.incarnation,
-            clock_ms: header.clock_ms,
-            ownership: header.ownership.unwrap_or_default().into(),
-            map: header.map.map(Arc::new),
-            stages: Stages(stages.collect()),
-            ..Self::default()
-        };
-        header.sessions.into_iter().for_each(|session| state.sessions.open(session));
-        state
+    /// Returns a state that has yet to absorb its records. Its feature level may be above this release's.
+    pub fn from_header(header: pb::SnapshotHeader, hasher: NameHasher) -> Result<Self, Malformed> {
+        Ok(Self {
+            applied: Wire::from_message(header.applied)?,
+            membership_id: Wire::from_message(header.membership_id)?,
+            membership: required(header.membership, "the membership")?,
+            level: Wire::from_message(header.feature_level)?,
+            incarnation: Incarnation::unless_zero(header.incarnation),
+            clock: Wire::from_message(header.clock_ms)?,
+            ownership: required(header.ownership, "the ownership")?,
+            map: header.map.map(ClusterMap::from_message).transpose()?.map(Arc::new),
+            sessions: Sessions::from_header(header.sessions),
+            stages: Stages::from_header(header.stages, hasher),
+            ..Self::new(hasher)
+        })
     }
 
-    pub fn absorb(&mut self, record: SnapshotRecord) -> Result<(), Fault> {
+    pub fn absorb(&mut self, record: pb::SnapshotRecord) -> Result<(), Malformed> {
         if let Some(kept) = record.kept {
-            self.sessions.keep(kept.session, kept.number, Arc::new(decode_verdict(kept)?));
+            self.sessions.keep(SessionId(kept.session), kept.number, Arc::new(decode_result(kept)?));
         }
         let keys = match record.stage {
-            Some(id) => &mut self.stages.0.get_mut(&id).ok_or(Fault::Malformed)?.keys,
+            Some(id) => self.stages.keys_mut(StageId(id)).ok_or(Malformed::Missing("a record's stage"))?,
             None => &mut self.keys,
         };
-        record.batch.unwrap_or_default().fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment, None))
+        let Fragments { fragments } = Wire::from_message(record.fragments.unwrap_or_default())?;
+        fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment))
     }
 }
 
-fn encode_verdict(session: u64, number: u64, verdict: &Verdict) -> KeptPart {
-    let encode = |outcome: &Outcome| KeptReply {
+fn encode_result(session: SessionId, number: u64, result: &BatchResult) -> pb::KeptResult {
+    let encode = |outcome: &Outcome| pb::KeptReply {
         kind: Some(match outcome {
-            Outcome::Reply(kind) => kept_reply::Kind::Reply(Reply { kind: kind.clone() }),
-            Outcome::Value(value, range) => kept_reply::Kind::Value(KeptValue {
+            Outcome::Reply(reply) => Kept::Reply(reply.to_message()),
+            Outcome::Value(value, range) => Kept::Value(pb::KeptValue {
                 pieces: value.pieces(PIECE_BYTES).map(Piece::into_bytes).collect(),
                 start: range.start,
                 end: range.end,
             }),
         }),
     };
-    let replies = verdict.iter().flatten().map(encode).collect();
-    KeptPart { session, number, replies, refusal: verdict.as_ref().err().map(|reason| reason.clone().into()) }
+    let replies = result.iter().flatten().map(encode).collect();
+    pb::KeptResult { session: session.0, number, replies, refusal: result.as_ref().err().map(Wire::to_message) }
 }
 
-fn decode_verdict(kept: KeptPart) -> Result<Verdict, Fault> {
+fn decode_result(kept: pb::KeptResult) -> Result<BatchResult, Malformed> {
     if let Some(refusal) = kept.refusal {
-        return Ok(Err(refusal.reason.ok_or(Fault::Malformed)?));
+        return Ok(Err(Wire::from_message(refusal)?));
     }
-    let decode = |reply: KeptReply| match reply.kind.ok_or(Fault::Malformed)? {
-        kept_reply::Kind::Reply(reply) => Ok(Outcome::Reply(reply.kind)),
-        kept_reply::Kind::Value(KeptValue { pieces, start, end }) => {
-            let value = Value::decode(&Encoded { kind: Kind::Bitmap.into(), pieces })?;
-            Ok(Outcome::Value(value.bitmap()?.clone(), start..end))
-        }
+    let decode = |reply: pb::KeptReply| match reply.kind.ok_or(Malformed::Missing("a kept reply"))? {
+        Kept::Reply(reply) => Wire::from_message(reply).map(Outcome::Reply),
+        Kept::Value(pb::KeptValue { pieces, start, end }) => Ok(Outcome::Value(decode_bitmap(pieces)?, start..end)),
     };
-    Ok(Ok(kept.replies.into_iter().map(decode).collect::<Result<_, Fault>>()?))
+    Ok(Ok(kept.replies.into_iter().map(decode).collect::<Result<_, _>>()?))
 }

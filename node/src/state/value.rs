@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use bitshard_bitmap::{Bitmap, Piece};
-use bitshard_proto::{
-    internal::{Encoded, Fault, Kind},
-    limits::PIECE_BYTES,
-};
+use bitshard_core::{Fault, Kind, Malformed, limits::PIECE_BYTES, source::Encoded};
 use bytes::Bytes;
 
-use super::dictionary::Dictionary;
+use super::{dictionary::Dictionary, name::NameHasher};
 
 /// How many of a value's bytes one chunk covers.
 pub const CHUNK_BYTES: u64 = bitshard_bitmap::CHUNK_BITS / 8;
@@ -24,15 +21,15 @@ pub enum Value {
 pub type Pieces = Box<dyn Iterator<Item = Bytes> + Send>;
 
 impl Value {
-    pub fn empty(kind: Kind) -> Self {
+    pub fn empty(kind: Kind, hasher: NameHasher) -> Self {
         match kind {
             Kind::Bitmap => Self::Bitmap(Bitmap::new()),
-            Kind::Dictionary => Self::Dictionary(Arc::default()),
+            Kind::Dictionary => Self::Dictionary(Arc::new(Dictionary::new(hasher))),
         }
     }
 
-    pub fn decode(encoded: &Encoded) -> Result<Self, Fault> {
-        let mut value = Self::empty(Kind::try_from(encoded.kind).map_err(|_| Fault::Malformed)?);
+    pub fn decode(encoded: &Encoded, hasher: NameHasher) -> Result<Self, Malformed> {
+        let mut value = Self::empty(encoded.kind, hasher);
         encoded.pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
         Ok(value)
     }
@@ -65,40 +62,44 @@ impl Value {
         }
     }
 
-    /// At least one piece. Applied in order to an empty value, they rebuild this one.
+    /// Returns at least one piece. Applied in order to an empty value, they rebuild this one.
     pub fn pieces(&self) -> Pieces {
         match self {
             Self::Bitmap(bitmap) => Box::new(bitmap.pieces(PIECE_BYTES).map(Piece::into_bytes)),
-            Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(&Dictionary::default())),
+            Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(None)),
         }
     }
 
-    /// At least one piece, which turn `old` into this value. `None` if no pieces can.
+    /// Returns one or more pieces that turn `old` into this value, or `None` if no pieces can.
     pub fn pieces_since(&self, old: &Self) -> Option<Pieces> {
         match (self, old) {
             (Self::Bitmap(new), Self::Bitmap(old)) => {
                 Some(Box::new(new.pieces_since(old, PIECE_BYTES).into_iter().map(Piece::into_bytes)))
             }
             (Self::Dictionary(new), Self::Dictionary(old)) if new.offsets() >= old.offsets() => {
-                Some(Box::new(new.pieces_since(old)))
+                Some(Box::new(new.pieces_since(Some(old))))
             }
             _ => None,
         }
     }
 
-    pub fn apply(&mut self, piece: Bytes) -> Result<(), Fault> {
+    pub fn apply(&mut self, piece: Bytes) -> Result<(), Malformed> {
         match self {
-            Self::Bitmap(bitmap) => bitmap.apply(&Piece::decode(piece).map_err(fault)?),
+            Self::Bitmap(bitmap) => bitmap.apply(&decode_piece(piece)?),
             Self::Dictionary(dictionary) => Arc::make_mut(dictionary).apply(piece)?,
         }
         Ok(())
     }
 }
 
-pub fn fault(error: bitshard_bitmap::Error) -> Fault {
-    match error {
-        bitshard_bitmap::Error::TooLong => Fault::TooLong,
-        bitshard_bitmap::Error::TooComplex => Fault::TooComplex,
-        _ => Fault::Malformed,
+pub fn decode_piece(bytes: Bytes) -> Result<Piece, Malformed> {
+    Piece::decode(bytes).map_err(|_| Malformed::Invalid("a bitmap's piece"))
+}
+
+pub fn decode_bitmap(pieces: Vec<Bytes>) -> Result<Bitmap, Malformed> {
+    let mut bitmap = Bitmap::new();
+    for piece in pieces {
+        bitmap.apply(&decode_piece(piece)?);
     }
+    Ok(bitmap)
 }

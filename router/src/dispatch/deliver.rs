@@ -1,126 +1,124 @@
-//! Getting one part applied by one shard, once.
-//!
-//! When an attempt's outcome is unknown, the part is repeated under the same number at the same shard, until an
-//! answer comes out of that shard's log. Only a refusal that is known to cover every attempt lets it go elsewhere.
+//! Gets one shard batch applied by one shard, once. [`Attempts`] makes the decisions, and this module acts on them.
 
-use bitshard_proto::{
-    Error,
-    internal::{Command, Moved, Part, refusal::Reason},
+use bitshard_cluster::Backoff;
+use bitshard_core::{
+    Refusal, SessionId, ShardId, Wire,
+    command::Command,
     limits,
-    shards::Backoff,
+    request::{Outcome, reply_does_not_fit},
+    shard_batch::{Answer, BatchAnswer},
+    within,
 };
+use bitshard_proto::internal as pb;
 use prost::Message;
 use tokio::time::Instant;
 
-use super::{Dispatcher, Outcome, check, unexpected_reply, values};
+use super::{
+    Dispatcher,
+    attempts::{Attempt, Attempts, Next, Undelivered},
+    large_values, only,
+};
 
-pub enum Undelivered {
-    /// Nothing was done. The commands may be planned and sent again.
-    Refused(Reason),
-    Failed(Error),
+/// Commands that are ready for a shard batch.
+struct Payload<'a> {
+    commands: &'a [Command],
+    /// The messages that measuring the commands has made. They serve the first attempt.
+    messages: Option<Vec<pb::Command>>,
+    bytes: usize,
 }
 
-impl From<Error> for Undelivered {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
+impl<'a> Payload<'a> {
+    fn new(commands: &'a [Command]) -> Self {
+        let messages: Vec<pb::Command> = commands.iter().map(Wire::to_message).collect();
+        Self { commands, bytes: messages.iter().map(Message::encoded_len).sum(), messages: Some(messages) }
+    }
+
+    fn messages(&mut self) -> Vec<pb::Command> {
+        self.messages.take().unwrap_or_else(|| self.commands.iter().map(Wire::to_message).collect())
     }
 }
 
 impl Dispatcher {
-    /// Runs commands at a shard, in order and in one step, and gives one outcome for each.
+    pub(super) async fn deliver_one(&self, shard: ShardId, command: Command) -> Result<Outcome, Undelivered> {
+        self.deliver(shard, &[command], false).await.map(only)
+    }
+
+    /// Runs commands at a shard, in order and in one step, and returns one outcome for each.
     pub(super) async fn deliver(
         &self,
-        shard: u32,
+        shard: ShardId,
         commands: &[Command],
         atomic: bool,
     ) -> Result<Vec<Outcome>, Undelivered> {
-        let mut bytes: usize = commands.iter().map(Message::encoded_len).sum();
         let staged;
-        let mut commands = commands;
-        if bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(values::has_large_source) {
+        let mut payload = Payload::new(commands);
+        if payload.bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(large_values::has_large_source) {
             staged = Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
-            commands = &staged;
-            bytes = commands.iter().map(Message::encoded_len).sum();
+            payload = Payload::new(&staged);
         }
-        check::within("the size of a command or transaction, in bytes,", bytes, limits::PART_BYTES)?;
+        within("the size of a command or transaction, in bytes,", payload.bytes, limits::SHARD_BATCH_BYTES)?;
 
         let deadline = self.deadline();
         let mut backoff = Backoff::until(deadline);
         loop {
-            match self.settle(shard, commands, bytes, atomic, deadline).await {
-                // Both pass by themselves, and what was staged is still good.
-                Err(Undelivered::Refused(reason @ (Reason::Frozen(_) | Reason::UnknownSession(_)))) => {
-                    self.prepare_retry(reason, shard, &mut backoff).await?;
+            match self.send_under_one_number(shard, &mut payload, atomic, deadline).await {
+                // These two refusals end by themselves, and what has been staged at this shard is still good.
+                Err(Undelivered::Refused(refusal @ (Refusal::Frozen | Refusal::UnknownSession))) => {
+                    self.prepare_retry(refusal, shard, &mut backoff).await?;
                 }
                 result => return result,
             }
         }
     }
 
-    /// Sends the commands under one number until their outcome is known.
-    async fn settle(
+    /// Sends the commands until their outcome is known, or time runs out.
+    async fn send_under_one_number(
         &self,
-        shard: u32,
-        commands: &[Command],
-        bytes: usize,
+        shard: ShardId,
+        payload: &mut Payload<'_>,
         atomic: bool,
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Undelivered> {
-        let link = &self.0.links[shard as usize];
-        let write = match commands.iter().any(Command::writes) {
-            true => Some(link.number_write(deadline).await.map_err(|reason| give_up_if_unreachable(reason, shard))?),
-            false => None,
-        };
-        let (session, number) =
-            write.as_ref().map_or_else(|| (0, link.ledger.number_read()), |w| (w.session, w.number));
-        let mut maybe_applied = false;
+        let link = &self.0.links[shard.index()];
+        let writes = payload.commands.iter().any(Command::writes);
+        let write = if writes { Some(link.number_write(deadline).await?) } else { None };
+        let session = write.as_ref().map(|write| write.session);
+        let number = write.as_ref().map_or_else(|| link.sequencer.number_read(), |write| write.number);
+
+        let mut attempts = Attempts::new(shard, payload.commands.len(), writes);
         let mut backoff = Backoff::until(deadline);
         loop {
-            let Some(pipe) = link.pipe() else {
-                return Err(match maybe_applied {
-                    true => Error::OutcomeUnknown { shard }.into(),
-                    false => Undelivered::Refused(Reason::Moved(Moved::default())),
-                });
-            };
-            let confirmed = if write.is_some() { link.ledger.tell_floor() } else { 0 };
-            let part = Part { session, number, confirmed, commands: commands.to_vec(), atomic };
-            let (reached_the_log, cause) = match pipe.exchange(part, bytes, deadline).await {
-                Err(lost) => (lost.sent, lost.cause),
-                Ok(answer) => match answer.refusal.and_then(|refusal| refusal.reason) {
-                    None if answer.replies.is_empty() => (true, "its leader changed".into()),
-                    None if answer.replies.len() != commands.len() => return Err(unexpected_reply().into()),
-                    None => match self.read_replies(&pipe.route, answer.replies, write.is_some()).await {
-                        Ok(outcomes) => return Ok(outcomes),
-                        Err(cause) => (true, cause),
-                    },
-                    Some(reason @ Reason::UnknownSession(_)) => {
-                        link.ledger.end_session(session);
-                        return Err(match maybe_applied {
-                            true => Error::OutcomeUnknown { shard }.into(),
-                            false => Undelivered::Refused(reason),
-                        });
+            let stream = link.stream();
+            let attempt = match &stream {
+                None => Attempt::ShardGone,
+                Some(stream) => {
+                    let confirmed = if writes { link.sequencer.floor_to_send() } else { 0 };
+                    let (session, commands) = (SessionId::or_zero(session), payload.messages());
+                    let batch = pb::ShardBatch { session, number, confirmed, commands, atomic };
+                    match stream.exchange(batch, payload.bytes, deadline).await.map(Answer::from_message) {
+                        Ok(answer) => Attempt::Answered(answer.map_err(|_| reply_does_not_fit())?.result),
+                        Err(lost) => Attempt::Lost { was_sent: lost.was_sent, cause: lost.cause },
                     }
-                    // The node ends the stream next, which moves the link on.
-                    Some(reason @ Reason::NotLeader(_)) => (false, reason.describe()),
-                    Some(reason) if answer.settled || !maybe_applied => return Err(Undelivered::Refused(reason)),
-                    Some(reason) => (false, reason.describe()),
-                },
+                }
             };
-            maybe_applied |= reached_the_log && write.is_some();
+            if let Attempt::Answered(BatchAnswer::Refused { refusal: Refusal::UnknownSession, .. }) = attempt {
+                link.sequencer.end_session(session);
+            }
+            let cause = match attempts.after(attempt) {
+                Next::Finish(replies) => {
+                    let route = &stream.as_ref().expect("replies come over a stream").route;
+                    match self.read_replies(route, replies, writes).await {
+                        Ok(outcomes) => return Ok(outcomes),
+                        Err(cause) => cause,
+                    }
+                }
+                Next::Repeat { cause } => cause,
+                Next::Stop(undelivered) => return Err(undelivered),
+            };
             if !backoff.pause().await {
-                return Err(match maybe_applied {
-                    true => Error::OutcomeUnknown { shard }.into(),
-                    false => Error::Unavailable { shard, cause }.into(),
-                });
+                return Err(attempts.out_of_time(cause).into());
             }
             self.0.retries.inc();
         }
-    }
-}
-
-fn give_up_if_unreachable(reason: Reason, shard: u32) -> Undelivered {
-    match reason {
-        Reason::Unreachable(_) => Error::from_refusal(reason, shard).into(),
-        reason => Undelivered::Refused(reason),
     }
 }

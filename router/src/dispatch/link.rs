@@ -1,207 +1,231 @@
-//! The one stream from a router to a shard's leader, which carries whatever parts are waiting.
+//! A router's link to one shard: one stream to the shard's leader, which carries whatever shard batches are waiting.
 //!
-//! No part is sent before the node has accepted the stream, so a part that finds no leader is known to be unapplied.
+//! No batch is sent before the node has accepted the stream, so a batch that finds no leader is known to be unapplied.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
+    convert::Infallible,
+    mem,
     sync::{Arc, Mutex, MutexGuard},
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use bitshard_proto::{
-    internal::{Answer, Empty, ForwardRequest, Part, refusal::Reason},
-    limits,
-    net::{Lane, within},
-    shards::{Route, Shards},
+use bitshard_cluster::{
+    Directory, Route,
+    peers::{Traffic, cut_off, in_time},
 };
+use bitshard_core::{Refusal, SessionId, ShardId, limits};
+use bitshard_proto::internal::{Answer, Empty, ForwardRequest, ShardBatch};
 use futures_util::stream;
 use tokio::{
     sync::oneshot,
     time::{Instant, interval, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
+use tonic::{Response, Status};
 
-use super::ledger::{Ledger, OpenNumber};
+use super::{
+    attempts::Undelivered,
+    sequencer::{OpenNumber, Sequencer},
+};
 
-/// How long a node is given to accept a stream before the next one is tried.
+/// How long a node is given to accept a stream before the next node is tried.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often an idle router confirms its last replies.
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Link {
-    shard: u32,
-    shards: Arc<Shards>,
-    pub ledger: Arc<Ledger>,
-    pipe: Mutex<Option<(Arc<Pipe>, AbortOnDropHandle<()>)>>,
+    shard: ShardId,
+    directory: Arc<Directory>,
+    pub sequencer: Arc<Sequencer>,
+    /// The current stream, and the task that reads its answers.
+    stream: Mutex<Option<(Arc<Stream>, AbortOnDropHandle<()>)>>,
     opening_session: tokio::sync::Mutex<()>,
 }
 
-/// Why a part got no answer.
+/// Why a batch got no answer.
 pub struct Lost {
-    /// Whether it may have reached the node.
-    pub sent: bool,
+    /// Whether the batch may have reached the node.
+    pub was_sent: bool,
     pub cause: String,
 }
 
-/// One stream to one node.
-pub struct Pipe {
+/// One `Forward` call to one node.
+pub struct Stream {
     pub route: Route,
-    traffic: Mutex<Traffic>,
+    queues: Mutex<Queues>,
 }
 
 type Recipient = oneshot::Sender<Result<Answer, Lost>>;
 
+struct Unsent {
+    batch: ShardBatch,
+    bytes: usize,
+    /// `None` for a batch that only confirms replies, and gets no answer.
+    recipient: Option<Recipient>,
+}
+
+/// Each client has at most one batch in flight, so the limit on clients bounds both queues.
 #[derive(Default)]
-struct Traffic {
-    accepted: bool,
+struct Queues {
+    is_accepted: bool,
+    /// Why the stream ended, once it has.
     broken: Option<String>,
-    /// Each client has one wave in flight, so the limit on clients bounds these two.
-    unsent: VecDeque<(Part, usize, Option<Recipient>)>,
-    unanswered: HashMap<u64, Recipient>,
+    unsent: VecDeque<Unsent>,
+    unanswered: BTreeMap<u64, Recipient>,
     writer: Option<Waker>,
 }
 
 impl Link {
-    pub fn new(shard: u32, shards: Arc<Shards>) -> Self {
-        Self { shard, shards, ledger: Arc::default(), pipe: Mutex::default(), opening_session: Default::default() }
+    pub fn new(shard: ShardId, directory: Arc<Directory>) -> Self {
+        let (sequencer, stream, opening_session) = Default::default();
+        Self { shard, directory, sequencer, stream, opening_session }
     }
 
-    /// Numbers a write, opening a session first if there is none.
-    pub async fn number_write(&self, deadline: Instant) -> Result<OpenNumber<'_>, Reason> {
+    /// Numbers a write, after opening a session if there is none.
+    pub async fn number_write(&self, deadline: Instant) -> Result<OpenNumber<'_>, Undelivered> {
         loop {
-            if let Some(number) = self.ledger.number_write() {
+            if let Some(number) = self.sequencer.number_write() {
                 return Ok(number);
             }
-            let _one_opener = self.opening_session.lock().await;
-            if let Some(number) = self.ledger.number_write() {
+            let _only_opener = self.opening_session.lock().await;
+            if let Some(number) = self.sequencer.number_write() {
                 return Ok(number);
             }
-            let open = self.shards.call(self.shard, Lane::Quick, deadline, |mut client| async move {
-                within(deadline - Instant::now(), client.open_session(Empty {})).await
+            let open = self.directory.call(self.shard, Traffic::Small, deadline, |mut client| async move {
+                in_time(deadline - Instant::now(), client.open_session(Empty {})).await.map(Response::new)
             });
-            self.ledger.begin_session(Box::pin(open).await?.id);
+            match Box::pin(open).await {
+                Ok(session) => self.sequencer.begin_session(SessionId(session.id)),
+                // The call has used up the request's time.
+                Err(refusal @ Refusal::Unreachable(_)) => return Err(refusal.into_error(self.shard).into()),
+                Err(refusal) => return Err(Undelivered::Refused(refusal)),
+            }
         }
     }
 
-    /// The stream to the presumed leader. `None` if the shard has left the cluster.
-    pub fn pipe(&self) -> Option<Arc<Pipe>> {
-        let mut current = self.pipe.lock().expect("no holder panics");
-        if let Some((pipe, _)) = current.as_ref().filter(|(pipe, _)| pipe.traffic().broken.is_none()) {
-            return Some(pipe.clone());
+    /// Returns the stream to the presumed leader, or `None` if the shard has left the cluster.
+    pub fn stream(&self) -> Option<Arc<Stream>> {
+        let mut current = self.stream.lock().expect("no holder panics");
+        if let Some((stream, _)) = current.as_ref().filter(|(stream, _)| stream.queues().broken.is_none()) {
+            return Some(stream.clone());
         }
-        let pipe = Arc::new(Pipe { route: self.shards.route(self.shard)?, traffic: Mutex::default() });
-        let reader = tokio::spawn(pipe.clone().run(self.shards.clone(), self.ledger.clone()));
-        *current = Some((pipe.clone(), AbortOnDropHandle::new(reader)));
-        Some(pipe)
+        let stream = Arc::new(Stream { route: self.directory.route(self.shard)?, queues: Mutex::default() });
+        let reader = tokio::spawn(stream.clone().run(self.directory.clone(), self.sequencer.clone()));
+        *current = Some((stream.clone(), AbortOnDropHandle::new(reader)));
+        Some(stream)
     }
 }
 
-impl Pipe {
-    /// Sends a part of about `bytes` bytes, and waits for its answer.
-    pub async fn exchange(&self, part: Part, bytes: usize, deadline: Instant) -> Result<Answer, Lost> {
-        let number = part.number;
+impl Stream {
+    /// Sends a batch of about `bytes` bytes, and waits for its answer.
+    pub async fn exchange(&self, batch: ShardBatch, bytes: usize, deadline: Instant) -> Result<Answer, Lost> {
+        let number = batch.number;
         let (recipient, answer) = oneshot::channel();
-        self.enqueue(part, bytes, Some(recipient))?;
+        self.enqueue(Unsent { batch, bytes, recipient: Some(recipient) })?;
         if let Ok(Ok(answer)) = timeout_at(deadline, answer).await {
             return answer;
         }
-        let mut traffic = self.traffic();
-        let unsent = traffic.unsent.iter().position(|(part, ..)| part.number == number);
-        let sent = unsent.and_then(|place| traffic.unsent.remove(place)).is_none();
-        Err(Lost { sent, cause: format!("it did not answer in time ({})", self.route.address) })
+        let mut queues = self.queues();
+        let index = queues.unsent.iter().position(|unsent| unsent.batch.number == number);
+        let was_sent = index.and_then(|index| queues.unsent.remove(index)).is_none();
+        Err(Lost { was_sent, cause: format!("it did not answer in time ({})", self.route.address) })
     }
 
-    fn enqueue(&self, part: Part, bytes: usize, recipient: Option<Recipient>) -> Result<(), Lost> {
-        let mut traffic = self.traffic();
-        if let Some(cause) = &traffic.broken {
-            return Err(Lost { sent: false, cause: cause.clone() });
+    fn enqueue(&self, unsent: Unsent) -> Result<(), Lost> {
+        let mut queues = self.queues();
+        if let Some(cause) = &queues.broken {
+            return Err(Lost { was_sent: false, cause: cause.clone() });
         }
-        traffic.unsent.push_back((part, bytes, recipient));
-        traffic.wake_writer();
+        queues.unsent.push_back(unsent);
+        queues.wake_writer();
         Ok(())
     }
 
-    async fn run(self: Arc<Self>, shards: Arc<Shards>, ledger: Arc<Ledger>) {
-        let Err(status) = self.carry(&shards, &ledger).await;
-        let cause = shards.diagnose(&self.route, &status).unwrap_or_else(|reason| reason.describe());
-        tracing::debug!(shard = self.route.shard, cause, "the stream to a shard ended");
-        let traffic = &mut *self.traffic();
-        let unsent = traffic.unsent.drain(..).filter_map(|(.., recipient)| Some((recipient?, false)));
-        for (recipient, sent) in unsent.chain(traffic.unanswered.drain().map(|(_, recipient)| (recipient, true))) {
-            let _ = recipient.send(Err(Lost { sent, cause: cause.clone() }));
+    /// Carries batches until the stream breaks, and then tells everyone who waits.
+    async fn run(self: Arc<Self>, directory: Arc<Directory>, sequencer: Arc<Sequencer>) {
+        let Err(status) = self.carry(&directory, &sequencer).await;
+        let cause = directory.diagnose(&self.route, &status).unwrap_or_else(|refusal| refusal.to_string());
+        tracing::debug!(shard = self.route.shard.number(), cause, "the stream to a shard ended");
+        let queues = &mut *self.queues();
+        let unsent = queues.unsent.drain(..).filter_map(|unsent| Some((unsent.recipient?, false)));
+        let unanswered = mem::take(&mut queues.unanswered).into_values().map(|recipient| (recipient, true));
+        for (recipient, was_sent) in unsent.chain(unanswered) {
+            let _ = recipient.send(Err(Lost { was_sent, cause: cause.clone() }));
         }
-        traffic.broken = Some(cause);
-        traffic.wake_writer();
+        queues.broken = Some(cause);
+        queues.wake_writer();
     }
 
-    async fn carry(self: &Arc<Self>, shards: &Shards, ledger: &Ledger) -> Result<std::convert::Infallible, Status> {
-        let mut client = shards.peers().shard(&self.route.address, Lane::Quick, self.route.target)?;
-        let (pipe, mut yielded) = (self.clone(), false);
-        let requests = stream::poll_fn(move |context| pipe.poll_request(context, &mut yielded));
-        let mut responses = within(ACCEPT_TIMEOUT, client.forward(requests)).await?;
+    async fn carry(self: &Arc<Self>, directory: &Directory, sequencer: &Sequencer) -> Result<Infallible, Status> {
+        let mut client = directory.peers().shard(&self.route.address, Traffic::Small, self.route.target)?;
+        let (this, mut yielded) = (self.clone(), false);
+        let requests = stream::poll_fn(move |context| this.poll_request(context, &mut yielded));
+        let mut responses = in_time(ACCEPT_TIMEOUT, client.forward(requests)).await?;
         {
-            let mut traffic = self.traffic();
-            traffic.accepted = true;
-            traffic.wake_writer();
+            let mut queues = self.queues();
+            queues.is_accepted = true;
+            queues.wake_writer();
         }
         let mut confirm = interval(CONFIRM_INTERVAL);
         loop {
             tokio::select! {
                 response = responses.message() => {
-                    let response = response?.ok_or_else(super::cut_off)?;
-                    let mut traffic = self.traffic();
+                    let response = response?.ok_or_else(cut_off)?;
+                    let mut queues = self.queues();
                     for answer in response.answers {
-                        if let Some(recipient) = traffic.unanswered.remove(&answer.number) {
+                        if let Some(recipient) = queues.unanswered.remove(&answer.number) {
                             let _ = recipient.send(Ok(answer));
                         }
                     }
                 }
-                _ = confirm.tick() => if let Some((session, confirmed)) = ledger.tell_floor_if_idle() {
-                    let _ = self.enqueue(Part { session, confirmed, ..Part::default() }, 0, None);
+                _ = confirm.tick() => if let Some((session, confirmed)) = sequencer.floor_to_send_if_idle() {
+                    let batch = ShardBatch { session: session.0, confirmed, ..ShardBatch::default() };
+                    let _ = self.enqueue(Unsent { batch, bytes: 0, recipient: None });
                 },
             }
         }
     }
 
+    /// Takes the next message for the node: about a megabyte of the batches that wait.
     fn poll_request(&self, context: &Context<'_>, yielded: &mut bool) -> Poll<Option<ForwardRequest>> {
-        let mut traffic = self.traffic();
-        if traffic.broken.is_some() {
+        let mut queues = self.queues();
+        if queues.broken.is_some() {
             return Poll::Ready(None);
         }
-        if !traffic.accepted || traffic.unsent.is_empty() {
-            traffic.writer = Some(context.waker().clone());
+        if !queues.is_accepted || queues.unsent.is_empty() {
+            queues.writer = Some(context.waker().clone());
             return Poll::Pending;
         }
-        // Tokio runs a task right after the one that woke it. Going to the back of its queue once lets every other
-        // client that is ready add its part to this message.
+        // Tokio runs a task right after the one that woke it. Going to the back of tokio's queue once lets every other
+        // client that is ready add its batch to this message.
         *yielded = !*yielded;
         if *yielded {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let (mut parts, mut total_bytes) = (Vec::with_capacity(traffic.unsent.len()), 0);
+        let (mut batches, mut total_bytes) = (Vec::with_capacity(queues.unsent.len()), 0);
         while total_bytes < limits::PIECE_BYTES
-            && let Some((part, bytes, recipient)) = traffic.unsent.pop_front()
+            && let Some(Unsent { batch, bytes, recipient }) = queues.unsent.pop_front()
         {
             match recipient {
                 Some(recipient) if recipient.is_closed() => continue,
-                Some(recipient) => drop(traffic.unanswered.insert(part.number, recipient)),
+                Some(recipient) => drop(queues.unanswered.insert(batch.number, recipient)),
                 None => {}
             }
-            parts.push(part);
+            batches.push(batch);
             total_bytes += bytes;
         }
-        Poll::Ready(Some(ForwardRequest { parts }))
+        Poll::Ready(Some(ForwardRequest { batches }))
     }
 
-    fn traffic(&self) -> MutexGuard<'_, Traffic> {
-        self.traffic.lock().expect("no holder panics")
+    fn queues(&self) -> MutexGuard<'_, Queues> {
+        self.queues.lock().expect("no holder panics")
     }
 }
 
-impl Traffic {
+impl Queues {
     fn wake_writer(&mut self) {
         if let Some(writer) = self.writer.take() {
             writer.wake();

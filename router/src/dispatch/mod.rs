@@ -1,41 +1,51 @@
-//! The one path from either front door to the shards.
+//! The one path from either frontend to the shards.
 //!
-//! Consecutive requests that are plain commands form a [`wave`], which is split into one part for each shard and
-//! sent at once. A request that needs several steps ends the wave and runs alone. So each request of a call sees the
-//! effects of those before it, though another client may see different keys change in another order.
+//! Consecutive requests that are plain commands form a [`batch`], which is split by shard and sent to all its shards at
+//! once. A request that needs several steps ends the batch and runs alone. So each request of a call sees the effects
+//! of those before it, though another client may see keys of different shards change in another order.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `level_gate` | Refuses commands that some node is too old for. |
+//! | `batch`, `forward` | Turn requests into commands, and send each command to the shard of its key. |
+//! | `deliver`, `attempts` | Get one shard batch applied once: the loop, and its decisions. |
+//! | `link`, `sequencer` | The stream to a shard, and the numbers of its batches. |
+//! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
+//! | `evaluate`, `relocate`, `names`, `all_slots`, `dump` | The requests that need several steps. |
 
-mod check;
+mod all_slots;
+mod attempts;
+mod batch;
 mod deliver;
 mod dump;
 mod evaluate;
-mod ledger;
+mod forward;
+mod large_values;
+mod level_gate;
 mod link;
 mod names;
 mod receipt;
 mod relocate;
-mod request;
-mod survey;
-mod values;
-mod wave;
+mod sequencer;
 
 use std::{sync::Arc, time::Duration};
 
-use bitshard_proto::{
-    Error,
-    internal::{refusal::Reason, shard_client::ShardClient},
-    limits,
-    net::{Connection, Lane, Peers, Security, TraceId},
-    shards::{Backoff, Shards},
+use bitshard_cluster::{
+    Backoff, Detail, Directory, Environment, Peers, Security, Survey, TraceId,
+    peers::{ShardConnection, Traffic},
+};
+use bitshard_core::{
+    Error, Refusal, ShardId,
+    request::{Outcome, Reply, Request},
     slot::Slot,
     v1::StatusResponse,
 };
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tonic::{Response, Status};
 
-pub use self::request::*;
-use self::{link::Link, receipt::RequestId, values::ValueBudget, wave::Wave};
-use crate::cluster;
+use self::{batch::Batch, large_values::ValueBudget, level_gate::LevelGate, link::Link, receipt::RequestId};
 
 /// How long a request waits for a router that has just started to find its cluster.
 const FIRST_MAP_PATIENCE: Duration = Duration::from_secs(2);
@@ -47,36 +57,49 @@ pub struct Config {
     /// How long a request waits for a shard that has no leader, or a slot that is frozen.
     pub timeout: Duration,
     pub refuse_cross_slot_multi: bool,
+    pub environment: Environment,
+}
+
+/// What holds for all the requests of one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// A MULTI. If all its keys share a slot, it runs as one step. Otherwise it only runs in order.
+    pub transaction: bool,
+    pub trace: TraceId,
 }
 
 #[derive(Clone)]
 pub struct Dispatcher(Arc<Shared>);
 
 struct Shared {
-    shards: Arc<Shards>,
-    /// By shard.
+    environment: Environment,
+    directory: Arc<Directory>,
+    /// One for each shard that a cluster can have.
     links: Vec<Link>,
     patience: Duration,
     refuse_cross_slot_multi: bool,
+    level_gate: LevelGate,
     value_budget: ValueBudget,
     retries: Counter,
-    _follower: AbortOnDropHandle<()>,
+    _map_follower: AbortOnDropHandle<()>,
 }
 
 impl Dispatcher {
     /// Starts following the cluster map.
     pub fn start(config: Config) -> Self {
-        let shards = Arc::new(Shards::new(Peers::new(config.security)));
-        let followed = shards.clone();
-        let follower = tokio::spawn(async move { followed.follow(&config.nodes).await });
+        let directory = Arc::new(Directory::new(Peers::new(config.security, config.environment.connector.clone())));
+        let followed = directory.clone();
+        let map_follower = tokio::spawn(async move { followed.follow(&config.nodes).await });
         Self(Arc::new(Shared {
-            links: (0..limits::SHARDS as u32).map(|shard| Link::new(shard, shards.clone())).collect(),
-            shards,
+            environment: config.environment,
+            links: ShardId::all().map(|shard| Link::new(shard, directory.clone())).collect(),
+            level_gate: LevelGate::new(directory.clone(), config.timeout),
+            directory,
             patience: config.timeout,
             refuse_cross_slot_multi: config.refuse_cross_slot_multi,
             value_budget: ValueBudget::default(),
             retries: Counter::default(),
-            _follower: AbortOnDropHandle::new(follower),
+            _map_follower: AbortOnDropHandle::new(map_follower),
         }))
     }
 
@@ -85,79 +108,93 @@ impl Dispatcher {
         registry.register("bitshard_router_retries", help, self.0.retries.clone());
     }
 
-    /// Whether the router has a cluster map.
+    pub fn environment(&self) -> &Environment {
+        &self.0.environment
+    }
+
+    pub fn new_trace(&self) -> TraceId {
+        TraceId::new(&self.0.environment.random)
+    }
+
+    /// Returns whether the router has a cluster map.
     pub fn is_ready(&self) -> bool {
-        self.0.shards.map().is_some()
+        self.0.directory.map().is_some()
     }
 
     pub async fn ready(&self) {
         // The sender lives as long as `self`, so waiting cannot fail.
-        let _ = self.0.shards.watch_map().wait_for(Option::is_some).await;
+        let _ = self.0.directory.watch_map().wait_for(Option::is_some).await;
     }
 
     pub async fn status(&self) -> Result<StatusResponse, Error> {
-        let map = self.0.shards.map().ok_or(Error::NoCluster)?;
-        Ok(cluster::status(self.0.shards.peers(), &map).await)
+        let map = self.0.directory.map().ok_or(Error::NoCluster)?;
+        let survey = Survey::take(self.0.directory.peers(), map.addresses(), Detail::default()).await;
+        Ok(bitshard_cluster::status(&map, &survey))
     }
 
     pub async fn one(&self, request: Request, trace: TraceId) -> Outcome {
-        let mut outcomes = self.run(vec![request], Call { transaction: false, trace }).await;
-        outcomes.pop().unwrap_or_else(|| Err(unexpected_reply()))
+        only(self.run(vec![request], Call { transaction: false, trace }).await)
     }
 
-    /// Runs requests in order, and gives one outcome for each. Dropping the future cancels what has not been sent.
+    /// Runs requests in order, and returns one outcome for each. Dropping the future cancels what has not been sent.
     pub async fn run(&self, requests: Vec<Request>, call: Call) -> Vec<Outcome> {
         if let Err(error) = self.find_cluster().await {
             return vec![Err(error); requests.len()];
         }
-        let one_step = call.transaction && wave::is_one_step(&requests);
+        let one_step = call.transaction && batch::is_one_step(&requests);
         if call.transaction && !one_step && self.0.refuse_cross_slot_multi {
             return vec![Err(Error::CrossSlot); requests.len()];
         }
+        let clearance = self.0.level_gate.clearance_for(&requests).await;
+        if call.transaction
+            && let Err(error) = requests.iter().try_for_each(|request| clearance.check(request))
+        {
+            return vec![Err(error); requests.len()];
+        }
+
         let mut outcomes = Vec::with_capacity(requests.len());
-        let mut wave = Wave::new(one_step, requests.len());
+        let mut batch = Batch::new(one_step, requests.len());
         for request in requests {
-            let alone = wave.push(request);
-            if alone.is_some() || wave.is_full() {
-                self.finish_wave(&mut wave, &mut outcomes).await;
+            if let Err(error) = request.check_limits().and_then(|()| clearance.check(&request)) {
+                batch.push_refused(error);
+                continue;
+            }
+            let alone = batch.push(request);
+            if alone.is_some() || batch.is_full() {
+                self.run_batch(&mut batch, &mut outcomes).await;
             }
             if let Some((request, id)) = alone {
-                // Boxed, so that the future of a plain wave stays small.
+                // Boxed, so that the future of a plain batch stays small.
                 outcomes.push(Box::pin(self.run_alone(request, id, call.trace)).await);
             }
         }
-        self.finish_wave(&mut wave, &mut outcomes).await;
+        self.run_batch(&mut batch, &mut outcomes).await;
         outcomes
+    }
+
+    /// Runs the batch, which is left empty, and appends its requests' outcomes.
+    async fn run_batch(&self, batch: &mut Batch, outcomes: &mut Vec<Outcome>) {
+        let command_outcomes = self.forward(batch.take_commands(), batch.is_one_step()).await;
+        batch.finish(command_outcomes, outcomes);
     }
 
     async fn run_alone(&self, request: Request, id: RequestId, trace: TraceId) -> Outcome {
         match request {
-            Request::Store { query, destination, expiry, reply_count } => {
-                self.store(query, destination, evaluate::store_goal(expiry, reply_count), id, trace).await
-            }
+            Request::Store { query, destination, goal } => self.store(query, destination, goal, id, trace).await,
             Request::Count(query) => self.count(query, trace).await,
-            Request::List { query, from, limit, dictionary } => self.page(query, from, limit, dictionary, trace).await,
-            Request::Rename { db, source, destination, replace } => {
-                self.rename(db, source, destination, replace, id).await
-            }
-            Request::Copy { db, source, destination_db, destination, replace } => {
-                self.copy((db, source), (destination_db, destination), replace, id).await
-            }
-            Request::Scan { db, cursor, count, pattern, kind } => {
-                let (cursor, keys) = self.scan(db, cursor, count, pattern, kind).await?;
-                Ok(Reply::Keys { cursor, keys })
-            }
+            Request::List { query, goal, dictionary } => self.page(query, goal, dictionary, trace).await,
+            Request::Rename { source, destination, replace } => self.rename(source, destination, replace, id).await,
+            Request::Copy { source, destination, replace } => self.copy(source, destination, replace, id).await,
+            Request::Scan(db, scan) => self.scan(db, scan).await.map(Reply::Keys),
             Request::Keys { db, pattern } => self.keys(db, pattern).await,
-            Request::DbSize { db } => self.db_size(db).await,
-            Request::Flush { db } => self.flush(db, id).await,
-            Request::MarkNames { db, dictionary, key, names, value } => {
-                self.mark_names(db, dictionary, key, names, value, id).await
+            Request::DbSize(db) => self.db_size(db).await,
+            Request::Flush(db) => self.flush(db, id).await,
+            Request::MarkNames { dictionary, key, names, value } => {
+                self.mark_names(dictionary, key, names, value, id).await
             }
-            Request::ForgetNames { db, dictionary, names, clear } => {
-                self.forget_names(db, dictionary, names, clear, id).await
-            }
-            Request::Command(_) | Request::Delete { .. } | Request::Exists { .. } | Request::Identified { .. } => {
-                Err(Error::Internal("a plain command was left out of its wave".into()))
+            Request::ForgetNames { dictionary, names, clear } => self.forget_names(dictionary, names, clear, id).await,
+            Request::Command(_) | Request::Delete(_) | Request::Exists(_) | Request::Identified { .. } => {
+                unreachable!("a batch takes every plain command, and unwraps every id")
             }
         }
     }
@@ -173,40 +210,35 @@ impl Dispatcher {
         Instant::now() + self.0.patience
     }
 
-    /// Makes a call that changes no key to the leader of a slot's shard, and tells which shard answered.
-    async fn call_owner<T, F: Future<Output = Result<T, tonic::Status>>>(
+    /// Makes a call that changes no key to the leader of a slot's shard. Returns that shard with its response.
+    async fn call_owner<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         slot: Slot,
-        mut call: impl FnMut(ShardClient<Connection>) -> F,
-    ) -> Result<(u32, T), Error> {
+        mut call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<(ShardId, T), Error> {
         let deadline = self.deadline();
         let mut backoff = Backoff::until(deadline);
         loop {
-            let shard = self.0.shards.owners().of(slot);
-            match self.0.shards.call(shard, Lane::Bulk, deadline, &mut call).await {
-                Ok(value) => return Ok((shard, value)),
-                Err(reason) => self.prepare_retry(reason, shard, &mut backoff).await?,
+            let shard = self.0.directory.owners().of(slot);
+            match self.0.directory.call(shard, Traffic::Bulk, deadline, &mut call).await {
+                Ok(response) => return Ok((shard, response)),
+                Err(refusal) => self.prepare_retry(refusal, shard, &mut backoff).await?,
             }
         }
     }
 
-    /// Learns from a refusal and waits for the next attempt, unless there should be none.
-    async fn prepare_retry(&self, reason: Reason, shard: u32, backoff: &mut Backoff) -> Result<(), Error> {
-        if let Reason::Moved(moved) = &reason {
-            self.0.shards.redirect(moved);
-        }
-        if matches!(reason, Reason::Fault(_) | Reason::Busy(_)) || !backoff.pause().await {
-            return Err(Error::from_refusal(reason, shard));
+    /// Learns from a refusal, and waits for the next attempt. Fails if there should be no next attempt.
+    async fn prepare_retry(&self, refusal: Refusal, shard: ShardId, backoff: &mut Backoff) -> Result<(), Error> {
+        self.0.directory.learn_from(&refusal);
+        if matches!(refusal, Refusal::Fault(_) | Refusal::Busy) || !backoff.pause().await {
+            return Err(refusal.into_error(shard));
         }
         self.0.retries.inc();
         Ok(())
     }
 }
 
-fn unexpected_reply() -> Error {
-    Error::Internal("a shard's reply does not fit the command".into())
-}
-
-fn cut_off() -> tonic::Status {
-    tonic::Status::unavailable("its stream was cut off")
+/// Returns the outcome of the one request or command that was run.
+fn only(mut outcomes: Vec<Outcome>) -> Outcome {
+    outcomes.pop().expect("there is one outcome for each request or command")
 }

@@ -1,14 +1,14 @@
-//! The limits of this door alone. `bitshard_proto::limits` has those of the commands behind it.
+//! The limits of this frontend alone. `bitshard_core::limits` has those of the commands behind it.
 
 use std::time::Duration;
 
 /// The largest message from a client.
 pub const REQUEST_BYTES: usize = 16 << 20;
-/// The same for health checks, which anybody may send.
+/// The largest health check, which anybody may send.
 pub const HEALTH_REQUEST_BYTES: usize = 4 << 10;
 /// The largest response. With a pipeline's framing it still fits the 4 MiB that clients accept by default.
 pub const RESPONSE_BYTES: usize = 4_000_000;
-/// The most items that a command may ask to get back. So many integers always fit a response, so a write is never
+/// The most items that a command may ask to get back. That many integers always fit a response, so a write is never
 /// applied and then left unanswered.
 pub const RESPONSE_ITEMS: usize = 250_000;
 /// What a stream's messages are filled to.
@@ -17,17 +17,17 @@ pub const MESSAGE_BYTES: usize = 1 << 20;
 pub const HELD_BYTES: usize = 4 << 30;
 
 /// The most commands or restored keys that go to the dispatcher together.
-pub const WAVE_COMMANDS: usize = 2048;
-/// The most commands with a large response that do.
-pub const WAVE_LARGE_READS: usize = 16;
-/// The most commands of a transaction, which cannot be split into waves.
+pub const GROUP_COMMANDS: usize = 2048;
+/// The most commands with a large response among them.
+pub const GROUP_LARGE_READS: usize = 16;
+/// The most commands of a transaction, which cannot be split into groups.
 pub const TRANSACTION_COMMANDS: usize = 100_000;
 /// The most commands with a large response among them.
 pub const TRANSACTION_LARGE_READS: usize = 128;
 /// How many requests of one ingest stream are applied at once.
 pub const INGESTS_IN_FLIGHT: usize = 8;
 
-/// Clients queue their further calls.
+/// The most calls in progress on one connection. A client queues any further ones.
 pub const CALLS_PER_CONNECTION: u32 = 1024;
 /// What a client may send ahead of the router's reading.
 pub const UNREAD_BYTES_PER_CONNECTION: u32 = 128 << 20;

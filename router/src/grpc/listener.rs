@@ -4,69 +4,61 @@ use std::{
     io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
+use bitshard_cluster::socket::{Listener, Socket};
 use futures_util::{Stream, stream};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
     time::{Instant, Sleep, sleep},
 };
 use tonic::transport::server::Connected;
 
-use super::{DOOR, limits};
-use crate::door::Door;
+use super::{FRONTEND, limits};
+use crate::frontend::Frontend;
 
-/// Accepting fails at once, and again, while the process is out of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-pub fn accept(listener: TcpListener, door: &Door) -> impl Stream<Item = io::Result<Socket>> {
-    let (open, refused) = (door.telemetry.connections(DOOR), door.telemetry.refused_connections(DOOR));
+pub fn accept(listener: Box<dyn Listener>, frontend: &Frontend) -> impl Stream<Item = io::Result<Connection>> {
+    let (open, refused) = (frontend.telemetry.connections(FRONTEND), frontend.telemetry.refused_connections(FRONTEND));
     stream::unfold((listener, open, refused), move |(listener, open, refused)| async move {
         loop {
-            match listener.accept().await {
-                Ok(_) if open.get() as usize >= door.max_connections => _ = refused.inc(),
-                Ok((stream, _)) => return Some((Socket::new(stream, open.clone()), (listener, open, refused))),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a gRPC connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
+            let (stream, _) = listener.accept().await;
+            if (open.get() as usize) < frontend.max_connections {
+                return Some((Ok(Connection::new(stream, open.clone())), (listener, open, refused)));
             }
+            refused.inc();
         }
     })
 }
 
 /// A connection that is counted while it is open.
-pub struct Socket {
-    stream: TcpStream,
+pub struct Connection {
+    stream: Socket,
     open: Gauge,
     /// HTTP/2's pings start only after its handshake, so they do not notice a client that never begins one.
     silence: Pin<Box<Sleep>>,
 }
 
-impl Socket {
-    fn new(stream: TcpStream, open: Gauge) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
+impl Connection {
+    fn new(stream: Socket, open: Gauge) -> Self {
         open.inc();
-        Ok(Self { stream, open, silence: Box::pin(sleep(limits::SILENCE)) })
+        Self { stream, open, silence: Box::pin(sleep(limits::SILENCE)) }
     }
 }
 
-impl Drop for Socket {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.open.dec();
     }
 }
 
-impl Connected for Socket {
+impl Connected for Connection {
     type ConnectInfo = ();
 
     fn connect_info(&self) {}
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if let Poll::Ready(read) = Pin::new(&mut self.stream).poll_read(cx, buf) {
             self.silence.as_mut().reset(Instant::now() + limits::SILENCE);
@@ -77,7 +69,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }

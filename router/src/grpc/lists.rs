@@ -1,5 +1,9 @@
 //! Lists of any length: a database's keys, and a query's members.
 
+use bitshard_core::{
+    evaluation::ListGoal,
+    request::{KeyPage, Page, Request},
+};
 use bitshard_proto::v1::{KeysRequest, KeysResponse, QueryListRequest, QueryListResponse};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -9,11 +13,7 @@ use super::{
     commands::{arguments::Scope, replies},
     limits::MESSAGE_BYTES,
     service::Context,
-    streams::{Outlet, Packer, produce},
-};
-use crate::{
-    dispatch::{Page, Reply, Request},
-    query,
+    streams::{Packer, Responses, produce},
 };
 
 /// The most that an offset takes as a varint.
@@ -22,14 +22,12 @@ const OFFSET_BYTES: usize = 5;
 pub async fn keys(context: Context, request: KeysRequest) -> Result<BoxStream<KeysResponse>> {
     let scope = Scope::new(request.database, request.encoding)?;
     let pattern = scope.optional(request.pattern)?.unwrap_or(Bytes::from_static(b"*"));
-    let Reply::Keys { keys, .. } = context.one(Request::Keys { db: scope.db, pattern }).await? else {
-        return Err(replies::unexpected());
-    };
-    Ok(produce(|outlet| async move {
+    let KeyPage { keys, .. } = context.one(Request::Keys { db: scope.db, pattern }).await?;
+    Ok(produce(|out| async move {
         let sized = keys.into_iter().map(|key| (key.len(), key));
         for keys in Packer::groups(sized) {
             let (keys, binary_keys) = replies::split_keys(keys);
-            outlet.send(KeysResponse { keys, binary_keys }).await?;
+            out.send(KeysResponse { keys, binary_keys }).await?;
         }
         Ok(())
     }))
@@ -37,24 +35,25 @@ pub async fn keys(context: Context, request: KeysRequest) -> Result<BoxStream<Ke
 
 pub async fn members(context: Context, request: QueryListRequest) -> Result<BoxStream<QueryListResponse>> {
     let scope = Scope::new(request.database, request.encoding)?;
-    let query = query::compile(scope.db, &scope.bytes(request.expression)?)?;
-    let (limit, dictionary) = (request.limit.unwrap_or(u64::MAX), scope.optional(request.dictionary)?);
-    let mut pages = context.door.dispatcher.list(query, request.start, limit, dictionary, context.caller.trace);
+    let query = bitshard_query::compile(scope.db, &scope.bytes(request.expression)?)?;
+    let goal = ListGoal { from: request.start, limit: request.limit.unwrap_or(u64::MAX) };
+    let dictionary = scope.optional(request.dictionary)?;
+    let mut pages = context.frontend.dispatcher.list(query, goal, dictionary, context.caller.trace);
     // The wait for the first page is the query's latency, and so belongs before the response begins.
     let mut next = pages.try_next().await?;
-    Ok(produce(|outlet| async move {
+    Ok(produce(|out| async move {
         while let Some(page) = next {
-            send_page(&outlet, page).await?;
+            send_page(&out, page).await?;
             next = pages.try_next().await?;
         }
         Ok(())
     }))
 }
 
-async fn send_page(outlet: &Outlet<QueryListResponse>, page: Page) -> Result<()> {
+async fn send_page(out: &Responses<QueryListResponse>, page: Page) -> Result<()> {
     if page.names.is_empty() {
         for offsets in page.offsets.chunks(MESSAGE_BYTES / OFFSET_BYTES) {
-            outlet.send(QueryListResponse { offsets: offsets.to_vec(), names: Vec::new() }).await?;
+            out.send(QueryListResponse { offsets: offsets.to_vec(), names: Vec::new() }).await?;
         }
         return Ok(());
     }
@@ -65,7 +64,7 @@ async fn send_page(outlet: &Outlet<QueryListResponse>, page: Page) -> Result<()>
         .map(|(offset, name)| (OFFSET_BYTES + name.as_ref().map_or(0, Bytes::len), (offset, replies::name(name))));
     for members in Packer::groups(sized) {
         let (offsets, names) = members.into_iter().unzip();
-        outlet.send(QueryListResponse { offsets, names }).await?;
+        out.send(QueryListResponse { offsets, names }).await?;
     }
     Ok(())
 }

@@ -1,18 +1,18 @@
-//! The gRPC front door: `bitshard.v1`, health and reflection.
+//! The gRPC frontend: `bitshard.v1`, health and reflection.
 //!
-//! It only translates. What a command means is behind the dispatcher, which the Redis door shares.
+//! It only translates. What a command means is behind the dispatcher, which the Redis frontend shares.
 //!
-//! A connection comes from `listener`, and each of its calls passes `gate`, which settles the role, the deadline and
-//! the trace before any of the body is read. `service` then runs a unary rpc through its function in `commands`, or
-//! hands a stream to the module of its name. A call's work lives in its future or its response stream, so a client
-//! that cancels or vanishes stops it.
+//! A connection comes from `listener`, and each of its calls passes `middleware`, which decides the role, the deadline
+//! and the trace id before any of the body is read. `service` then runs a unary rpc through its function in `commands`,
+//! or hands a stream to the module of its name. A call's work lives in its future or its response stream, so the work
+//! stops when the client cancels or vanishes.
 
 mod commands;
-mod gate;
 mod ingest;
 mod limits;
 mod listener;
 mod lists;
+mod middleware;
 mod pipeline;
 mod records;
 mod service;
@@ -21,15 +21,12 @@ mod values;
 
 use std::{io, sync::Arc};
 
-use bitshard_proto::{
-    net,
-    v1::{
-        self,
-        admin_server::{self, AdminServer},
-        bitmaps_server::{self, BitmapsServer},
-    },
+use bitshard_cluster::{peers, socket::Listener};
+use bitshard_proto::v1::{
+    self,
+    admin_server::{self, AdminServer},
+    bitmaps_server::{self, BitmapsServer},
 };
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::{
     service::Routes,
@@ -37,11 +34,11 @@ use tonic::{
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::{gate::Gate, service::Api};
-use crate::{dispatch::Dispatcher, door::Door};
+use self::{middleware::Middleware, service::Api};
+use crate::{dispatch::Dispatcher, frontend::Frontend};
 
-/// This door's label in metrics and logs.
-const DOOR: &str = "grpc";
+/// This frontend's label in metrics and logs.
+const FRONTEND: &str = "grpc";
 
 /// The health checks that pass while the router can run commands.
 const READINESS: [&str; 3] = ["", bitmaps_server::SERVICE_NAME, admin_server::SERVICE_NAME];
@@ -49,27 +46,31 @@ const READINESS: [&str; 3] = ["", bitmaps_server::SERVICE_NAME, admin_server::SE
 const LIVENESS: &str = "liveness";
 
 /// Serves until `shutdown`, then gives the calls in progress a moment to finish.
-pub async fn serve(listener: TcpListener, door: Arc<Door>, shutdown: CancellationToken) -> io::Result<()> {
+pub async fn serve(
+    listener: Box<dyn Listener>,
+    frontend: Arc<Frontend>,
+    shutdown: CancellationToken,
+) -> io::Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(LIVENESS, ServingStatus::Serving).await;
-    report(&reporter, door.dispatcher.is_ready()).await;
+    report(&reporter, frontend.dispatcher.is_ready()).await;
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let api = Api::new(door.clone(), shutdown.clone());
+    let api = Api::new(frontend.clone(), shutdown.clone());
     let routes = Routes::new(BitmapsServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(AdminServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(health.max_decoding_message_size(limits::HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
-    let serving = server(&door)?.serve_with_incoming_shutdown(
-        Gate::new(routes.prepare(), door.clone()),
-        listener::accept(listener, &door),
-        report_until_shutdown(reporter, &door.dispatcher, &shutdown),
+    let serving = server(&frontend)?.serve_with_incoming_shutdown(
+        Middleware::new(routes.prepare(), frontend.clone()),
+        listener::accept(listener, &frontend),
+        report_until_shutdown(reporter, &frontend.dispatcher, &shutdown),
     );
     let drain_ended = async {
         shutdown.cancelled().await;
@@ -84,17 +85,17 @@ pub async fn serve(listener: TcpListener, door: Arc<Door>, shutdown: Cancellatio
     }
 }
 
-fn server(door: &Door) -> io::Result<Server> {
+fn server(frontend: &Frontend) -> io::Result<Server> {
     // At its age a connection gets a GOAWAY, and its calls take as long as they need. `max_connection_age_grace` must
     // stay unset: with it, tonic 0.14 sends no GOAWAY and only cuts the connection.
-    let server = net::server()
+    let server = peers::server()
         .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
         .initial_connection_window_size(limits::UNREAD_BYTES_PER_CONNECTION)
         .max_connection_age(limits::CONNECTION_AGE);
-    let Some(tls) = &door.tls else { return Ok(server) };
+    let Some(tls) = &frontend.tls else { return Ok(server) };
     let config = ServerTlsConfig::new().identity(Identity::from_pem(&tls.certificate, &tls.key));
     server.tls_config(config.timeout(limits::TLS_HANDSHAKE)).map_err(|error| {
-        io::Error::other(format!("cannot use the TLS certificate and key for gRPC: {}", net::cause(&error)))
+        io::Error::other(format!("cannot use the TLS certificate and key for gRPC: {}", peers::cause(&error)))
     })
 }
 

@@ -1,28 +1,29 @@
 //! Many commands over one stream.
 //!
-//! Commands go to the dispatcher in waves, one wave at a time, which keeps them in order. A wave takes whatever has
-//! arrived, whichever batch it came in, so small batches cost little and a large one holds little memory. A
-//! transaction is a wave of its own.
+//! Commands go to the dispatcher in groups, one group at a time, which keeps them in order. A group takes whatever has
+//! arrived, whichever `PipelineRequest` it came in. So small requests cost little, and a large one holds little memory.
+//! A transaction is a group of its own.
 
-use std::{mem, time::Instant};
+use std::mem;
 
+use bitshard_core::{command::ReplySize, request::Request};
 use bitshard_proto::v1::{
     Command, CommandError, CommandResult, PipelineRequest, PipelineResponse, command::Request as Asked,
     command_result::Response as Answer,
 };
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status, Streaming, codegen::BoxStream};
 
 use super::{
-    DOOR,
-    commands::{self, Finish, arguments::at_most, replies::unexpected, sendable, with_commands},
-    limits::{MESSAGE_BYTES, TRANSACTION_COMMANDS, TRANSACTION_LARGE_READS, WAVE_COMMANDS, WAVE_LARGE_READS},
+    FRONTEND,
+    commands::{self, Finish, arguments::at_most, role_for, sendable, with_commands},
+    limits::{GROUP_COMMANDS, GROUP_LARGE_READS, MESSAGE_BYTES, TRANSACTION_COMMANDS, TRANSACTION_LARGE_READS},
     service::Context,
-    streams::{Outlet, Packer, produce, until_shutdown},
+    streams::{Packer, Responses, produce, until_shutdown},
 };
-use crate::{auth::Role, dispatch::Request};
 
 pub async fn serve(
     context: Context,
@@ -30,19 +31,19 @@ pub async fn serve(
     shutdown: &CancellationToken,
 ) -> Result<BoxStream<PipelineResponse>> {
     let batches = until_shutdown(batches, shutdown);
-    Ok(produce(|outlet| Pipeline { context, outlet, wave: Wave::default(), results: Packer::new() }.run(batches)))
+    Ok(produce(|out| Pipeline { context, out, group: Group::default(), results: Packer::new() }.run(batches)))
 }
 
 struct Pipeline {
     context: Context,
-    outlet: Outlet<PipelineResponse>,
-    wave: Wave,
+    out: Responses<PipelineResponse>,
+    group: Group,
     /// The results of the current batch that are yet to be sent.
     results: Packer<CommandResult>,
 }
 
 #[derive(Default)]
-struct Wave {
+struct Group {
     entries: Vec<Entry>,
     /// One for each entry that is a command and was not refused.
     requests: Vec<Request>,
@@ -61,15 +62,15 @@ impl Pipeline {
             let next = match batches.next().now_or_never() {
                 Some(next) => next,
                 None => {
-                    self.run_wave(false).await?;
+                    self.run_group(false).await?;
                     batches.next().await
                 }
             };
             match next {
                 Some(Ok(batch)) if batch.transaction => self.transaction(batch.commands).await?,
                 Some(Ok(batch)) => self.batch(batch.commands).await?,
-                Some(Err(status)) => return self.run_wave(false).await.and(Err(status)),
-                None => return self.run_wave(false).await,
+                Some(Err(status)) => return self.run_group(false).await.and(Err(status)),
+                None => return self.run_group(false).await,
             }
         }
     }
@@ -77,33 +78,33 @@ impl Pipeline {
     async fn batch(&mut self, commands: Vec<Command>) -> Result<()> {
         for command in commands {
             self.make_room().await?;
-            self.wave.push(command, self.context.caller.role);
+            self.group.push(command, &self.context);
         }
-        self.wave.entries.push(Entry::EndOfBatch);
+        self.group.entries.push(Entry::EndOfBatch);
         self.make_room().await
     }
 
     async fn make_room(&mut self) -> Result<()> {
-        if self.wave.is_full() { self.run_wave(false).await } else { Ok(()) }
+        if self.group.is_full() { self.run_group(false).await } else { Ok(()) }
     }
 
     async fn transaction(&mut self, commands: Vec<Command>) -> Result<()> {
-        self.run_wave(false).await?;
+        self.run_group(false).await?;
         at_most("the number of commands in a transaction", commands.len(), TRANSACTION_COMMANDS)?;
         let count = commands.len();
         for command in commands {
-            self.wave.push(command, self.context.caller.role);
+            self.group.push(command, &self.context);
         }
-        at_most("the number of large reads in a transaction", self.wave.large_reads, TRANSACTION_LARGE_READS)?;
-        if self.wave.requests.len() < count {
-            self.wave.abort();
+        at_most("the number of large reads in a transaction", self.group.large_reads, TRANSACTION_LARGE_READS)?;
+        if self.group.requests.len() < count {
+            self.group.abort();
         }
-        self.wave.entries.push(Entry::EndOfBatch);
-        self.run_wave(true).await
+        self.group.entries.push(Entry::EndOfBatch);
+        self.run_group(true).await
     }
 
-    async fn run_wave(&mut self, transaction: bool) -> Result<()> {
-        let Wave { entries, requests, .. } = mem::take(&mut self.wave);
+    async fn run_group(&mut self, transaction: bool) -> Result<()> {
+        let Group { entries, requests, .. } = mem::take(&mut self.group);
         let started = Instant::now();
         let outcomes = if requests.is_empty() { Vec::new() } else { self.context.run(requests, transaction).await };
         let elapsed = started.elapsed();
@@ -114,35 +115,36 @@ impl Pipeline {
                 responses.push(PipelineResponse { results: self.results.take().unwrap_or_default(), more: false });
                 continue;
             };
-            let answer = finish.and_then(|finish| finish(outcomes.next().ok_or_else(unexpected)??));
+            let answer =
+                finish.and_then(|finish| finish(outcomes.next().expect("there is one outcome for each request")?));
             tally.count(name, answer.is_err());
             let result = CommandResult { response: Some(answer.unwrap_or_else(error)) };
             let full = self.results.push(result.encoded_len(), result);
             responses.extend(full.map(|results| PipelineResponse { results, more: true }));
         }
 
-        let telemetry = &self.context.door.telemetry;
+        let telemetry = &self.context.frontend.telemetry;
         for (name, calls, errors) in tally.0 {
-            telemetry.meter(DOOR, name).record(elapsed, calls, errors);
+            telemetry.meter(FRONTEND, name).record(elapsed, calls, errors);
         }
-        telemetry.log_if_slow(DOOR, "Pipeline", elapsed, self.context.caller.trace);
+        telemetry.log_if_slow(FRONTEND, "Pipeline", elapsed, self.context.caller.trace);
         for response in responses {
-            self.outlet.send(response).await?;
+            self.out.send(response).await?;
         }
         Ok(())
     }
 }
 
-impl Wave {
+impl Group {
     fn is_full(&self) -> bool {
-        self.entries.len() >= WAVE_COMMANDS || self.bytes >= MESSAGE_BYTES || self.large_reads >= WAVE_LARGE_READS
+        self.entries.len() >= GROUP_COMMANDS || self.bytes >= MESSAGE_BYTES || self.large_reads >= GROUP_LARGE_READS
     }
 
-    fn push(&mut self, command: Command, role: Option<Role>) {
+    fn push(&mut self, command: Command, context: &Context) {
         self.bytes += command.encoded_len();
-        self.large_reads += usize::from(command.request.as_ref().is_some_and(is_large_read));
-        let (name, planned) = plan(command, role);
+        let (name, planned) = plan(command, context);
         let finish = planned.map(|(request, finish)| {
+            self.large_reads += usize::from(request.reply_size() != ReplySize::Small);
             self.requests.push(request);
             finish
         });
@@ -161,29 +163,20 @@ impl Wave {
     }
 }
 
-/// Whether a small request can have a large response.
-fn is_large_read(request: &Asked) -> bool {
-    match request {
-        Asked::Get(_) | Asked::GetRange(_) | Asked::GetSet(_) | Asked::ListBits(_) | Asked::Scan(_) => true,
-        Asked::Claim(claim) => claim.count() > 1000,
-        Asked::ResolveOffsets(resolve) => resolve.offsets.len() > 10,
-        _ => false,
-    }
-}
-
 type Planned = Result<(Request, Box<dyn Finish<Answer>>)>;
 
 macro_rules! define_plan {
-    ($($name:ident: $role:ident, $module:ident::$plan:ident($request:ident) -> $response:ident;)*) => {
-        /// Does for one command what the gate and the handler do for its own rpc. Also returns that rpc's name.
-        fn plan(command: Command, role: Option<Role>) -> (&'static str, Planned) {
-            $(fn $plan(request: bitshard_proto::v1::$request, role: Option<Role>) -> Planned {
-                Role::$role.check(role)?;
-                let (request, finish) = commands::$module::$plan(request)?;
-                Ok((request, Box::new(|reply| sendable(Role::$role, finish(reply)?).map(Answer::$name))))
+    ($($name:ident: $op:ident, $module:ident::$plan:ident($request:ident $(, $now:ident)?) -> $response:ident;)*) => {
+        /// Does for one command what the middleware and the handler do for its own rpc. Also returns that rpc's name.
+        fn plan(command: Command, context: &Context) -> (&'static str, Planned) {
+            $(fn $plan(request: bitshard_proto::v1::$request, context: &Context) -> Planned {
+                role_for!($op).check(context.caller.role)?;
+                let (request, finish) = commands::$module::$plan(request $(, context.$now())?)?;
+                commands::assert_covers(role_for!($op), &request);
+                Ok((request, Box::new(|reply| sendable(role_for!($op), finish(reply)?).map(Answer::$name))))
             })*
             match command.request {
-                $(Some(Asked::$name(request)) => (stringify!($name), $plan(request, role)),)*
+                $(Some(Asked::$name(request)) => (stringify!($name), $plan(request, context)),)*
                 None => ("Pipeline", Err(Status::invalid_argument("the command is empty, or unknown to this router"))),
             }
         }
@@ -195,7 +188,7 @@ fn error(status: Status) -> Answer {
     Answer::Error(CommandError { code: status.code().into(), message: status.message().to_owned() })
 }
 
-/// A wave's calls and errors, by command. Few kinds of command share a wave.
+/// A group's calls and errors, by command. Few kinds of command share a group.
 #[derive(Default)]
 struct Tally(Vec<(&'static str, u64, u64)>);
 

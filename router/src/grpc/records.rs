@@ -4,10 +4,15 @@
 
 use std::mem;
 
-use bitshard_proto::{
-    Error,
-    internal::{Batch, Change, Command, Empty, Encoded, Expiry, Fragment, Put, command::Op, put::Condition, source},
-    v1::{BackupRequest, BackupResponse, DumpRequest, DumpResponse, Record, RestoreRequest, RestoreResponse},
+use bitshard_core::{
+    Deadline, Error, Key,
+    command::{Command, Condition, Put},
+    fragment::{Change, Fragment, Fragments},
+    request::{Reply, Request},
+    source::{Encoded, Source},
+};
+use bitshard_proto::v1::{
+    BackupRequest, BackupResponse, DumpRequest, DumpResponse, Record, RestoreRequest, RestoreResponse,
 };
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -19,47 +24,45 @@ use super::{
         arguments::{self, Scope, database, require},
         replies,
     },
-    limits::{MESSAGE_BYTES, WAVE_COMMANDS},
+    limits::{GROUP_COMMANDS, MESSAGE_BYTES},
     service::Context,
     streams::{Held, Packer, produce, receive},
 };
-use crate::dispatch::{Reply, Request};
 
-/// The size at which a wave of restored keys is sent.
-const WAVE_BYTES: usize = 4 * MESSAGE_BYTES;
+/// The size at which a group of restored keys is sent.
+const GROUP_BYTES: usize = 4 * MESSAGE_BYTES;
 
 pub async fn dump(context: Context, request: DumpRequest) -> Result<BoxStream<DumpResponse>> {
     let scope = Scope::new(request.database, request.encoding)?;
-    let batches = context.door.dispatcher.dump_key(scope.db, scope.bytes(request.key)?);
-    Ok(records(batches, |records| DumpResponse { records }))
+    Ok(records(context.frontend.dispatcher.dump_key(scope.key(request.key)?), |records| DumpResponse { records }))
 }
 
 pub async fn backup(context: Context, _: BackupRequest) -> Result<BoxStream<BackupResponse>> {
-    Ok(records(context.door.dispatcher.dump(), |records| BackupResponse { records }))
+    Ok(records(context.frontend.dispatcher.dump(), |records| BackupResponse { records }))
 }
 
 fn records<R: Send + 'static>(
-    mut batches: impl Stream<Item = Result<Batch, Error>> + Send + Unpin + 'static,
+    mut dump: impl Stream<Item = Result<Fragments, Error>> + Send + Unpin + 'static,
     respond: fn(Vec<Record>) -> R,
 ) -> BoxStream<R> {
-    produce(|outlet| async move {
+    produce(|out| async move {
         // A fragment is held back until the next one shows whether it ends its key.
         let (mut last, mut packer) = (None, Packer::new());
         let mut pack = |fragment, more| {
             let record = record(fragment, more);
             packer.push(record.encoded_len(), record)
         };
-        while let Some(batch) = batches.try_next().await? {
-            for fragment in batch.fragments {
-                let continues = fragment.change() == Change::Patch;
+        while let Some(Fragments { fragments }) = dump.try_next().await? {
+            for fragment in fragments {
+                let continues = fragment.change == Change::Patch;
                 if let Some(full) = last.replace(fragment).and_then(|previous| pack(previous, continues)) {
-                    outlet.send(respond(full)).await?;
+                    out.send(respond(full)).await?;
                 }
             }
         }
         let full = last.and_then(|last| pack(last, false));
         for rest in full.into_iter().chain(packer.take()) {
-            outlet.send(respond(rest)).await?;
+            out.send(respond(rest)).await?;
         }
         Ok(())
     })
@@ -67,21 +70,21 @@ fn records<R: Send + 'static>(
 
 fn record(fragment: Fragment, more: bool) -> Record {
     Record {
-        database: fragment.db,
-        kind: replies::kind(fragment.kind()).into(),
-        expires_at_unix_ms: fragment.deadline_ms.try_into().unwrap_or(i64::MAX),
-        key: fragment.key,
+        database: fragment.namespace.into(),
+        kind: replies::kind(fragment.kind).into(),
+        expires_at_unix_ms: Deadline::or_zero(fragment.deadline).try_into().unwrap_or(i64::MAX),
+        key: fragment.name,
         piece: fragment.piece,
         more,
     }
 }
 
 pub async fn restore(context: Context, mut messages: Streaming<RestoreRequest>) -> Result<RestoreResponse> {
-    let (mut wave, mut totals) = (Wave::default(), RestoreResponse::default());
+    let (mut group, mut totals) = (Group::default(), RestoreResponse::default());
     let (mut pieces, mut unfinished) = (Vec::new(), None::<Record>);
     while let Some(message) = receive(&mut messages).await? {
         for mut record in message.records {
-            wave.held.grow(&context.budget, size_of::<Record>() + record.key.len() + record.piece.len())?;
+            group.held.grow(&context.budget, size_of::<Record>() + record.key.len() + record.piece.len())?;
             pieces.push(mem::take(&mut record.piece));
             let more = mem::take(&mut record.more);
             if let Some(previous) = unfinished.take().filter(|previous| *previous != record) {
@@ -91,35 +94,34 @@ pub async fn restore(context: Context, mut messages: Streaming<RestoreRequest>) 
                 unfinished = Some(record);
                 continue;
             }
-            wave.keys.push(record.key.clone());
-            wave.puts.push(put(record, mem::take(&mut pieces), message.replace)?);
-            if wave.puts.len() >= WAVE_COMMANDS || wave.held.bytes() >= WAVE_BYTES {
-                mem::take(&mut wave).install(&context, &mut totals).await?;
+            group.keys.push(record.key.clone());
+            group.puts.push(put(record, mem::take(&mut pieces), message.replace)?);
+            if group.puts.len() >= GROUP_COMMANDS || group.held.bytes() >= GROUP_BYTES {
+                mem::take(&mut group).install(&context, &mut totals).await?;
             }
         }
     }
     if let Some(previous) = unfinished {
         return Err(stops_short(&previous));
     }
-    wave.install(&context, &mut totals).await?;
+    group.install(&context, &mut totals).await?;
     Ok(totals)
 }
 
 /// Whole keys that are installed together.
 #[derive(Default)]
-struct Wave {
+struct Group {
     keys: Vec<Bytes>,
     puts: Vec<Request>,
     held: Held,
 }
 
-impl Wave {
+impl Group {
     async fn install(self, context: &Context, totals: &mut RestoreResponse) -> Result<()> {
         for (outcome, key) in context.run(self.puts, false).await.into_iter().zip(&self.keys) {
-            match outcome {
-                Ok(Reply::Ok) => totals.restored += 1,
-                Ok(Reply::Nil) => totals.skipped += 1,
-                Ok(_) => return Err(replies::unexpected()),
+            match outcome.and_then(Reply::expect) {
+                Ok(Some(())) => totals.restored += 1,
+                Ok(None) => totals.skipped += 1,
                 Err(error) => {
                     return Err(Status::new(error.wire_codes().0, format!("cannot restore {}: {error}", quoted(key))));
                 }
@@ -135,19 +137,18 @@ fn put(record: Record, pieces: Vec<Bytes>, replace: bool) -> Result<Request> {
     let kind = kind.ok_or_else(|| Status::invalid_argument(format!("the record of {} has no kind", quoted(&key))))?;
     require(deadline >= 0, || format!("the record of {} has a negative deadline", quoted(&key)))?;
     let put = Put {
-        source: Some(source::From::Encoded(Encoded { kind: kind.into(), pieces }).into()),
-        expiry: (deadline != 0).then(|| Expiry::at_unix_ms(deadline)),
-        get: false,
-        condition: (!replace).then_some(Condition::IfMissing(Empty {})),
+        expiry: Deadline::unless_zero(deadline.unsigned_abs()).into(),
+        condition: if replace { Condition::Always } else { Condition::IfMissing },
+        ..Put::new(Source::Encoded(Encoded { kind, pieces }))
     };
-    Ok(Request::Command(Command::new(database(record.database)?, key, Op::Put(Box::new(put)))))
+    Ok(Command::new(Key::new(database(record.database)?, key), put).into())
 }
 
 fn stops_short(record: &Record) -> Status {
     Status::invalid_argument(format!("the records of {} stop short: the last one has `more` set", quoted(&record.key)))
 }
 
-/// Enough of a key to recognise it. A status travels in a header, which has little room.
+/// Returns enough of a key to recognise it. A status travels in a header, which has little room.
 fn quoted(key: &[u8]) -> String {
     format!("\"{}\"", key[..key.len().min(200)].escape_ascii())
 }

@@ -2,26 +2,27 @@
 
 use std::sync::Arc;
 
+use bitshard_core::{
+    UnixMs,
+    request::{self, FromReply, Outcome},
+};
 use bitshard_proto::v1::{admin_server::Admin, bitmaps_server::Bitmaps, *};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming, codegen::BoxStream};
 
 use super::{
-    commands::{self, Finish, sendable, with_commands},
-    gate::Caller,
-    ingest, lists, pipeline, records,
+    commands::{self, Finish, role_for, sendable, with_commands},
+    ingest, lists,
+    middleware::Caller,
+    pipeline, records,
     streams::Budget,
     values,
 };
-use crate::{
-    auth::Role,
-    dispatch::{self, Call, Outcome, Reply},
-    door::Door,
-};
+use crate::{dispatch::Call, frontend::Frontend};
 
 #[derive(Clone)]
 pub struct Api {
-    door: Arc<Door>,
+    frontend: Arc<Frontend>,
     budget: Budget,
     shutdown: CancellationToken,
 }
@@ -29,48 +30,55 @@ pub struct Api {
 /// All that the work of one call may use.
 #[derive(Clone)]
 pub struct Context {
-    pub door: Arc<Door>,
+    pub frontend: Arc<Frontend>,
     pub budget: Budget,
     pub caller: Caller,
 }
 
 impl Api {
-    pub fn new(door: Arc<Door>, shutdown: CancellationToken) -> Self {
-        Self { door, budget: Budget::default(), shutdown }
+    pub fn new(frontend: Arc<Frontend>, shutdown: CancellationToken) -> Self {
+        Self { frontend, budget: Budget::default(), shutdown }
     }
 
     async fn handle<T, R, F>(&self, request: Request<T>, work: impl FnOnce(Context, T) -> F) -> Result<Response<R>>
     where
         F: Future<Output = Result<R>>,
     {
-        let context = Context { door: self.door.clone(), budget: self.budget.clone(), caller: Caller::of(&request) };
+        let context =
+            Context { frontend: self.frontend.clone(), budget: self.budget.clone(), caller: Caller::of(&request) };
         work(context, request.into_inner()).await.map(Response::new)
     }
 }
 
 impl Context {
-    pub async fn one(&self, request: dispatch::Request) -> Result<Reply> {
-        Ok(self.door.dispatcher.one(request, self.caller.trace).await?)
+    pub fn now(&self) -> UnixMs {
+        self.frontend.dispatcher.environment().clock.now()
     }
 
-    pub async fn run(&self, requests: Vec<dispatch::Request>, transaction: bool) -> Vec<Outcome> {
-        self.door.dispatcher.run(requests, Call { transaction, trace: self.caller.trace }).await
+    pub async fn one<T: FromReply>(&self, request: request::Request) -> Result<T> {
+        Ok(self.frontend.dispatcher.one(request, self.caller.trace).await?.expect()?)
+    }
+
+    pub async fn run(&self, requests: Vec<request::Request>, transaction: bool) -> Vec<Outcome> {
+        self.frontend.dispatcher.run(requests, Call { transaction, trace: self.caller.trace }).await
     }
 
     /// Runs what a function of `commands` has planned.
-    pub async fn command<R>(&self, (request, finish): (dispatch::Request, impl Finish<R>)) -> Result<R> {
-        finish(self.one(request).await?)
+    pub async fn command<R>(&self, (request, finish): (request::Request, impl Finish<R>)) -> Result<R> {
+        finish(self.frontend.dispatcher.one(request, self.caller.trace).await?)
     }
 }
 
 // `async_trait` cannot see into a macro, so the streaming rpcs are in here too.
 macro_rules! implement_bitmaps {
-    ($($name:ident: $role:ident, $module:ident::$plan:ident($request:ident) -> $response:ident;)*) => {
+    ($($name:ident: $op:ident, $module:ident::$plan:ident($request:ident $(, $now:ident)?) -> $response:ident;)*) => {
         #[tonic::async_trait]
         impl Bitmaps for Api {
             $(async fn $plan(&self, request: Request<$request>) -> Result<Response<$response>> {
                 self.handle(request, |context, request| async move {
-                    sendable(Role::$role, context.command(commands::$module::$plan(request)?).await?)
+                    let planned = commands::$module::$plan(request $(, context.$now())?)?;
+                    commands::assert_covers(role_for!($op), &planned.0);
+                    sendable(role_for!($op), context.command(planned).await?)
                 })
                 .await
             })*
@@ -139,6 +147,6 @@ impl Admin for Api {
     }
 
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>> {
-        Ok(Response::new(self.door.dispatcher.status().await?))
+        Ok(Response::new(self.frontend.dispatcher.status().await?))
     }
 }

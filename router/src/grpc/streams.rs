@@ -2,7 +2,7 @@
 
 use std::{future::ready, iter, mem, sync::Arc};
 
-use bitshard_proto::Error;
+use bitshard_core::Error;
 use futures_util::{StreamExt, stream};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -31,33 +31,34 @@ pub fn spawn<T: Send + 'static>(
     async { task.await.map_err(|error| Error::Internal(error.to_string().into()))? }
 }
 
-/// The messages that `work` sends, then its error if it fails.
-pub fn produce<T, F>(work: impl FnOnce(Outlet<T>) -> F) -> BoxStream<T>
+/// Returns a stream of the messages that `work` sends, then its error if it fails.
+pub fn produce<T, F>(work: impl FnOnce(Responses<T>) -> F) -> BoxStream<T>
 where
     T: Send + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let (sender, receiver) = mpsc::channel(QUEUED_MESSAGES);
-    let failure = stream::once(spawn(work(Outlet(sender)))).filter_map(|end| ready(end.err().map(Err)));
+    let failure = stream::once(spawn(work(Responses(sender)))).filter_map(|end| ready(end.err().map(Err)));
     ReceiverStream::new(receiver).map(Ok).chain(failure).boxed()
 }
 
-pub struct Outlet<T>(mpsc::Sender<T>);
+/// Where a stream's work sends its messages.
+pub struct Responses<T>(mpsc::Sender<T>);
 
-impl<T> Outlet<T> {
+impl<T> Responses<T> {
     pub async fn send(&self, message: T) -> Result<()> {
         let sent = self.0.send_timeout(message, STALL).await;
         sent.map_err(|_| Status::deadline_exceeded(format!("the client read nothing for {STALL:?}")))
     }
 }
 
-/// The next message of a stream that has no reason to pause.
+/// Returns the next message of a stream that has no reason to pause.
 pub async fn receive<T>(messages: &mut Streaming<T>) -> Result<Option<T>> {
     let received = timeout(STALL, messages.message()).await;
     received.map_err(|_| Status::deadline_exceeded(format!("the client sent nothing for {STALL:?}")))?
 }
 
-/// A stream that its client may keep open for good, made to fail between two messages when the router stops.
+/// Makes a stream that its client may keep open for good fail between two messages, when the router stops.
 pub fn until_shutdown<T: Send + 'static>(messages: Streaming<T>, shutdown: &CancellationToken) -> BoxStream<T> {
     let shutdown = shutdown.clone();
     let messages = messages.take_until(shutdown.clone().cancelled_owned());
@@ -95,7 +96,7 @@ impl<T> Packer<T> {
         full
     }
 
-    /// The items so far, if there are any.
+    /// Returns the items so far, if there are any.
     pub fn take(&mut self) -> Option<Vec<T>> {
         self.bytes = 0;
         Some(mem::take(&mut self.items)).filter(|items| !items.is_empty())
@@ -112,7 +113,7 @@ impl Default for Budget {
     }
 }
 
-/// A share of the budget, which returns to it when this is dropped.
+/// Bytes of the budget, which return to it when this is dropped.
 #[derive(Default)]
 pub struct Held(Option<OwnedSemaphorePermit>);
 
@@ -121,7 +122,7 @@ impl Held {
         self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 
-    /// Refuses rather than waits, since streams that each wait with a part would never finish.
+    /// Refuses rather than waits, since streams that each hold some of the budget could wait for each other for ever.
     pub fn grow(&mut self, budget: &Budget, bytes: usize) -> Result<()> {
         at_most("the size of one key", self.bytes() + bytes, HELD_BYTES)?;
         let more = u32::try_from(bytes).ok().and_then(|bytes| budget.0.clone().try_acquire_many_owned(bytes).ok());
@@ -164,9 +165,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_follows_the_messages_before_it() {
-        let stream = produce(|outlet| async move {
+        let stream = produce(|out| async move {
             for number in 0..10 {
-                outlet.send(number).await?;
+                out.send(number).await?;
             }
             Err(Status::unavailable("a shard is down"))
         });
@@ -177,9 +178,9 @@ mod tests {
     #[tokio::test]
     async fn dropping_a_stream_stops_its_work() {
         let (alive, stopped) = oneshot::channel::<()>();
-        let mut stream = produce(|outlet| async move {
+        let mut stream = produce(|out| async move {
             let _alive = alive;
-            outlet.send(()).await?;
+            out.send(()).await?;
             std::future::pending().await
         });
         stream.next().await.unwrap().unwrap();

@@ -3,19 +3,15 @@
 //! Tonic shows a handler a cancelled upload as one that has ended. Only its declared length tells them apart, so
 //! nothing is written unless exactly that much has arrived.
 
-use bitshard_proto::{
-    Error,
-    limits::VALUE_BYTES,
-    v1::{
-        GetStreamRequest, GetStreamResponse, SetStreamRequest, SetStreamResponse, get_stream_request::Command as Read,
-        set_stream_request::Command as Write, set_stream_response::Result as Written,
-    },
+use bitshard_core::{Error, limits::VALUE_BYTES, request::Blocks};
+use bitshard_proto::v1::{
+    GetStreamRequest, GetStreamResponse, SetStreamRequest, SetStreamResponse, get_stream_request::Command as Read,
+    set_stream_request::Command as Write, set_stream_response::Result as Written,
 };
-use bytes::Bytes;
 use tonic::{Result, Status, Streaming, codegen::BoxStream};
 
 use super::{
-    commands::{self, arguments::require, replies},
+    commands::{self, arguments::require},
     service::Context,
     streams::{Held, produce, receive},
 };
@@ -26,13 +22,13 @@ pub async fn get(context: Context, request: GetStreamRequest) -> Result<BoxStrea
         Some(Read::GetRange(request)) => commands::values::get_range(request)?.0,
         None => return Err(Status::invalid_argument("the request needs get or get_range")),
     };
-    Ok(download(replies::blocks(context.one(request).await?)?))
+    Ok(download(context.one(request).await?))
 }
 
 pub async fn set(context: Context, messages: Streaming<SetStreamRequest>) -> Result<SetStreamResponse> {
     let (command, _held) = upload(&context, messages).await?;
     let written = match command {
-        Write::Set(request) => Written::Set(context.command(commands::values::set(request)?).await?),
+        Write::Set(request) => Written::Set(context.command(commands::values::set(request, context.now())?).await?),
         Write::SetRange(request) => Written::SetRange(context.command(commands::values::set_range(request)?).await?),
         Write::Append(request) => Written::Append(context.command(commands::values::append(request)?).await?),
     };
@@ -43,8 +39,7 @@ pub async fn get_set(context: Context, messages: Streaming<SetStreamRequest>) ->
     let (Write::Set(request), _held) = upload(&context, messages).await? else {
         return Err(Status::invalid_argument("the command of GetSetStream must be set"));
     };
-    let previous = context.one(commands::values::get_set(request)?.0).await?;
-    Ok(download(replies::blocks(previous)?))
+    Ok(download(context.one(commands::values::get_set(request, context.now())?.0).await?))
 }
 
 /// Reads a stream to its end, and returns its command with the whole value in it.
@@ -74,13 +69,14 @@ async fn upload(context: &Context, mut messages: Streaming<SetStreamRequest>) ->
     Ok((command, held))
 }
 
-fn download(blocks: Option<Vec<Bytes>>) -> BoxStream<GetStreamResponse> {
-    produce(|outlet| async move {
+fn download(value: Option<Blocks>) -> BoxStream<GetStreamResponse> {
+    let blocks = value.map(|Blocks(blocks)| blocks);
+    produce(|out| async move {
         let length = blocks.as_deref().map(|blocks| blocks.iter().map(|block| block.len() as u64).sum());
         let mut blocks = blocks.unwrap_or_default().into_iter();
-        outlet.send(GetStreamResponse { length, data: blocks.next().unwrap_or_default() }).await?;
+        out.send(GetStreamResponse { length, data: blocks.next().unwrap_or_default() }).await?;
         for data in blocks {
-            outlet.send(GetStreamResponse { length: None, data }).await?;
+            out.send(GetStreamResponse { length: None, data }).await?;
         }
         Ok(())
     })

@@ -2,25 +2,25 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use bitshard_proto::{Error, limits::DATABASES};
+use bitshard_core::{Db, Error, Offset, Offsets, parse_integer};
 use bytes::Bytes;
 
-/// An error reply, from its code on. It is bytes, since it may quote a client's.
+/// An error reply's code and text. It is bytes, since it may quote a client's bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(pub Cow<'static, [u8]>);
+pub struct ErrorReply(pub Cow<'static, [u8]>);
 
-pub const SYNTAX: Refusal = Refusal::new("ERR syntax error");
-pub const NOT_AN_INTEGER: Refusal = Refusal::new("ERR value is not an integer or out of range");
-pub const BAD_OFFSET: Refusal = Refusal::new("ERR bit offset is not an integer or out of range");
+pub const SYNTAX: ErrorReply = ErrorReply::new("ERR syntax error");
+pub const NOT_AN_INTEGER: ErrorReply = ErrorReply::new("ERR value is not an integer or out of range");
+pub const BAD_OFFSET: ErrorReply = ErrorReply::new("ERR bit offset is not an integer or out of range");
 /// How much of a client's text an error quotes.
 pub const QUOTED_BYTES: usize = 128;
 
-impl Refusal {
+impl ErrorReply {
     pub const fn new(text: &'static str) -> Self {
         Self(Cow::Borrowed(text.as_bytes()))
     }
 
-    /// An error with a client's text in the middle of it.
+    /// Returns an error with a client's text in the middle of it.
     pub fn quoting(before: &str, text: &[u8], after: &str) -> Self {
         Self([before.as_bytes(), quotable(text, QUOTED_BYTES), after.as_bytes()].concat().into())
     }
@@ -30,40 +30,24 @@ impl Refusal {
     }
 }
 
-impl From<String> for Refusal {
+impl From<String> for ErrorReply {
     fn from(text: String) -> Self {
         Self(text.into_bytes().into())
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ErrorReply {
     fn from(error: Error) -> Self {
         format!("{} {error}", error.wire_codes().1).into()
     }
 }
 
-/// At most `limit` bytes of `text`, up to its first NUL: what Redis sees where it treats an argument as a C string.
+/// Returns at most `limit` bytes of `text`, up to its first NUL. That is what Redis sees of an argument as a C string.
 pub fn quotable(text: &[u8], limit: usize) -> &[u8] {
     &text[..text.iter().take(limit).take_while(|&&byte| byte != 0).count()]
 }
 
-/// Accepts only the canonical spelling: no plus sign, blank, leading zero or minus zero.
-pub fn parse_integer(text: &[u8]) -> Option<i64> {
-    let (negative, digits) = match text {
-        b"0" => return Some(0),
-        [b'-', digits @ ..] => (true, digits),
-        digits => (false, digits),
-    };
-    // Nineteen digits cannot overflow a `u64`.
-    if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > 19 {
-        return None;
-    }
-    let magnitude =
-        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0')))?;
-    if negative { 0i64.checked_sub_unsigned(magnitude) } else { magnitude.try_into().ok() }
-}
-
-/// An option's name in upper case, to match on. It is longer than any real one, so cutting makes no false match.
+/// An option's name in upper case, to match on. Its room exceeds any real name, so cutting makes no false match.
 pub struct Keyword {
     letters: [u8; 16],
     length: usize,
@@ -102,7 +86,7 @@ impl<'a> Args<'a> {
         self.spans.is_empty()
     }
 
-    /// How many bytes the whole command took to send.
+    /// Returns how many bytes the whole command took to send.
     pub fn wire_bytes(&self) -> usize {
         self.bytes.len()
     }
@@ -112,17 +96,17 @@ impl<'a> Args<'a> {
         self.spans.get(ahead).map(|span| &self.bytes[span.start as usize..span.end as usize])
     }
 
-    fn take(&mut self) -> Result<Range<usize>, Refusal> {
+    fn take(&mut self) -> Result<Range<usize>, ErrorReply> {
         let span = self.spans.split_off_first().ok_or(SYNTAX)?;
         Ok(span.start as usize..span.end as usize)
     }
 
-    pub fn slice(&mut self) -> Result<&[u8], Refusal> {
+    pub fn slice(&mut self) -> Result<&[u8], ErrorReply> {
         self.take().map(|span| &self.bytes[span])
     }
 
     /// Shares the input buffer, so whatever outlives its command must be copied instead.
-    pub fn bytes(&mut self) -> Result<Bytes, Refusal> {
+    pub fn bytes(&mut self) -> Result<Bytes, ErrorReply> {
         self.take().map(|span| self.bytes.slice(span))
     }
 
@@ -130,65 +114,49 @@ impl<'a> Args<'a> {
         (0..self.len()).map_while(|_| self.bytes().ok())
     }
 
-    pub fn text(&mut self) -> Result<String, Refusal> {
+    pub fn text(&mut self) -> Result<String, ErrorReply> {
         let text = str::from_utf8(self.slice()?);
-        text.map(str::to_owned).map_err(|_| Refusal::new("ERR a report's arguments must be UTF-8"))
+        text.map(str::to_owned).map_err(|_| ErrorReply::new("ERR a report's arguments must be UTF-8"))
     }
 
-    pub fn keyword(&mut self) -> Result<Keyword, Refusal> {
+    pub fn keyword(&mut self) -> Result<Keyword, ErrorReply> {
         self.slice().map(Keyword::of)
     }
 
-    pub fn integer(&mut self) -> Result<i64, Refusal> {
+    pub fn integer(&mut self) -> Result<i64, ErrorReply> {
         parse_integer(self.slice()?).ok_or(NOT_AN_INTEGER)
     }
 
-    /// An integer from `least` to `most`. The error calls it `what`.
-    pub fn bounded(&mut self, what: &str, least: u64, most: u64) -> Result<u64, Refusal> {
+    /// Takes an integer from `least` to `most`. The error calls it `what`.
+    pub fn bounded(&mut self, what: &str, least: u64, most: u64) -> Result<u64, ErrorReply> {
         let number = u64::try_from(self.integer()?).ok().filter(|number| (least..=most).contains(number));
         number.ok_or_else(|| format!("ERR {what} must be between {least} and {most}").into())
     }
 
-    pub fn offset(&mut self) -> Result<u32, Refusal> {
-        parse_integer(self.slice()?).and_then(|offset| offset.try_into().ok()).ok_or(BAD_OFFSET)
+    pub fn offset(&mut self) -> Result<Offset, ErrorReply> {
+        parse_integer(self.slice()?).and_then(Offset::new).ok_or(BAD_OFFSET)
     }
 
-    pub fn offsets(&mut self) -> Result<Vec<u32>, Refusal> {
+    pub fn offsets(&mut self) -> Result<Offsets, ErrorReply> {
         (0..self.len()).map(|_| self.offset()).collect()
     }
 
-    pub fn bit(&mut self) -> Result<bool, Refusal> {
+    pub fn bit(&mut self) -> Result<bool, ErrorReply> {
         match self.slice()? {
             b"0" => Ok(false),
             b"1" => Ok(true),
-            _ => Err(Refusal::new("ERR bit is not an integer or out of range")),
+            _ => Err(ErrorReply::new("ERR bit is not an integer or out of range")),
         }
     }
 
-    pub fn database(&mut self) -> Result<u32, Refusal> {
-        let too_wide = Refusal::new("ERR value is out of range, value must between -2147483648 and 2147483647");
+    pub fn database(&mut self) -> Result<Db, ErrorReply> {
+        let too_wide = ErrorReply::new("ERR value is out of range, value must between -2147483648 and 2147483647");
         let index = i32::try_from(self.integer()?).map_err(|_| too_wide)?;
-        u32::try_from(index).ok().filter(|&index| index < DATABASES).ok_or(Refusal::new("ERR DB index is out of range"))
+        u32::try_from(index).ok().and_then(Db::new).ok_or(ErrorReply::new("ERR DB index is out of range"))
     }
 
     /// Refuses any argument that is left over.
-    pub fn end(&self) -> Result<(), Refusal> {
+    pub fn end(&self) -> Result<(), ErrorReply> {
         if self.is_empty() { Ok(()) } else { Err(SYNTAX) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_integer_has_one_spelling() {
-        for number in [0, 7, -7, 10, i64::MAX, i64::MIN] {
-            assert_eq!(parse_integer(number.to_string().as_bytes()), Some(number));
-        }
-        let too_large = ["9223372036854775808", "-9223372036854775809", "18446744073709551617"];
-        for text in ["", "-", "+1", "01", "-0", " 1", "1 ", "1.0", "1\0"].into_iter().chain(too_large) {
-            assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
-        }
     }
 }

@@ -1,68 +1,68 @@
-//! The life of one connection: gather a wave, run it, answer it, and again.
+//! The life of one connection: gather a group, run it, answer it, and again.
 //!
-//! One wave is in flight at a time, so replies are in order. Everything here waits only on this client, so one that is
+//! One group is in flight at a time, so replies are in order. Everything here waits only on this client, so one that is
 //! slow holds up no other.
 
 use std::{future::poll_fn, io, pin::pin, sync::Arc};
 
-use bitshard_proto::net::TraceId;
+use bitshard_cluster::socket::ByteStream;
 use bytes::Buf;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Server,
+    buffers::BufferedSocket,
+    conversation::Conversation,
     limits::{AUTH_TIMEOUT, READ_AHEAD_BYTES, STALL_TIMEOUT},
-    session::Session,
-    wire::{Stream, Wire},
 };
 
 /// Serves a client until it leaves. On `shutdown`, the commands already read are run and answered first.
-pub async fn serve(stream: impl Stream, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
-    let mut wire = Wire::new(stream);
-    let mut session = Session::new(server);
+pub async fn serve(stream: impl ByteStream, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
+    let mut socket = BufferedSocket::new(stream);
+    let mut conversation = Conversation::new(server);
     let mut stopping = pin!(shutdown.cancelled());
     let (mut auth_deadline, mut stall_deadline) = (None, None);
     loop {
-        let is_blocked = wire.output.remaining() >= session.limits().unread_bytes;
-        if !is_blocked && session.gather(&mut wire.input) {
-            wire.shrink();
-            run_wave(&mut wire, &mut session).await?;
-            if !wire.input.is_empty() {
+        let is_blocked = socket.output.remaining() >= conversation.limits().unread_bytes;
+        if !is_blocked && conversation.gather(&mut socket.input) {
+            socket.shrink();
+            run_group(&mut socket, &mut conversation).await?;
+            if !socket.input.is_empty() {
                 // A client that always has more to run would otherwise never be stopped.
-                wire.input_ended |= shutdown.is_cancelled();
-                // A wave that needed no shard never waited, and a client may send any number of those.
+                socket.input_ended |= shutdown.is_cancelled();
+                // A group that needed no shard never yielded its thread, and a client may send any number of those.
                 tokio::task::consume_budget().await;
             }
             continue;
         }
-        if session.is_over() || (wire.input_ended && !is_blocked) {
-            return wire.close().await;
+        if conversation.is_over() || (socket.input_ended && !is_blocked) {
+            return socket.close().await;
         }
 
         let start = |deadline: Option<Instant>, timeout| deadline.unwrap_or_else(|| Instant::now() + timeout);
-        auth_deadline = session.limits().is_stranger.then(|| start(auth_deadline, AUTH_TIMEOUT));
+        auth_deadline = conversation.limits().is_stranger.then(|| start(auth_deadline, AUTH_TIMEOUT));
         stall_deadline = is_blocked.then(|| start(stall_deadline, STALL_TIMEOUT));
         let deadline = auth_deadline.into_iter().chain(stall_deadline).min();
         // Unless the client is blocked, the input is one unfinished command, which the parser keeps within bounds.
         let input_limit = if is_blocked { READ_AHEAD_BYTES } else { usize::MAX };
-        let is_reading = !wire.input_ended;
+        let is_reading = !socket.input_ended;
         tokio::select! {
             biased;
-            () = &mut stopping, if is_reading => wire.input_ended = true,
+            () = &mut stopping, if is_reading => socket.input_ended = true,
             () = expiry(deadline) => return Err(io::ErrorKind::TimedOut.into()),
-            progress = poll_fn(|cx| wire.poll_move(cx, input_limit)) => if progress?.wrote {
+            progress = poll_fn(|cx| socket.poll_move(cx, input_limit)) => if progress?.wrote {
                 stall_deadline = None;
             },
         }
     }
 }
 
-async fn run_wave(wire: &mut Wire<impl Stream>, session: &mut Session) -> io::Result<()> {
-    let (trace, started, writes) = (TraceId::random(), Instant::now(), session.writes());
+async fn run_group(socket: &mut BufferedSocket<impl ByteStream>, conversation: &mut Conversation) -> io::Result<()> {
+    let (trace, started, writes) = (conversation.new_trace(), Instant::now(), conversation.writes());
     {
-        let mut work = pin!(session.run(trace));
-        if let Err(gone) = wire.during(work.as_mut()).await {
+        let mut work = pin!(conversation.run(trace));
+        if let Err(gone) = socket.during(work.as_mut()).await {
             // Reads are cancelled. Writes are seen through, so that no transaction stops halfway.
             if writes {
                 work.await;
@@ -70,7 +70,7 @@ async fn run_wave(wire: &mut Wire<impl Stream>, session: &mut Session) -> io::Re
             return Err(gone);
         }
     }
-    session.answer(&mut wire.output, started.elapsed(), trace);
+    conversation.answer(&mut socket.output, started.elapsed(), trace);
     Ok(())
 }
 
@@ -85,6 +85,7 @@ async fn expiry(deadline: Option<Instant>) {
 mod tests {
     use std::time::Duration;
 
+    use bitshard_cluster::Environment;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
         task::JoinHandle,
@@ -95,7 +96,7 @@ mod tests {
     use crate::{
         auth::Tokens,
         dispatch::{Config, Dispatcher},
-        door::Door,
+        frontend::Frontend,
         resp::limits::Limits,
         telemetry::Telemetry,
     };
@@ -103,9 +104,14 @@ mod tests {
     /// A connection to a router that has no cluster, and wants the token "secret".
     fn connect() -> (DuplexStream, JoinHandle<io::Result<()>>) {
         let timeout = Duration::from_secs(1);
-        let config =
-            Config { nodes: Vec::new(), security: Default::default(), timeout, refuse_cross_slot_multi: false };
-        let door = Door {
+        let config = Config {
+            nodes: Vec::new(),
+            security: Default::default(),
+            timeout,
+            refuse_cross_slot_multi: false,
+            environment: Environment::system(),
+        };
+        let frontend = Frontend {
             dispatcher: Dispatcher::start(config),
             tokens: Tokens::new(Some("secret".into()), None, None),
             telemetry: Telemetry::new(timeout),
@@ -113,7 +119,7 @@ mod tests {
             max_connections: 1,
         };
         let (near, far) = tokio::io::duplex(1 << 20);
-        (near, tokio::spawn(serve(far, Arc::new(Server::new(Arc::new(door), 0)), CancellationToken::new())))
+        (near, tokio::spawn(serve(far, Arc::new(Server::new(Arc::new(frontend), 0)), CancellationToken::new())))
     }
 
     /// Authenticates, and asks for more than may be left unread.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bitshard_proto::limits::{ITEMS, VALUE_BYTES};
+use bitshard_core::limits::{ITEMS, VALUE_BYTES};
 
 /// The limits that depend on whether a client has shown a token.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +12,7 @@ pub struct Limits {
     pub argument_bytes: usize,
     /// With this much of its replies unsent, none of a client's commands run until it reads.
     pub unread_bytes: usize,
-    /// Whether these are the limits of a stranger, whom Redis refuses in other words.
+    /// Whether these are the limits of a client that has shown no token. Redis has its own error texts for those.
     pub is_stranger: bool,
 }
 
@@ -34,11 +34,11 @@ pub const TRANSACTION_BYTES: usize = COMMAND_BYTES;
 /// The longest name or library version that a client may give itself.
 pub const LABEL_BYTES: usize = 1024;
 
-/// A wave ends at any of these three, and the commands that follow wait for the next.
-pub const WAVE_COMMANDS: usize = 4096;
-pub const WAVE_BYTES: usize = 1 << 20;
+/// A group ends at any of these three, and the commands that follow wait for the next.
+pub const GROUP_COMMANDS: usize = 4096;
+pub const GROUP_BYTES: usize = 1 << 20;
 /// Commands that are short to send, but may be long to compile or to answer.
-pub const WAVE_BULKY_COMMANDS: usize = 16;
+pub const GROUP_COSTLY_COMMANDS: usize = 16;
 /// How much is read from a client beyond the commands that are running.
 pub const READ_AHEAD_BYTES: usize = 256 << 10;
 
@@ -48,7 +48,5 @@ pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub const AUTH_TIMEOUT: Duration = Duration::from_secs(60);
 /// A client is dropped if it reads nothing for this long, while it is over `unread_bytes` or is being closed.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection is silent before TCP asks whether the client is still there.
-pub const KEEPALIVE: Duration = Duration::from_secs(60);
 /// How long a router that is stopping waits for its clients' last replies.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);

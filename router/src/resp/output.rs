@@ -1,6 +1,6 @@
 //! Replies that are waiting for the socket, spelled in RESP2 or RESP3.
 //!
-//! Small replies are packed together, so that a wave leaves in one write. Large strings are never copied: their blocks
+//! Small replies are packed together, so that a group leaves in one write. Large strings are never copied: their blocks
 //! are queued as they are, and each is freed once it is sent.
 
 use std::{collections::VecDeque, io::IoSlice, mem};
@@ -34,11 +34,11 @@ impl Output {
         match value {
             Value::Nil => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
             Value::Status(text) => self.line(b'+', text.as_bytes()),
-            Value::Error(refusal) => {
+            Value::Error(error) => {
                 // An error may quote a client, and must stay one line whatever the client sent.
                 let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
-                let length = refusal.0.iter().rposition(|byte| !is_break(byte)).map_or(0, |last| last + 1);
-                let text = refusal.0[..length].iter().map(|byte| if is_break(byte) { b' ' } else { *byte });
+                let length = error.0.iter().rposition(|byte| !is_break(byte)).map_or(0, |last| last + 1);
+                let text = error.0[..length].iter().map(|byte| if is_break(byte) { b' ' } else { *byte });
                 self.line(b'-', &text.collect::<Vec<_>>());
             }
             Value::Integer(integer) => self.number(b':', integer),

@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
+use bitshard_core::parse_integer;
 use bytes::{Bytes, BytesMut};
 
 use super::{
-    args::{Args, parse_integer},
+    args::Args,
     inline,
     limits::{COMMAND_BYTES, INLINE_BYTES, Limits},
 };

@@ -1,14 +1,12 @@
-//! The door's counters. Prometheus sees them only grow; INFO shows them since the last CONFIG RESETSTAT.
+//! The frontend's counters. Prometheus sees them only grow; INFO shows them since the last CONFIG RESETSTAT.
 
-use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Instant,
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use tokio::time::Instant;
 
 use super::commands::CommandId;
 use crate::telemetry::{Meter, Telemetry};
@@ -45,7 +43,7 @@ impl Stats {
             connections: telemetry.connections("resp"),
             refused: telemetry.refused_connections("resp"),
             clients: AtomicU64::new(0),
-            meters: CommandId::all().map(|command| telemetry.meter("resp", command.spec().name)).collect(),
+            meters: CommandId::all().map(|command| telemetry.meter("resp", command.definition().name)).collect(),
             at_reset: Mutex::default(),
         }
     }

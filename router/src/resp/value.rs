@@ -1,10 +1,12 @@
 //! What a command answers, before it is spelled in RESP2 or RESP3.
 
-use bitshard_proto::internal::Kind;
+use bitshard_core::{
+    Kind,
+    request::{Reply, reply_does_not_fit},
+};
 use bytes::Bytes;
 
-use super::args::Refusal;
-use crate::dispatch::Reply;
+use super::args::ErrorReply;
 
 /// What TYPE and SCAN call each kind of value.
 pub const TYPES: [(Kind, &str); 2] = [(Kind::Bitmap, "string"), (Kind::Dictionary, "bitdict")];
@@ -13,7 +15,7 @@ pub const TYPES: [(Kind, &str); 2] = [(Kind::Bitmap, "string"), (Kind::Dictionar
 pub enum Value {
     Nil,
     Status(&'static str),
-    Error(Refusal),
+    Error(ErrorReply),
     Integer(i64),
     /// A string in RESP2.
     Double(f64),
@@ -44,7 +46,7 @@ impl Value {
     }
 }
 
-/// A reply as it is given, unless its command says otherwise.
+/// The usual form of each reply. A command that needs another form gives its plan a shape.
 impl From<Reply> for Value {
     fn from(reply: Reply) -> Self {
         match reply {
@@ -57,7 +59,8 @@ impl From<Reply> for Value {
             Reply::Kind(kind) => {
                 Self::Status(TYPES.iter().find(|(of, _)| *of == kind).map_or("none", |(_, name)| name))
             }
-            Reply::Keys { keys, .. } => Self::array(keys),
+            Reply::Slots(_) => Self::Error(reply_does_not_fit().into()),
+            Reply::Keys(page) => Self::array(page.keys),
             Reply::Counts(counts) => counts.counts.first().copied().into(),
             Reply::Page(page) => {
                 let offsets = Self::Integers(page.offsets.into_iter().map(|offset| Some(offset as i64)).collect());

@@ -11,7 +11,7 @@ async fn no_slot_is_given_twice_through_two_routers() {
     let mut cluster = Cluster::start(2, 1).await;
     cluster.add_router().await;
 
-    // Sixteen clients, at both doors of both routers, each claim one slot or three until they are refused.
+    // Sixteen clients, at both frontends of both routers, each claim one slot or three until they are refused.
     let claimant = async |number: usize| {
         let (router, count) = (&cluster.routers[number % 2], if number < 8 { 1 } else { 3 });
         let (mut resp, mut grpc) = (router.resp().await, BitmapsClient::new(router.channel()));

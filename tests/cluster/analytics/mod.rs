@@ -15,15 +15,15 @@ use tonic::transport::Channel;
 
 type Members = BTreeSet<u64>;
 
-/// A three-shard cluster, and a client at each of its doors.
-struct Doors {
+/// A three-shard cluster, and a client at each of its frontends.
+struct Clients {
     resp: Resp,
     grpc: BitmapsClient<Channel>,
     router: Router,
     folder: Folder,
 }
 
-impl Doors {
+impl Clients {
     async fn open() -> Self {
         let folder = Folder::new();
         let router = Router::up(&folder, Launch::default()).await;
@@ -45,7 +45,7 @@ impl Doors {
         self.grpc.query_count(request).await.unwrap_or_else(|status| panic!("{expression}: {status}")).into_inner()
     }
 
-    /// The count that both doors give.
+    /// The count that both frontends give.
     async fn count(&mut self, expression: &str) -> u64 {
         let count = self.explain(expression).await.count;
         assert_eq!(self.resp.call(&["BITQUERY", "COUNT", expression]).await, Value::Int(count as i64), "{expression}");

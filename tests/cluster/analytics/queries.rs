@@ -6,12 +6,12 @@ use fastrand::Rng;
 use futures_util::TryStreamExt;
 use tonic::Code;
 
-use super::{Doors, Members, numbers};
+use super::{Clients, Members, numbers};
 
 const LAST_OFFSET: u64 = u32::MAX as u64;
 
-impl Doors {
-    /// The members that both doors list.
+impl Clients {
+    /// The members that both frontends list.
     async fn list(&mut self, expression: &str) -> Members {
         let request = QueryListRequest { expression: expression.into(), ..Default::default() };
         let pages = self.grpc.query_list(request).await.unwrap().into_inner();
@@ -69,37 +69,37 @@ fn random_expression(rng: &mut Rng, depth: u32) -> (String, [bool; 256]) {
 
 #[tokio::test]
 async fn random_expressions_agree_with_set_arithmetic() {
-    let (mut doors, mut rng) = (Doors::open().await, Rng::with_seed(1));
+    let (mut clients, mut rng) = (Clients::open().await, Rng::with_seed(1));
     let sets = uneven_sets(&mut rng);
     let mut rows = BTreeMap::<u64, usize>::new();
     for (key, members) in sets.iter().enumerate() {
         members.iter().for_each(|&member| *rows.entry(member).or_default() |= 1 << key);
     }
-    doors.load(sets.into_iter().enumerate().map(|(key, members)| (format!("k{key}"), members))).await;
-    let shards = doors.explain("any(k1, k2, k3, k4, k5, k6, k7)").await.explanation.unwrap().shards;
+    clients.load(sets.into_iter().enumerate().map(|(key, members)| (format!("k{key}"), members))).await;
+    let shards = clients.explain("any(k1, k2, k3, k4, k5, k6, k7)").await.explanation.unwrap().shards;
     assert!(shards.len() > 1, "the keys must span shards");
 
     let mut inhabited = 0;
     for round in 0..80 {
         let (expression, table) = random_expression(&mut rng, 1 + round % 3);
         if table[0] {
-            assert!(doors.resp.call(&["BITQUERY", "COUNT", &expression]).await.error().contains("intersect it"));
+            assert!(clients.resp.call(&["BITQUERY", "COUNT", &expression]).await.error().contains("intersect it"));
             continue;
         }
         let expected: Members = rows.iter().filter(|&(_, &row)| table[row]).map(|(&member, _)| member).collect();
-        assert_eq!(doors.count(&expression).await, expected.len() as u64, "{expression}");
-        assert!(doors.list(&expression).await == expected, "{expression}");
+        assert_eq!(clients.count(&expression).await, expected.len() as u64, "{expression}");
+        assert!(clients.list(&expression).await == expected, "{expression}");
 
         let destination = format!("stored:{}", round % 5);
         let stored = if round % 2 == 0 {
-            doors.resp.call(&["BITQUERY", "STORE", &destination, &expression]).await.int() as u64
+            clients.resp.call(&["BITQUERY", "STORE", &destination, &expression]).await.int() as u64
         } else {
             let (destination, expression) = (destination.clone(), expression.clone());
             let request = QueryStoreRequest { destination, expression, ..Default::default() };
-            doors.grpc.query_store(request).await.unwrap().into_inner().count
+            clients.grpc.query_store(request).await.unwrap().into_inner().count
         };
         assert_eq!(stored, expected.len() as u64, "{expression}");
-        assert_eq!(doors.count(&format!("{destination} ^ {expression}")).await, 0, "{expression}");
+        assert_eq!(clients.count(&format!("{destination} ^ {expression}")).await, 0, "{expression}");
         inhabited += usize::from(!expected.is_empty());
     }
     assert!(inhabited > 30, "{inhabited}");
@@ -107,42 +107,42 @@ async fn random_expressions_agree_with_set_arithmetic() {
 
 #[tokio::test]
 async fn a_difference_keeps_the_members_beyond_the_shorter_key() {
-    let mut doors = Doors::open().await;
+    let mut clients = Clients::open().await;
     // The second pair shares a slot, so it is evaluated where it lies.
     for (long, short) in [("long", "short"), ("{t}long", "{t}short")] {
-        doors.load([(long.into(), [1, 2, 70_000, LAST_OFFSET].into()), (short.into(), [2, 3].into())]).await;
-        assert_eq!(doors.list(&format!("{long} & ~{short}")).await, [1, 70_000, LAST_OFFSET].into());
-        assert_eq!(doors.list(&format!("{short} & ~{long}")).await, [3].into());
-        assert_eq!(doors.count(&format!("{long} & ~absent")).await, 4);
+        clients.load([(long.into(), [1, 2, 70_000, LAST_OFFSET].into()), (short.into(), [2, 3].into())]).await;
+        assert_eq!(clients.list(&format!("{long} & ~{short}")).await, [1, 70_000, LAST_OFFSET].into());
+        assert_eq!(clients.list(&format!("{short} & ~{long}")).await, [3].into());
+        assert_eq!(clients.count(&format!("{long} & ~absent")).await, 4);
 
         let expression = format!("{long} & ~{short}");
-        assert_eq!(doors.resp.call(&["BITQUERY", "STORE", long, &expression, "EX", "1000"]).await, Value::Int(3));
-        assert_eq!(doors.list(long).await, [1, 70_000, LAST_OFFSET].into());
-        assert!((1..=1000).contains(&doors.resp.call(&["TTL", long]).await.int()));
+        assert_eq!(clients.resp.call(&["BITQUERY", "STORE", long, &expression, "EX", "1000"]).await, Value::Int(3));
+        assert_eq!(clients.list(long).await, [1, 70_000, LAST_OFFSET].into());
+        assert!((1..=1000).contains(&clients.resp.call(&["TTL", long]).await.int()));
     }
-    assert_eq!(doors.resp.run("DBSIZE").await, Value::Int(4), "no temporary key is left");
+    assert_eq!(clients.resp.run("DBSIZE").await, Value::Int(4), "no temporary key is left");
 }
 
 #[tokio::test]
 async fn a_query_takes_over_a_thousand_operands() {
-    let (mut doors, mut rng) = (Doors::open().await, Rng::with_seed(2));
+    let (mut clients, mut rng) = (Clients::open().await, Rng::with_seed(2));
     let days: Vec<_> = jiff::civil::date(2023, 1, 1).series(jiff::Span::new().days(1)).take(1_096).collect();
     let sets: Vec<Members> = days.iter().map(|_| [7, rng.u64(..600), rng.u64(..600) << 10].into()).collect();
     let mut days_active = BTreeMap::<u64, usize>::new();
     sets.iter().flatten().for_each(|&member| *days_active.entry(member).or_default() += 1);
     let users = |holds: fn(usize) -> bool| days_active.values().filter(|&&days| holds(days)).count() as u64;
     let keys: Vec<_> = days.iter().map(|day| day.strftime("d:%Y%m%d").to_string()).collect();
-    doors.load(keys.iter().cloned().zip(sets)).await;
+    clients.load(keys.iter().cloned().zip(sets)).await;
 
     let list = r#"days("d:%Y%m%d", 2023-01-01, 2025-12-31)"#;
-    assert_eq!(doors.count(&format!("any({list})")).await, users(|_| true));
-    assert_eq!(doors.count(&format!("all({list})")).await, 1);
-    assert_eq!(doors.count(&format!("one({list})")).await, users(|days| days == 1));
-    assert_eq!(doors.count(&format!("atleast(3, {list})")).await, users(|days| days >= 3));
-    assert_eq!(doors.count(&format!("atleast(1095, {list})")).await, 1);
-    assert_eq!(doors.count(&keys.join("^")).await, users(|days| days % 2 == 1));
+    assert_eq!(clients.count(&format!("any({list})")).await, users(|_| true));
+    assert_eq!(clients.count(&format!("all({list})")).await, 1);
+    assert_eq!(clients.count(&format!("one({list})")).await, users(|days| days == 1));
+    assert_eq!(clients.count(&format!("atleast(3, {list})")).await, users(|days| days >= 3));
+    assert_eq!(clients.count(&format!("atleast(1095, {list})")).await, 1);
+    assert_eq!(clients.count(&keys.join("^")).await, users(|days| days % 2 == 1));
 
-    let explained = doors.resp.call(&["BITQUERY", "EXPLAIN", &format!("any({list}) & ~one({list}) & ~typo")]).await;
+    let explained = clients.resp.call(&["BITQUERY", "EXPLAIN", &format!("any({list}) & ~one({list}) & ~typo")]).await;
     assert_eq!(explained.field("count").int() as u64, users(|days| days > 1));
     let asked: Vec<_> = explained.field("shards").array().iter().map(|shard| shard.field("keys").int()).collect();
     assert_eq!((asked.len(), asked.iter().sum()), (3, 1_097), "each key is fetched once");
@@ -151,15 +151,15 @@ async fn a_query_takes_over_a_thousand_operands() {
 
 #[tokio::test]
 async fn a_repeated_query_is_never_stale() {
-    let mut doors = Doors::open().await;
+    let mut clients = Clients::open().await;
     let key = |day: u64| format!("day:2026-03-{day:02}");
     let (query, size) = ("any(days(day:%F, 2026-03-01, 2026-03-12))", 200_000);
     // Each day has a block of users to itself, and is large enough to be worth caching.
     let fill =
         |day: u64| [b"SETRANGE".to_vec(), key(day).into(), (day * size / 4).to_string().into(), vec![0x55; 50_000]];
-    doors.resp.pipeline(&Vec::from_iter((1..=12).map(fill))).await;
-    assert_eq!(doors.count(query).await, 12 * size);
-    let shards = doors.explain(query).await.explanation.unwrap().shards;
+    clients.resp.pipeline(&Vec::from_iter((1..=12).map(fill))).await;
+    assert_eq!(clients.count(query).await, 12 * size);
+    let shards = clients.explain(query).await.explanation.unwrap().shards;
     assert!(shards.iter().any(|shard| shard.cached), "without a cache hit this test shows nothing: {shards:?}");
 
     // Every key takes its turn, so each change happens on every shard.
@@ -173,47 +173,47 @@ async fn a_repeated_query_is_never_stale() {
             (format!("DEL {key}"), 11 * size),
             (format!("COPY aside {key}"), 12 * size),
         ] {
-            assert!(!matches!(doors.resp.run(&change).await, Value::Error(_)), "{change}");
-            assert_eq!(doors.count(query).await, expected, "after {change}");
+            assert!(!matches!(clients.resp.run(&change).await, Value::Error(_)), "{change}");
+            assert_eq!(clients.count(query).await, expected, "after {change}");
         }
 
         // Only the query looks at the key from here on, so nothing else can make it expire.
-        assert_eq!(doors.resp.run(&format!("PEXPIRE {key} 60")).await, Value::Int(1));
+        assert_eq!(clients.resp.run(&format!("PEXPIRE {key} 60")).await, Value::Int(1));
         let deadline = std::time::Instant::now() + std::time::Duration::from_millis(62);
-        doors.explain(query).await;
+        clients.explain(query).await;
         wait_until("the deadline", async || std::time::Instant::now() > deadline).await;
-        assert_eq!(doors.count(query).await, 11 * size, "after {key} expired");
-        assert_eq!(doors.resp.run(&format!("RENAME aside {key}")).await, Value::ok());
-        assert_eq!(doors.count(query).await, 12 * size);
+        assert_eq!(clients.count(query).await, 11 * size, "after {key} expired");
+        assert_eq!(clients.resp.run(&format!("RENAME aside {key}")).await, Value::ok());
+        assert_eq!(clients.count(query).await, 12 * size);
     }
-    assert_eq!(doors.resp.run("FLUSHDB").await, Value::ok());
-    assert_eq!(doors.count(query).await, 0);
+    assert_eq!(clients.resp.run("FLUSHDB").await, Value::ok());
+    assert_eq!(clients.count(query).await, 0);
 }
 
 #[tokio::test]
 async fn both_doors_give_the_same_refusal_and_store_nothing() {
-    let mut doors = Doors::open().await;
-    doors.load([("kept".into(), [5].into())]).await;
+    let mut clients = Clients::open().await;
+    clients.load([("kept".into(), [5].into())]).await;
     for (expression, cause) in [("a &\r\n| b", "at line 2, column 1: <HERE>| b"), ("~a", "intersect it with something")]
     {
         let request =
             QueryStoreRequest { destination: "kept".into(), expression: expression.into(), ..Default::default() };
-        let status = doors.grpc.query_store(request).await.unwrap_err();
+        let status = clients.grpc.query_store(request).await.unwrap_err();
         assert!(status.code() == Code::InvalidArgument && status.message().contains(cause), "{status}");
-        let error = doors.resp.call(&["BITQUERY", "STORE", "kept", expression]).await;
+        let error = clients.resp.call(&["BITQUERY", "STORE", "kept", expression]).await;
         assert_eq!(error.error(), format!("ERR {}", status.message()));
     }
-    assert_eq!(doors.list("kept").await, [5].into());
+    assert_eq!(clients.list("kept").await, [5].into());
 }
 
 #[tokio::test]
 async fn a_query_reads_its_own_database_and_any_key() {
-    let mut doors = Doors::open().await;
-    doors.resp.run("SELECT 3").await;
-    doors.resp.call(&[&b"SETBIT"[..], b"\xff \"x\"", b"9", b"1"]).await;
+    let mut clients = Clients::open().await;
+    clients.resp.run("SELECT 3").await;
+    clients.resp.call(&[&b"SETBIT"[..], b"\xff \"x\"", b"9", b"1"]).await;
     let expression = r#""\xff \"x\"" | other"#;
-    assert_eq!(doors.resp.call(&["BITQUERY", "COUNT", expression]).await, Value::Int(1));
-    let explanation = doors.explain(expression).await.explanation.unwrap();
+    assert_eq!(clients.resp.call(&["BITQUERY", "COUNT", expression]).await, Value::Int(1));
+    let explanation = clients.explain(expression).await.explanation.unwrap();
     assert_eq!(explanation.missing_keys, ["other"]);
     assert_eq!(explanation.missing_binary_keys, [&b"\xff \"x\""[..]]);
 }

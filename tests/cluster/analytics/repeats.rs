@@ -3,17 +3,17 @@
 use bitshard_tests::Value;
 use fastrand::Rng;
 
-use super::{Doors, Members};
+use super::{Clients, Members};
 
 const KEYS: usize = 12;
 
 #[tokio::test]
 async fn repeated_queries_follow_every_change() {
-    let (mut doors, mut random) = (Doors::open().await, Rng::with_seed(1));
+    let (mut clients, mut random) = (Clients::open().await, Rng::with_seed(1));
     let keys: Vec<String> = (0..KEYS).map(|day| format!("day:{day:02}")).collect();
     // Dense enough that shards combine their keys before they send them, and that an intersection has members.
     let mut sets: Vec<Members> = keys.iter().map(|_| (0..600).filter(|_| random.u8(..10) > 0).collect()).collect();
-    doors.load(keys.iter().cloned().zip(sets.clone())).await;
+    clients.load(keys.iter().cloned().zip(sets.clone())).await;
 
     for _ in 0..150 {
         // Mostly today's key, as in life.
@@ -25,11 +25,11 @@ async fn repeated_queries_follow_every_change() {
             _ if set.remove(&member) => format!("SETBIT {key} {member} 0"),
             _ => set.insert(member).then(|| format!("SETBIT {key} {member} 1")).unwrap(),
         };
-        doors.resp.run(&change).await.int();
+        clients.resp.run(&change).await.int();
         if !change.starts_with("SETBIT") {
             set.clear();
             bitshard_tests::wait_until("the key to go", async || {
-                doors.resp.run(&format!("EXISTS {key}")).await == Value::Int(0)
+                clients.resp.run(&format!("EXISTS {key}")).await == Value::Int(0)
             })
             .await;
         }
@@ -38,14 +38,14 @@ async fn repeated_queries_follow_every_change() {
             (0..700).filter(|member| holds(sets.iter().map(|set| set.contains(member)).collect())).count() as u64
         };
         let days_in = |days: &[bool]| days.iter().filter(|&&day| day).count();
-        assert_eq!(doors.count(&keys.join(" | ")).await, count(&|days| days_in(&days) > 0));
-        assert_eq!(doors.count(&keys[3..].join(" & ")).await, count(&|days| days_in(&days[3..]) == KEYS - 3));
-        assert_eq!(doors.count(&keys.join(" ^ ")).await, count(&|days| days_in(&days) % 2 == 1));
+        assert_eq!(clients.count(&keys.join(" | ")).await, count(&|days| days_in(&days) > 0));
+        assert_eq!(clients.count(&keys[3..].join(" & ")).await, count(&|days| days_in(&days[3..]) == KEYS - 3));
+        assert_eq!(clients.count(&keys.join(" ^ ")).await, count(&|days| days_in(&days) % 2 == 1));
         let new_today = format!("{} & ~any({})", keys[KEYS - 1], keys[..KEYS - 1].join(", "));
-        assert_eq!(doors.count(&new_today).await, count(&|days| days[KEYS - 1] && days_in(&days) == 1));
-        let stored = doors.resp.run_all([format!("BITOP XOR odd {}", keys.join(" ")), "BITCOUNT odd".into()]).await;
+        assert_eq!(clients.count(&new_today).await, count(&|days| days[KEYS - 1] && days_in(&days) == 1));
+        let stored = clients.resp.run_all([format!("BITOP XOR odd {}", keys.join(" ")), "BITCOUNT odd".into()]).await;
         assert_eq!(stored[1].int() as u64, count(&|days| days_in(&days) % 2 == 1));
     }
-    let metric = async |name: &str| doors.router.http.metric(&format!("bitshard_node_cache_{name}_total"), &[]).await;
+    let metric = async |name: &str| clients.router.http.metric(&format!("bitshard_node_cache_{name}_total"), &[]).await;
     assert!(metric("hits").await > 4.0 * metric("misses").await);
 }

@@ -7,7 +7,7 @@ use bitshard_tests::Value;
 use fastrand::Rng;
 use jiff::{ToSpan, civil::date};
 
-use super::{Doors, Members, numbers};
+use super::{Clients, Members, numbers};
 
 const DAYS: i32 = 42;
 const FROM: &str = "2026-01-20";
@@ -21,7 +21,7 @@ fn key(event: &str, day: i32) -> String {
 struct Activity(BTreeMap<String, Members>);
 
 impl Activity {
-    async fn start() -> (Self, Doors) {
+    async fn start() -> (Self, Clients) {
         let mut rng = Rng::with_seed(3);
         let mut some =
             |users: u64, odds: u32| (0..users).filter(|_| rng.u32(..odds) == 0).map(|user| user.pow(3)).collect();
@@ -31,9 +31,9 @@ impl Activity {
                 sets.insert(key(event, day), some(60 + 2 * day as u64, odds));
             }
         }
-        let mut doors = Doors::open().await;
-        doors.load(sets.clone()).await;
-        (Self(sets), doors)
+        let mut clients = Clients::open().await;
+        clients.load(sets.clone()).await;
+        (Self(sets), clients)
     }
 
     /// Those who are no bots, and did something on any of some days.
@@ -48,11 +48,11 @@ fn column(rows: &Value, name: &str) -> Vec<u64> {
 
 #[tokio::test]
 async fn actives_agree_with_set_arithmetic() {
-    let (activity, mut doors) = Activity::start().await;
+    let (activity, mut clients) = Activity::start().await;
     let (pattern, from_date, to_date, filter) = ("visit:%F".into(), FROM.into(), TO.into(), "~bots".into());
     let request = ActivesRequest { pattern, from_date, to_date, filter, database: 0 };
-    let grpc = doors.grpc.actives(request).await.unwrap().into_inner();
-    let resp = doors.resp.run(&format!("BITREPORT ACTIVES visit:%F {FROM} {TO} FILTER ~bots")).await;
+    let grpc = clients.grpc.actives(request).await.unwrap().into_inner();
+    let resp = clients.resp.run(&format!("BITREPORT ACTIVES visit:%F {FROM} {TO} FILTER ~bots")).await;
 
     for (index, (name, width)) in [("dau", 1), ("wau", 7), ("mau", 30)].into_iter().enumerate() {
         let expected = Vec::from_iter((1..=DAYS).map(|end| activity.who("visit", end - width..end).len() as u64));
@@ -67,7 +67,7 @@ async fn actives_agree_with_set_arithmetic() {
 
 #[tokio::test]
 async fn retention_agrees_with_set_arithmetic() {
-    let (activity, mut doors) = Activity::start().await;
+    let (activity, mut clients) = Activity::start().await;
     for (period, word, edges, joining, first_seen) in [
         (Period::Day, "DAY", Vec::from_iter(0..=DAYS), "visit", false),
         (Period::Week, "WEEK FIRSTSEEN", Vec::from_iter((0..=DAYS).step_by(7)), "cart", true),
@@ -93,11 +93,11 @@ async fn retention_agrees_with_set_arithmetic() {
             first_seen,
             ..Default::default()
         };
-        let grpc = doors.grpc.retention(request).await.unwrap().into_inner().cohorts;
+        let grpc = clients.grpc.retention(request).await.unwrap().into_inner().cohorts;
         assert_eq!(Vec::from_iter(grpc.into_iter().map(|cohort| (cohort.size, cohort.retained))), expected);
 
         let line = format!("BITREPORT RETENTION visit:%F {FROM} {TO} COHORT {joining}:%F PERIOD {word} FILTER ~bots");
-        let resp = doors.resp.run(&line).await;
+        let resp = clients.resp.run(&line).await;
         let cohort = |cohort: &Value| (cohort.field("size").int() as u64, numbers(cohort.field("retained")));
         assert_eq!(Vec::from_iter(resp.field("cohorts").array().iter().map(cohort)), expected);
     }
@@ -105,7 +105,7 @@ async fn retention_agrees_with_set_arithmetic() {
 
 #[tokio::test]
 async fn a_funnel_agrees_with_every_path_through_it() {
-    let (activity, mut doors) = Activity::start().await;
+    let (activity, mut clients) = Activity::start().await;
     for (window, distinct_days) in [(1, false), (5, false), (5, true)] {
         let (on, gap) = (|event, day| activity.who(event, day..day + 1), i32::from(distinct_days));
         let mut reached = [activity.who("visit", 0..DAYS), Members::new(), Members::new()];
@@ -128,19 +128,19 @@ async fn a_funnel_agrees_with_every_path_through_it() {
             distinct_days,
             database: 0,
         };
-        let grpc = doors.grpc.funnel(request).await.unwrap().into_inner();
+        let grpc = clients.grpc.funnel(request).await.unwrap().into_inner();
         assert_eq!(Vec::from_iter(grpc.steps.iter().map(|step| step.users)), expected);
 
         let order = if distinct_days { " DISTINCTDAYS" } else { "" };
         let line =
             format!("BITREPORT FUNNEL 3 visit:%F cart:%F buy:%F {FROM} {TO} WINDOW {window} FILTER ~bots{order}");
-        assert_eq!(column(doors.resp.run(&line).await.field("steps"), "users"), expected);
+        assert_eq!(column(clients.resp.run(&line).await.field("steps"), "users"), expected);
     }
 }
 
 #[tokio::test]
 async fn overlap_agrees_with_set_arithmetic() {
-    let (activity, mut doors) = Activity::start().await;
+    let (activity, mut clients) = Activity::start().await;
     let events = ["visit", "cart", "buy"];
     let [a, b, c] = events.map(|event| activity.who(event, 0..7));
     let expressions = events.map(|event| format!("any(days({event}:%F,{FROM},2026-01-26))"));
@@ -148,12 +148,12 @@ async fn overlap_agrees_with_set_arithmetic() {
     let (in_all, in_any) = ((&(&a & &b) & &c).len() as u64, (&(&a | &b) | &c).len() as u64);
 
     let request = OverlapRequest { expressions: expressions.to_vec(), filter: "~bots".into(), database: 0 };
-    let grpc = doors.grpc.overlap(request).await.unwrap().into_inner();
+    let grpc = clients.grpc.overlap(request).await.unwrap().into_inner();
     assert_eq!(grpc.sizes, [&a, &b, &c].map(|set| set.len() as u64));
     assert_eq!(Vec::from_iter(grpc.pairs.iter().map(|pair| (pair.in_both, pair.in_either))), pairs);
     assert_eq!((grpc.in_all, grpc.in_any, grpc.jaccard), (in_all, in_any, in_all as f64 / in_any as f64));
 
-    let resp = doors.resp.run(&format!("BITREPORT OVERLAP 3 {} FILTER ~bots", expressions.join(" "))).await;
+    let resp = clients.resp.run(&format!("BITREPORT OVERLAP 3 {} FILTER ~bots", expressions.join(" "))).await;
     assert_eq!(column(resp.field("pairs"), "in_both"), pairs.map(|(in_both, _)| in_both));
     assert_eq!(resp.field("jaccard").text().parse(), Ok(grpc.jaccard));
 }

@@ -65,10 +65,10 @@ async fn damage_stops_a_node_with_the_name_of_the_file() {
     let flip = |file: &Path| change(file, |bytes| *bytes.iter_mut().nth_back(20).unwrap() ^= 1);
     let cut = |file: &Path| change(file, |bytes| bytes.truncate(bytes.len() - 9));
     let remove = |file: &Path| fs::remove_file(file).unwrap();
-    let later = |file: &Path| change(file, |bytes| bytes[8] = 2);
+    let later = |file: &Path| change(file, |bytes| bytes[8] = 3);
     for name in ["identity", "map", "snapshot", &log] {
         let harms: [(Harm, &str); 4] =
-            [(&flip, "damaged"), (&cut, "damaged"), (&remove, ""), (&later, "format version 2")];
+            [(&flip, "damaged"), (&cut, "damaged"), (&remove, ""), (&later, "format version 3")];
         for (harm, complaint) in &harms[..if name == log { 2 } else { 4 }] {
             let copy = Folder::new();
             copy_folder(&data, copy.path());

@@ -21,7 +21,7 @@ const BY_ROLE: [&str; 3] = [
      MemoryUsage Scan Keys DbSize Dump QueryCount QueryList Actives Retention Funnel Overlap FindNames ResolveOffsets \
      CountNames Pipeline",
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
-     Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames Ingest",
+     Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames Ingest IncrBy",
     "FlushDb FlushAll Backup Restore Status",
 ];
 

@@ -2,7 +2,7 @@
 
 use bitshard_tests::{Cli, Folder, Launch};
 
-use super::up;
+use super::{EXAMPLE_OUTPUT, up};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -14,7 +14,7 @@ fn program(name: &str, arguments: &[&str]) -> Cli {
 #[ignore = "needs python3 with grpcio-tools, and the Rust example built"]
 async fn the_examples_print_the_right_answers() {
     let (router, _) = up().await;
-    let expected = "came on either day: 3\ndid not come back: [7, 4000000000]\nseat: [0], and on a retry: [0]\n";
+    let expected = EXAMPLE_OUTPUT;
     let rust = std::env::current_exe().unwrap().with_file_name("../examples/client");
     assert_eq!(program(rust.to_str().unwrap(), &[&format!("http://{}", router.grpc_address)]).ok().await, expected);
     assert_eq!(

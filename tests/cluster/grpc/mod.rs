@@ -1,4 +1,4 @@
-//! The gRPC front door.
+//! The gRPC frontend.
 #![allow(clippy::needless_update, reason = "`request!` cannot know that it was given every field")]
 
 mod access;
@@ -11,6 +11,10 @@ use bitshard_proto::v1::{bitmaps_client::BitmapsClient, *};
 use bitshard_tests::{Cluster, Folder, Hooks, Launch, Options, Router, Value};
 use tonic::{Code, Request, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+/// What the example clients print.
+pub const EXAMPLE_OUTPUT: &str =
+    "came on either day: 3\ndid not come back: [7, 4000000000]\nseat: [0], and on a retry: [0]\n";
 
 /// A request with these fields, and the defaults for the rest.
 macro_rules! request {
@@ -78,6 +82,20 @@ async fn bit_rpcs_give_redis_answers() {
             (replies[0].int(), replies[1].ints())
         );
     }
+}
+
+#[tokio::test]
+async fn incr_by_counts_once_for_each_request_id() {
+    let (router, mut api) = up().await;
+    assert_eq!(call!(api.incr_by(IncrByRequest { key: "n" })).value, 1);
+    assert_eq!(call!(api.incr_by(IncrByRequest { key: "n", increment: 0 })).value, 1);
+    for _ in 0..2 {
+        assert_eq!(call!(api.incr_by(IncrByRequest { key: "n", increment: -5, request_id: "once" })).value, -4);
+    }
+    let overflow = api.incr_by(request!(IncrByRequest { key: "n", increment: i64::MIN })).await.unwrap_err();
+    assert_eq!((overflow.code(), overflow.message()), (Code::InvalidArgument, "increment or decrement would overflow"));
+    let replies = router.resp().await.run_all(["GET n", "BITDICT ASSIGN names ann", "INCR names"]).await;
+    assert!(replies[0] == Value::bulk("-4") && replies[2].error().starts_with("WRONGTYPE"), "{replies:?}");
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ const BY_ROLE: [&str; 3] = [
      command|info command|docs command|list command|help",
     "setbit setbits setbitrange bitfield bitop bitclaim set setex psetex setnx getset setrange append del unlink \
      rename renamenx copy expire pexpire expireat pexpireat persist bitquery|store bitdict|assign bitdict|mark \
-     bitdict|forget",
+     bitdict|forget incr incrby decr decrby",
     "flushdb flushall config|resetstat script|flush function|flush",
 ];
 

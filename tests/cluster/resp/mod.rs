@@ -1,4 +1,4 @@
-//! The Redis front door.
+//! The Redis frontend.
 
 mod access;
 mod clients;

@@ -34,7 +34,7 @@ impl Random {
     /// A command whose reply must be Redis's to the byte.
     pub fn command(&mut self) -> Command {
         let (key, other) = (self.pick(KEYS), self.pick(KEYS));
-        let line = match self.0.u32(0..40) {
+        let line = match self.0.u32(0..44) {
             0..=5 => format!("SETBIT {key} {} {}", self.offset(), self.pick(&["0", "1", "1"])),
             6 => format!("GETBIT {key} {}", self.offset()),
             7..=9 => format!("BITCOUNT {key} {}", self.range()),
@@ -63,6 +63,9 @@ impl Random {
                 let unit = self.0.usize(0..2);
                 format!("{} {key} {} VALUE", ["SETEX", "PSETEX"][unit], self.time(unit))
             }
+            39 => format!("SET {key} {}", self.amount()),
+            40 => format!("{} {key}", self.pick(&["INCR", "DECR"])),
+            41..=42 => format!("{} {key} {}", self.pick(&["INCRBY", "DECRBY"]), self.amount()),
             _ => {
                 self.pick(&["SELECT 0", "SELECT 0", "SELECT 1", "DBSIZE", "PING", "ECHO VALUE", "NOTHING VALUE"]).into()
             }
@@ -108,14 +111,18 @@ impl Random {
         }
     }
 
+    /// Never i64::MIN, on which Redis's own BITFIELD arithmetic overflows.
+    fn amount(&mut self) -> i64 {
+        self.0.i64(-i64::MAX..=i64::MAX) >> self.0.u32(0..64)
+    }
+
     fn field(&mut self) -> String {
         let (sign, widest) = self.pick(&[("i", 64), ("u", 63)]);
         let any_width = self.0.i64(1..=widest);
         let bits = self.pick(&[1, 8, widest, any_width, any_width]);
         let offset =
             if self.0.u8(0..4) == 0 { format!("#{}", self.offset() / bits) } else { self.offset().to_string() };
-        // Never i64::MIN, on which Redis's own arithmetic overflows.
-        let amount = self.0.i64(-i64::MAX..=i64::MAX) >> self.0.u32(0..64);
+        let amount = self.amount();
         match self.0.u8(0..7) {
             0..=1 => format!("GET {sign}{bits} {offset}"),
             2 => format!("SET {sign}{bits} {offset} {amount}"),

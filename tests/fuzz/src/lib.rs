@@ -4,10 +4,8 @@
 //! by being copied there.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Node, Operand, Piece, Program};
-use bitshard_router::{
-    query,
-    resp::{Parser, ProtocolError, limits::Limits},
-};
+use bitshard_core::{Db, Wire, evaluation::EvaluateRequest};
+use bitshard_router::resp::{Parser, ProtocolError, limits::Limits};
 use bytes::{Bytes, BytesMut};
 
 pub struct Target {
@@ -45,15 +43,15 @@ fn commands(input: &[u8], step: usize, limits: &Limits) -> (Vec<Vec<Vec<u8>>>, O
     (commands, None)
 }
 
-/// A program refers only to its own keys and to earlier steps, and an error is one printable line.
+/// A node accepts every compiled program and reads it as it was meant, and an error is one printable line.
 fn expression(input: &[u8]) {
-    match query::compile(0, input) {
+    match bitshard_query::compile(Db::default(), input) {
         Ok(query) => {
-            for (step, at) in query.program.steps.iter().zip(0..) {
-                assert!(step.inputs.iter().all(|&input| input < at));
-                assert!(step.operator != 0 || (step.argument as usize) < query.keys.len());
+            assert_eq!(query.program.outputs().len(), 1);
+            if query.check_limits().is_ok() {
+                let received = EvaluateRequest::from_message(EvaluateRequest::Count(query.clone()).to_message());
+                assert_eq!(received.expect("a node accepts the query").query(), &query);
             }
-            assert!(matches!(query.program.outputs[..], [output] if (output as usize) < query.program.steps.len()));
         }
         Err(error) => assert!(!error.to_string().contains(char::is_control), "{error}"),
     }

@@ -1,6 +1,6 @@
 //! The few SVG elements that charts are made of. All text passes through `escape`, and none is put in an attribute.
 
-use bitshard_router::query::printable;
+use bitshard_query::printable;
 
 use super::clip;
 

@@ -25,10 +25,9 @@ use super::{
     funnel::Funnel,
     output::{ColorArgs, Findings, grouped},
     overlap::Overlap,
-    refused,
     retention::Retention,
 };
-use crate::client::{ClientArgs, progress_bar};
+use crate::client::{ClientArgs, progress_bar, refused};
 
 const MARKER: &str = "about";
 const MARKER_TEXT: &str = "Synthetic data, written by `bitshard demo`.";

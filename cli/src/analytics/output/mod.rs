@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use bitshard_proto::v1::MissingKeys;
-use bitshard_router::query::printable;
+use bitshard_query::printable;
 use clap::ColorChoice;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result};
-use bitshard_router::query::printable;
+use bitshard_query::printable;
 use csv::{QuoteStyle, Writer, WriterBuilder};
 
 pub struct Sheet<'a> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use bitshard_router::query::printable;
+use bitshard_query::printable;
 
 use crate::analytics::chart::{Shade, clip};
 

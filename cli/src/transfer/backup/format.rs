@@ -6,10 +6,8 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use bitshard_proto::{
-    limits::DATABASES,
-    v1::{BackupResponse, Kind, Record},
-};
+use bitshard_core::limits::DATABASES;
+use bitshard_proto::v1::{BackupResponse, Kind, Record};
 use bytes::Bytes;
 use crc32fast::Hasher;
 use jiff::Timestamp;

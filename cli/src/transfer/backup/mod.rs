@@ -11,12 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use bitshard_proto::{
-    limits::DATABASES,
-    v1::{
-        BackupRequest, DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient,
-        bitmaps_client::BitmapsClient,
-    },
+use bitshard_core::limits::DATABASES;
+use bitshard_proto::v1::{
+    BackupRequest, DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient,
+    bitmaps_client::BitmapsClient,
 };
 use indicatif::HumanBytes;
 use jiff::Timestamp;
@@ -28,9 +26,8 @@ use self::format::{Contents, Reader, Writer};
 use super::{
     counted,
     output::{Output, PRIVATE, Summary, is_standard_stream},
-    refused,
 };
-use crate::client::{ClientArgs, Connection, progress_bar};
+use crate::client::{ClientArgs, Connection, progress_bar, refused};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {

@@ -1,6 +1,6 @@
 //! Parses a user id as a bit offset or as a dictionary name. Each error is a message that says why the id is invalid.
 
-use bitshard_proto::limits::NAME_BYTES;
+use bitshard_core::limits::NAME_BYTES;
 
 use crate::transfer::quoted;
 

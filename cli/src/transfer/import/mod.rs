@@ -31,8 +31,8 @@ use self::{
     loader::{Loader, Totals},
     options::Options,
 };
-use super::{counted, output::Summary, refused};
-use crate::client::{Connection, progress_bar};
+use super::{counted, output::Summary};
+use crate::client::{Connection, progress_bar, refused};
 
 /// The most requests that may wait to be sent, in addition to those that the router is working on.
 const QUEUED_REQUESTS: usize = 2;

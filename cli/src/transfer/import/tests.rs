@@ -185,7 +185,7 @@ fn a_giant_line_goes_out_in_bounded_sorted_requests() {
     let (sent, totals) = requests("--key k", text);
     assert_eq!(totals.unwrap().rows(), u64::from(count));
     let [first, second] = [0, 1].map(|index| &sent[index].batches[0].offsets);
-    assert!(first.len() <= bitshard_proto::limits::ITEMS);
+    assert!(first.len() <= bitshard_core::limits::ITEMS);
     assert!(second.iter().chain(first).copied().eq(0..count));
 }
 

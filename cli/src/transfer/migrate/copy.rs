@@ -7,7 +7,7 @@
 use std::mem;
 
 use anyhow::{Result, ensure};
-use bitshard_proto::limits::{KEY_BYTES, PIECE_BYTES, VALUE_BYTES};
+use bitshard_core::limits::{KEY_BYTES, PIECE_BYTES, VALUE_BYTES};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;

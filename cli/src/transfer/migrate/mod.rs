@@ -14,7 +14,8 @@ mod value;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use bitshard_proto::{limits::DATABASES, v1::bitmaps_client::BitmapsClient};
+use bitshard_core::limits::DATABASES;
+use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 
 use self::{
     copy::Copier,

@@ -116,7 +116,7 @@ fn connector(ca: &Path) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_file_iter(ca)?.flatten());
     ensure!(!roots.is_empty(), "it holds no PEM certificate");
-    let config = ClientConfig::builder_with_provider(bitshard_router::door::cryptography())
+    let config = ClientConfig::builder_with_provider(bitshard_router::frontend::cryptography())
         .with_safe_default_protocol_versions()?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }

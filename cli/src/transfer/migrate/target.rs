@@ -14,8 +14,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::value::{Fingerprint, Held};
 use crate::{
-    client::Connection,
-    transfer::{quoted, refused},
+    client::{Connection, refused},
+    transfer::quoted,
 };
 
 const ENCODING: i32 = Encoding::Base64 as i32;

@@ -1,50 +1,48 @@
-//! The replies to writes that clients gave a request id.
+//! Receipts: the recorded replies to writes that a client gave a request id.
 //!
 //! A receipt is a hidden key with a deadline, in the slot that the write went to. So it is replicated, stored, moved
-//! and expired like any other, and a client's retry finds it through any router, wherever the slot is by then.
+//! and expired like any other key, and a client's retry finds it through any router, wherever the slot is by then.
 
 use bitshard_bitmap::Bitmap;
-use bitshard_proto::{internal::Reply, limits, slot::Slot};
+use bitshard_core::{Deadline, Wire, command::Command, limits, slot::Slot};
+use bitshard_proto::internal as pb;
 use prost::Message;
 
 use super::{Outcome, Reader, Writer};
-use crate::state::{keyspace::Key, value::Value};
+use crate::state::{keyspace::RecordKey, value::Value};
 
-/// Its values are encoded replies.
+/// The namespace of receipts whose value is an encoded reply.
 const REPLIES: u8 = 16;
-/// Its values are the reply.
+/// The namespace of receipts whose value is itself the reply, as for SET with GET.
 const VALUES: u8 = 17;
-pub const RECEIPT_DATABASES: [u8; 2] = [REPLIES, VALUES];
 
-pub fn receipt_key(slot: Slot, db: u8, receipt: &[u8]) -> Key<'_> {
-    Key { slot, db, name: receipt }
+/// Returns the two keys under which a receipt may be: that for an encoded reply, and that for a value.
+pub fn receipt_keys(slot: Slot, name: &[u8]) -> [RecordKey<'_>; 2] {
+    [REPLIES, VALUES].map(|namespace| RecordKey { slot, namespace, name })
 }
 
 impl Reader<'_> {
-    pub fn recall(&self, slot: Slot, receipt: &[u8]) -> Option<Outcome> {
-        if receipt.is_empty() {
-            return None;
-        }
-        let find = |db| self.bitmap(receipt_key(slot, db, receipt)).ok().flatten();
-        match find(REPLIES) {
-            Some(reply) => Some(Outcome::Reply(Reply::decode(&reply.to_bytes(0..reply.len())[..]).ok()?.kind)),
-            None => Some(Outcome::whole(Some(find(VALUES)?))),
-        }
+    /// Returns the reply that an earlier attempt at the command left in a slot.
+    pub fn recall(&self, slot: Slot, command: &Command) -> Option<Outcome> {
+        let [reply, value] = receipt_keys(slot, command.receipt.as_ref()?).map(|key| self.bitmap(key).ok().flatten());
+        let Some(reply) = reply else { return Some(Outcome::whole(Some(value?))) };
+        let message = pb::Reply::decode(&reply.to_bytes(0..reply.len())[..]).ok()?;
+        Wire::from_message(message).ok().map(Outcome::Reply)
     }
 }
 
 impl Writer<'_> {
-    pub(super) fn leave_receipt(&mut self, slot: Slot, receipt: &[u8], outcome: &Outcome) {
-        if receipt.is_empty() {
-            return;
-        }
-        let (db, value) = match outcome {
-            Outcome::Value(value, _) => (VALUES, value.clone()),
-            Outcome::Reply(kind) => {
-                (REPLIES, Bitmap::from_bytes(&Reply { kind: kind.clone() }.encode_to_vec()).unwrap_or_default())
+    /// Records the command's reply in a slot, if the command has a receipt.
+    pub(super) fn leave_receipt(&mut self, slot: Slot, command: &Command, outcome: &Outcome) {
+        let Some(name) = &command.receipt else { return };
+        let [reply_key, value_key] = receipt_keys(slot, name);
+        let (key, value) = match outcome {
+            Outcome::Value(value, _) => (value_key, value.clone()),
+            Outcome::Reply(reply) => {
+                (reply_key, Bitmap::from_bytes(&reply.to_message().encode_to_vec()).unwrap_or_default())
             }
         };
-        let deadline_ms = self.clock_ms.saturating_add(limits::REQUEST_ID_LIFETIME.as_millis() as u64);
-        self.keys.put(receipt_key(slot, db, receipt), Value::Bitmap(value), deadline_ms, self.stamp);
+        let deadline = Deadline::at(self.clock.after(limits::REQUEST_ID_LIFETIME));
+        self.keys.put(key, Value::Bitmap(value), Some(deadline), self.position);
     }
 }

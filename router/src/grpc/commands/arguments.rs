@@ -1,21 +1,21 @@
 //! Checks and translates the arguments that several commands share. Every refusal is INVALID_ARGUMENT.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bitshard_proto::{
-    Error,
-    internal::{Command, Expiry, Kind, command::Op},
+use bitshard_core::{
+    Db, Expiry, Key, Kind, Offset, Offsets, UnixMs,
+    command::{Command, Op},
     limits,
-    v1::{self, Encoding, expiry::When},
+    request::Request,
+    within,
 };
+use bitshard_proto::v1::{self, Encoding, expiry::When};
 use bytes::Bytes;
 use tonic::{Result, Status};
-
-use crate::dispatch::Request;
 
 /// The database that a request is for, and how it writes its keys.
 #[derive(Clone, Copy)]
 pub struct Scope {
-    pub db: u32,
+    pub db: Db,
     encoding: Encoding,
 }
 
@@ -24,7 +24,7 @@ impl Scope {
         Ok(Self { db: database(db)?, encoding: known("encoding", encoding)? })
     }
 
-    /// The bytes that a key, pattern, expression or name stands for.
+    /// Returns the bytes that a key, pattern, expression or name stands for.
     pub fn bytes(self, text: String) -> Result<Bytes> {
         match self.encoding {
             Encoding::Text => Ok(text.into()),
@@ -42,16 +42,22 @@ impl Scope {
         texts.into_iter().map(|text| self.bytes(text)).collect()
     }
 
-    pub fn command(self, key: String, op: Op) -> Result<Request> {
-        Ok(Request::Command(Command::new(self.db, self.bytes(key)?, op)))
+    pub fn key(self, name: String) -> Result<Key> {
+        Ok(Key::new(self.db, self.bytes(name)?))
+    }
+
+    pub fn keys(self, names: Vec<String>) -> Result<Vec<Key>> {
+        names.into_iter().map(|name| self.key(name)).collect()
+    }
+
+    pub fn command(self, key: String, op: impl Into<Op>) -> Result<Request> {
+        Ok(Command::new(self.key(key)?, op).into())
     }
 }
 
-pub fn database(db: u32) -> Result<u32> {
-    require(db < limits::DATABASES, || {
-        format!("database {db} is out of range: they are 0 to {}", limits::DATABASES - 1)
-    })?;
-    Ok(db)
+pub fn database(db: u32) -> Result<Db> {
+    let last = limits::DATABASES - 1;
+    Db::new(db).ok_or_else(|| Status::invalid_argument(format!("database {db} is out of range: they are 0 to {last}")))
 }
 
 /// Makes a write safe to repeat, if the client gave it an id.
@@ -65,24 +71,24 @@ pub fn require<Cause: Into<String>>(holds: bool, cause: impl FnOnce() -> Cause) 
 }
 
 pub fn at_most(what: &'static str, count: usize, limit: usize) -> Result<()> {
-    if count <= limit { Ok(()) } else { Err(Error::OverLimit { what, limit }.into()) }
+    Ok(within(what, count, limit)?)
 }
 
-/// An enum's value. One from a later version of the API is refused, not taken for the default.
+/// Reads an enum's value. One from a later version of the API is refused, not taken for the default.
 pub fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Result<E> {
     E::try_from(value).map_err(|_| Status::invalid_argument(format!("{value} is not a known {field}")))
 }
 
-pub fn offset(offset: u64) -> Result<u32> {
-    let refuse = |_| Status::invalid_argument(format!("bit offset {offset} is out of range: it must be below 2^32"));
-    offset.try_into().map_err(refuse)
+pub fn offset(offset: u64) -> Result<Offset> {
+    let refuse = || Status::invalid_argument(format!("bit offset {offset} is out of range: it must be below 2^32"));
+    Offset::new(offset).ok_or_else(refuse)
 }
 
-pub fn offsets(offsets: Vec<u64>) -> Result<Vec<u32>> {
+pub fn offsets(offsets: Vec<u64>) -> Result<Offsets> {
     offsets.into_iter().map(offset).collect()
 }
 
-/// `None` for KIND_UNSPECIFIED.
+/// Returns `None` for KIND_UNSPECIFIED.
 pub fn kind(kind: i32) -> Result<Option<Kind>> {
     Ok(match known("kind", kind)? {
         v1::Kind::Unspecified => None,
@@ -91,23 +97,23 @@ pub fn kind(kind: i32) -> Result<Option<Kind>> {
     })
 }
 
-/// Any deadline, one in the past included.
-pub fn expiry(expiry: v1::Expiry) -> Result<Expiry> {
+/// Reads any deadline, even one in the past.
+pub fn expiry(expiry: v1::Expiry, now: UnixMs) -> Result<Expiry> {
     match expiry.when {
         Some(When::TtlMs(ms)) => {
-            let fits = ms.checked_add(jiff::Timestamp::now().as_millisecond()).is_some();
+            let fits = ms.checked_add_unsigned(now.0).is_some();
             require(fits, || format!("invalid expire time: ttl_ms {ms} is too far in the future"))?;
-            Ok(Expiry::after_ms(ms))
+            Ok(Expiry::AfterMs(ms))
         }
-        Some(When::AtUnixMs(ms)) => Ok(Expiry::at_unix_ms(ms)),
+        Some(When::AtUnixMs(ms)) => Ok(Expiry::AtUnixMs(ms)),
         None => Err(Status::invalid_argument("the expiry needs ttl_ms or at_unix_ms")),
     }
 }
 
-/// The deadline of a key that is being written. As in Redis, zero or less is a mistake.
-pub fn positive_expiry(given: Option<v1::Expiry>) -> Result<Option<Expiry>> {
+/// Reads the deadline of a key that is being written. As in Redis, zero or less is a mistake.
+pub fn positive_expiry(given: Option<v1::Expiry>, now: UnixMs) -> Result<Expiry> {
     if let Some(When::TtlMs(ms) | When::AtUnixMs(ms)) = given.and_then(|given| given.when) {
         require(ms > 0, || format!("invalid expire time: {ms} is not positive"))?;
     }
-    given.map(expiry).transpose()
+    given.map_or(Ok(Expiry::Never), |given| expiry(given, now))
 }

@@ -1,7 +1,7 @@
 //! The unary rpcs. Each is one function, shared by the rpc itself and the pipeline.
 //!
-//! The function checks a request and translates it for the dispatcher, and returns with it a [`Finish`] that
-//! translates the reply back. To add a command, write its function and give it a line in [`with_commands`].
+//! The function checks a request and translates it for the dispatcher. It also returns a [`Finish`], which translates
+//! the reply back. To add a command, write its function and give it a line in [`with_commands`].
 
 pub mod arguments;
 pub mod bits;
@@ -11,69 +11,84 @@ pub mod queries;
 pub mod replies;
 pub mod values;
 
+use bitshard_core::request::{Reply, Request};
 use prost::Message;
 use tonic::{Result, Status};
 
 use super::limits;
-use crate::{auth::Role, dispatch::Reply};
+use crate::auth::Role;
 
-/// Calls a macro with every unary rpc: its name, the role that it needs, its function and its messages.
+/// Calls a macro with every unary rpc. Each line has the rpc's name, its main operation, its function and its messages.
+/// The operation's statement gives the role that the rpc needs. A function marked with `now` also takes the time.
 macro_rules! with_commands {
     ($macro:ident) => {
         $macro! {
-            SetBit: Write, bits::set_bit(SetBitRequest) -> SetBitResponse;
-            GetBit: Read, bits::get_bit(GetBitRequest) -> GetBitResponse;
-            BitCount: Read, bits::bit_count(BitCountRequest) -> BitCountResponse;
-            BitPos: Read, bits::bit_pos(BitPosRequest) -> BitPosResponse;
-            BitField: Write, bits::bit_field(BitFieldRequest) -> BitFieldResponse;
-            BitFieldRo: Read, bits::bit_field_ro(BitFieldRoRequest) -> BitFieldResponse;
-            BitOp: Write, bits::bit_op(BitOpRequest) -> BitOpResponse;
-            SetBits: Write, bits::set_bits(SetBitsRequest) -> SetBitsResponse;
-            GetBits: Read, bits::get_bits(GetBitsRequest) -> GetBitsResponse;
-            SetBitRange: Write, bits::set_bit_range(SetBitRangeRequest) -> SetBitRangeResponse;
-            ListBits: Read, bits::list_bits(ListBitsRequest) -> ListBitsResponse;
-            Claim: Write, bits::claim(ClaimRequest) -> ClaimResponse;
+            SetBit: SetBit, bits::set_bit(SetBitRequest) -> SetBitResponse;
+            GetBit: GetBit, bits::get_bit(GetBitRequest) -> GetBitResponse;
+            BitCount: BitCount, bits::bit_count(BitCountRequest) -> BitCountResponse;
+            BitPos: BitPos, bits::bit_pos(BitPosRequest) -> BitPosResponse;
+            BitField: BitField, bits::bit_field(BitFieldRequest) -> BitFieldResponse;
+            BitFieldRo: GetFields, bits::bit_field_ro(BitFieldRoRequest) -> BitFieldResponse;
+            BitOp: Store, bits::bit_op(BitOpRequest) -> BitOpResponse;
+            SetBits: SetBits, bits::set_bits(SetBitsRequest) -> SetBitsResponse;
+            GetBits: GetBits, bits::get_bits(GetBitsRequest) -> GetBitsResponse;
+            SetBitRange: FillBits, bits::set_bit_range(SetBitRangeRequest) -> SetBitRangeResponse;
+            ListBits: ListBits, bits::list_bits(ListBitsRequest) -> ListBitsResponse;
+            Claim: Claim, bits::claim(ClaimRequest) -> ClaimResponse;
 
-            Get: Read, values::get(GetRequest) -> GetResponse;
-            GetRange: Read, values::get_range(GetRangeRequest) -> GetRangeResponse;
-            Set: Write, values::set(SetRequest) -> SetResponse;
-            GetSet: Write, values::get_set(SetRequest) -> GetResponse;
-            SetRange: Write, values::set_range(SetRangeRequest) -> SetRangeResponse;
-            Append: Write, values::append(AppendRequest) -> AppendResponse;
-            StrLen: Read, values::str_len(StrLenRequest) -> StrLenResponse;
+            Get: Get, values::get(GetRequest) -> GetResponse;
+            GetRange: GetRange, values::get_range(GetRangeRequest) -> GetRangeResponse;
+            Set: Put, values::set(SetRequest, now) -> SetResponse;
+            GetSet: Put, values::get_set(SetRequest, now) -> GetResponse;
+            SetRange: WriteRange, values::set_range(SetRangeRequest) -> SetRangeResponse;
+            Append: WriteRange, values::append(AppendRequest) -> AppendResponse;
+            StrLen: Inspect, values::str_len(StrLenRequest) -> StrLenResponse;
+            IncrBy: IncrBy, values::incr_by(IncrByRequest) -> IncrByResponse;
 
-            Delete: Write, keys::delete(DeleteRequest) -> DeleteResponse;
-            Exists: Read, keys::exists(ExistsRequest) -> ExistsResponse;
-            Rename: Write, keys::rename(RenameRequest) -> RenameResponse;
-            Copy: Write, keys::copy(CopyRequest) -> CopyResponse;
-            Type: Read, keys::r#type(TypeRequest) -> TypeResponse;
-            Expire: Write, keys::expire(ExpireRequest) -> ExpireResponse;
-            Ttl: Read, keys::ttl(TtlRequest) -> TtlResponse;
-            ExpireTime: Read, keys::expire_time(ExpireTimeRequest) -> ExpireTimeResponse;
-            Persist: Write, keys::persist(PersistRequest) -> PersistResponse;
-            MemoryUsage: Read, keys::memory_usage(MemoryUsageRequest) -> MemoryUsageResponse;
-            Scan: Read, keys::scan(ScanRequest) -> ScanResponse;
-            DbSize: Read, keys::db_size(DbSizeRequest) -> DbSizeResponse;
-            FlushDb: Admin, keys::flush_db(FlushDbRequest) -> FlushDbResponse;
-            FlushAll: Admin, keys::flush_all(FlushAllRequest) -> FlushAllResponse;
+            Delete: Delete, keys::delete(DeleteRequest) -> DeleteResponse;
+            Exists: Inspect, keys::exists(ExistsRequest) -> ExistsResponse;
+            Rename: CopyFrom, keys::rename(RenameRequest) -> RenameResponse;
+            Copy: CopyFrom, keys::copy(CopyRequest) -> CopyResponse;
+            Type: Inspect, keys::r#type(TypeRequest) -> TypeResponse;
+            Expire: Expire, keys::expire(ExpireRequest, now) -> ExpireResponse;
+            Ttl: Inspect, keys::ttl(TtlRequest) -> TtlResponse;
+            ExpireTime: Inspect, keys::expire_time(ExpireTimeRequest) -> ExpireTimeResponse;
+            Persist: Persist, keys::persist(PersistRequest) -> PersistResponse;
+            MemoryUsage: Inspect, keys::memory_usage(MemoryUsageRequest) -> MemoryUsageResponse;
+            Scan: Inspect, keys::scan(ScanRequest) -> ScanResponse;
+            DbSize: Inspect, keys::db_size(DbSizeRequest) -> DbSizeResponse;
+            FlushDb: Flush, keys::flush_db(FlushDbRequest) -> FlushDbResponse;
+            FlushAll: Flush, keys::flush_all(FlushAllRequest) -> FlushAllResponse;
 
-            QueryCount: Read, queries::query_count(QueryCountRequest) -> QueryCountResponse;
-            QueryStore: Write, queries::query_store(QueryStoreRequest) -> QueryStoreResponse;
-            Actives: Read, queries::actives(ActivesRequest) -> ActivesResponse;
-            Retention: Read, queries::retention(RetentionRequest) -> RetentionResponse;
-            Funnel: Read, queries::funnel(FunnelRequest) -> FunnelResponse;
-            Overlap: Read, queries::overlap(OverlapRequest) -> OverlapResponse;
+            QueryCount: Count, queries::query_count(QueryCountRequest) -> QueryCountResponse;
+            QueryStore: Store, queries::query_store(QueryStoreRequest, now) -> QueryStoreResponse;
+            Actives: Count, queries::actives(ActivesRequest) -> ActivesResponse;
+            Retention: Count, queries::retention(RetentionRequest) -> RetentionResponse;
+            Funnel: Count, queries::funnel(FunnelRequest) -> FunnelResponse;
+            Overlap: Count, queries::overlap(OverlapRequest) -> OverlapResponse;
 
-            AssignNames: Write, dictionaries::assign_names(AssignNamesRequest) -> AssignNamesResponse;
-            FindNames: Read, dictionaries::find_names(FindNamesRequest) -> FindNamesResponse;
-            ResolveOffsets: Read, dictionaries::resolve_offsets(ResolveOffsetsRequest) -> ResolveOffsetsResponse;
-            MarkNames: Write, dictionaries::mark_names(MarkNamesRequest) -> MarkNamesResponse;
-            ForgetNames: Write, dictionaries::forget_names(ForgetNamesRequest) -> ForgetNamesResponse;
-            CountNames: Read, dictionaries::count_names(CountNamesRequest) -> CountNamesResponse;
+            AssignNames: AssignNames, dictionaries::assign_names(AssignNamesRequest) -> AssignNamesResponse;
+            FindNames: FindNames, dictionaries::find_names(FindNamesRequest) -> FindNamesResponse;
+            ResolveOffsets: ResolveOffsets, dictionaries::resolve_offsets(ResolveOffsetsRequest) -> ResolveOffsetsResponse;
+            MarkNames: SetBits, dictionaries::mark_names(MarkNamesRequest) -> MarkNamesResponse;
+            ForgetNames: ForgetNames, dictionaries::forget_names(ForgetNamesRequest) -> ForgetNamesResponse;
+            CountNames: Inspect, dictionaries::count_names(CountNamesRequest) -> CountNamesResponse;
         }
     };
 }
 pub(super) use with_commands;
+
+macro_rules! role_for {
+    ($op:ident) => {
+        crate::auth::Role::needed_for(&<bitshard_core::command::$op as bitshard_core::command::Operation>::SPEC)
+    };
+}
+pub(super) use role_for;
+
+/// Catches a line of [`with_commands`] that names a weaker operation than its function asks for.
+pub fn assert_covers(role: Role, request: &Request) {
+    debug_assert!(role >= Role::needed_for(request.spec()), "{role:?} is too weak for {}", request.spec().name);
+}
 
 /// Turns the dispatcher's reply into a command's response.
 pub trait Finish<R>: FnOnce(Reply) -> Result<R> + Send + 'static {}

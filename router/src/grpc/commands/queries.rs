@@ -1,38 +1,41 @@
 //! The unary commands of `queries.proto` and `reports.proto`.
 
+use bitshard_core::{
+    UnixMs,
+    evaluation::StoreGoal,
+    request::{Counts, Request},
+};
 use bitshard_proto::v1::*;
+use bitshard_query::{
+    compile,
+    report::{self, Report},
+};
 use tonic::Result;
 
 use super::{
     Finish,
     arguments::{Scope, identified, positive_expiry},
-    replies::{self, count, unexpected},
-};
-use crate::{
-    dispatch::{Counts, Request},
-    query,
-    report::{self, Report},
+    replies::{self, respond},
 };
 
 pub fn query_count(request: QueryCountRequest) -> Result<(Request, impl Finish<QueryCountResponse>)> {
     let scope = Scope::new(request.database, request.encoding)?;
-    let query = query::compile(scope.db, &scope.bytes(request.expression)?)?;
-    Ok((Request::Count(query), move |reply| {
-        let counts = replies::counts(reply)?;
-        let count = *counts.counts.first().ok_or_else(unexpected)?;
-        Ok(QueryCountResponse { count, explanation: request.explain.then(|| explain(counts)) })
-    }))
+    let query = compile(scope.db, &scope.bytes(request.expression)?)?;
+    let response = move |counts: Counts| QueryCountResponse {
+        count: counts.counts[0],
+        explanation: request.explain.then(|| explain(counts)),
+    };
+    Ok((Request::Count(query), respond(response)))
 }
 
-pub fn query_store(request: QueryStoreRequest) -> Result<(Request, impl Finish<QueryStoreResponse>)> {
+pub fn query_store(request: QueryStoreRequest, now: UnixMs) -> Result<(Request, impl Finish<QueryStoreResponse>)> {
     let scope = Scope::new(request.database, request.encoding)?;
     let store = Request::Store {
-        query: query::compile(scope.db, &scope.bytes(request.expression)?)?,
+        query: compile(scope.db, &scope.bytes(request.expression)?)?,
         destination: scope.bytes(request.destination)?,
-        expiry: positive_expiry(request.expiry)?,
-        reply_count: true,
+        goal: StoreGoal { expiry: positive_expiry(request.expiry, now)?, reply_count: true },
     };
-    Ok((identified(request.request_id, store)?, count(|count| QueryStoreResponse { count })))
+    Ok((identified(request.request_id, store)?, respond(|count| QueryStoreResponse { count })))
 }
 
 pub fn actives(request: ActivesRequest) -> Result<(Request, impl Finish<ActivesResponse>)> {
@@ -53,16 +56,16 @@ pub fn overlap(request: OverlapRequest) -> Result<(Request, impl Finish<OverlapR
 
 fn plan<R: Report + 'static>(request: R::Request) -> Result<(Request, impl Finish<R::Response>)> {
     let (report, query) = R::plan(&request)?;
-    Ok((Request::Count(query), |reply| Ok(report.finish(replies::counts(reply)?))))
+    Ok((Request::Count(query), respond(|counts| report.finish(counts))))
 }
 
 fn explain(counts: Counts) -> Explanation {
     let shards = counts.gathered.into_iter().map(|gathered| ShardRead {
-        shard: gathered.shard,
+        shard: gathered.shard.number(),
         keys: gathered.keys,
         moved_bytes: gathered.bytes,
         cached: gathered.cached,
     });
     let (missing_keys, missing_binary_keys) = replies::split_keys(counts.missing);
-    Explanation { evaluator: counts.evaluator, shards: shards.collect(), missing_keys, missing_binary_keys }
+    Explanation { evaluator: counts.evaluator.number(), shards: shards.collect(), missing_keys, missing_binary_keys }
 }

@@ -1,15 +1,16 @@
 //! Commands about the connection itself. None of them needs a shard.
 
+use bitshard_core::parse_integer;
 use bytes::Bytes;
 
 use super::{Context, Plan, Planned, REDIS_VERSION};
 use crate::{
     auth::Role,
     resp::{
-        args::{Args, Keyword, Refusal, SYNTAX, parse_integer},
+        args::{Args, ErrorReply, Keyword, SYNTAX},
+        conversation::Client,
         limits::LABEL_BYTES,
         output::Protocol,
-        session::Client,
         value::Value,
     },
 };
@@ -20,7 +21,7 @@ pub fn ping(cx: &mut Context, args: &mut Args) -> Planned {
     match args.len() {
         0 => Plan::answer(Value::Status("PONG")),
         1 => echo(cx, args),
-        _ => Err(Refusal::wrong_arity(cx.spec.name)),
+        _ => Err(ErrorReply::wrong_arity(cx.definition.name)),
     }
 }
 
@@ -35,8 +36,8 @@ pub fn select(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn auth(cx: &mut Context, args: &mut Args) -> Planned {
     let user = match args.len() {
-        1 if cx.server.door.tokens.is_open() => {
-            return Err(Refusal::new(
+        1 if cx.server.frontend.tokens.is_open() => {
+            return Err(ErrorReply::new(
                 "ERR AUTH <password> called without any password configured for the default user. \
                  Are you sure your configuration is correct?",
             ));
@@ -50,9 +51,9 @@ pub fn auth(cx: &mut Context, args: &mut Args) -> Planned {
 }
 
 /// There is one user, and its token decides the role.
-fn role_of(cx: &Context, user: &[u8], token: &[u8]) -> Result<Role, Refusal> {
-    let role = cx.server.door.tokens.role_of(token).filter(|_| user == DEFAULT_USER);
-    role.ok_or(Refusal::new("WRONGPASS invalid username-password pair or user is disabled."))
+fn role_of(cx: &Context, user: &[u8], token: &[u8]) -> Result<Role, ErrorReply> {
+    let role = cx.server.frontend.tokens.role_of(token).filter(|_| user == DEFAULT_USER);
+    role.ok_or(ErrorReply::new("WRONGPASS invalid username-password pair or user is disabled."))
 }
 
 pub fn hello(cx: &mut Context, args: &mut Args) -> Planned {
@@ -60,22 +61,22 @@ pub fn hello(cx: &mut Context, args: &mut Args) -> Planned {
         Err(_) => cx.client.protocol,
         Ok(Some(2)) => Protocol::Resp2,
         Ok(Some(3)) => Protocol::Resp3,
-        Ok(Some(_)) => return Err(Refusal::new("NOPROTO unsupported protocol version")),
-        Ok(None) => return Err(Refusal::new("ERR Protocol version is not an integer or out of range")),
+        Ok(Some(_)) => return Err(ErrorReply::new("NOPROTO unsupported protocol version")),
+        Ok(None) => return Err(ErrorReply::new("ERR Protocol version is not an integer or out of range")),
     };
     let (mut credentials, mut name) = (None, None);
     while let Ok(option) = args.bytes() {
         match (Keyword::of(&option).get(), args.len()) {
             (b"AUTH", 2..) => credentials = Some((args.bytes()?, args.bytes()?)),
             (b"SETNAME", 1..) => name = Some(label(b"Client names", args)?),
-            _ => return Err(Refusal::quoting("ERR Syntax error in HELLO option '", &option, "'")),
+            _ => return Err(ErrorReply::quoting("ERR Syntax error in HELLO option '", &option, "'")),
         }
     }
     if let Some((user, token)) = credentials {
         cx.client.role = Some(role_of(cx, &user, &token)?);
     }
     if cx.client.role.is_none() {
-        return Err(Refusal::new(
+        return Err(ErrorReply::new(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
              <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
              the same time",
@@ -122,20 +123,20 @@ pub fn set_info(cx: &mut Context, args: &mut Args) -> Planned {
     let field = match Keyword::of(&attribute).get() {
         b"LIB-NAME" => &mut cx.client.library_name,
         b"LIB-VER" => &mut cx.client.library_version,
-        _ => return Err(Refusal::quoting("ERR Unrecognized option '", &attribute, "'")),
+        _ => return Err(ErrorReply::quoting("ERR Unrecognized option '", &attribute, "'")),
     };
     *field = label(&attribute, args)?;
     Plan::answer(Value::OK)
 }
 
-/// Takes one of a client's words for itself. It is copied, since it outlives the input buffer.
-fn label(what: &[u8], args: &mut Args) -> Result<Bytes, Refusal> {
+/// Takes a name or a version that a client gives itself. The text is copied, since it outlives the input buffer.
+fn label(what: &[u8], args: &mut Args) -> Result<Bytes, ErrorReply> {
     let label = args.slice()?;
     if label.len() > LABEL_BYTES {
-        return Err(Refusal::quoting("ERR ", what, &format!(" cannot be longer than {LABEL_BYTES} bytes.")));
+        return Err(ErrorReply::quoting("ERR ", what, &format!(" cannot be longer than {LABEL_BYTES} bytes.")));
     }
     if !label.iter().all(u8::is_ascii_graphic) {
-        return Err(Refusal::quoting("ERR ", what, " cannot contain spaces, newlines or special characters."));
+        return Err(ErrorReply::quoting("ERR ", what, " cannot contain spaces, newlines or special characters."));
     }
     Ok(Bytes::copy_from_slice(label))
 }

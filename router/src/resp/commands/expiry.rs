@@ -1,14 +1,15 @@
 //! Deadlines, in the four ways that Redis writes them.
 
-use bitshard_proto::internal::{Aspect, Empty, Expire, Expiry, command::Op};
+use bitshard_core::{
+    Expiry,
+    command::{Expire, Inspect, Persist},
+    parse_integer,
+};
 
 use super::{Context, Plan, Planned};
-use crate::{
-    dispatch::Reply,
-    resp::{
-        args::{Args, Keyword, NOT_AN_INTEGER, Refusal, parse_integer},
-        value::Value,
-    },
+use crate::resp::{
+    args::{Args, ErrorReply, Keyword, NOT_AN_INTEGER},
+    value::Value,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +34,8 @@ impl Unit {
         }
     }
 
-    /// The deadline of a new value, whose amount must be positive.
-    pub fn lifetime(self, cx: &Context, amount: &[u8]) -> Result<Expiry, Refusal> {
+    /// Reads the deadline of a new value, whose amount must be positive.
+    pub fn lifetime(self, cx: &Context, amount: &[u8]) -> Result<Expiry, ErrorReply> {
         match parse_integer(amount).ok_or(NOT_AN_INTEGER)? {
             ..=0 => Err(invalid_time(cx)),
             amount => self.expiry(cx, amount),
@@ -42,18 +43,19 @@ impl Unit {
     }
 
     /// Refuses a deadline that does not fit 64 bits of milliseconds.
-    fn expiry(self, cx: &Context, amount: i64) -> Result<Expiry, Refusal> {
-        let fits = |ms: i64| ms < i64::MAX / 2 || ms.checked_add(jiff::Timestamp::now().as_millisecond()).is_some();
+    fn expiry(self, cx: &Context, amount: i64) -> Result<Expiry, ErrorReply> {
+        let clock = &cx.server.frontend.dispatcher.environment().clock;
+        let fits = |ms: i64| ms < i64::MAX / 2 || ms.checked_add_unsigned(clock.now().0).is_some();
         match amount.checked_mul(self.ms) {
-            Some(ms) if self.is_absolute => Ok(Expiry::at_unix_ms(ms)),
-            Some(ms) if fits(ms) => Ok(Expiry::after_ms(ms)),
+            Some(ms) if self.is_absolute => Ok(Expiry::AtUnixMs(ms)),
+            Some(ms) if fits(ms) => Ok(Expiry::AfterMs(ms)),
             _ => Err(invalid_time(cx)),
         }
     }
 }
 
-fn invalid_time(cx: &Context) -> Refusal {
-    format!("ERR invalid expire time in '{}' command", cx.spec.name).into()
+fn invalid_time(cx: &Context) -> ErrorReply {
+    format!("ERR invalid expire time in '{}' command", cx.definition.name).into()
 }
 
 pub fn set(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
@@ -65,30 +67,28 @@ pub fn set(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
             b"XX" => expire.if_some = true,
             b"GT" => expire.if_later = true,
             b"LT" => expire.if_earlier = true,
-            _ => return Err(Refusal::quoting("ERR Unsupported option ", option, "")),
+            _ => return Err(ErrorReply::quoting("ERR Unsupported option ", option, "")),
         }
     }
     if expire.if_none && (expire.if_some || expire.if_later || expire.if_earlier) {
-        return Err(Refusal::new("ERR NX and XX, GT or LT options at the same time are not compatible"));
+        return Err(ErrorReply::new("ERR NX and XX, GT or LT options at the same time are not compatible"));
     }
     if expire.if_later && expire.if_earlier {
-        return Err(Refusal::new("ERR GT and LT options at the same time are not compatible"));
+        return Err(ErrorReply::new("ERR GT and LT options at the same time are not compatible"));
     }
-    expire.expiry = Some(unit.expiry(cx, amount.ok_or(NOT_AN_INTEGER)?)?);
-    Plan::ask(cx.on(key, Op::Expire(expire)))
+    expire.expiry = unit.expiry(cx, amount.ok_or(NOT_AN_INTEGER)?)?;
+    Plan::ask(cx.on(key, expire))
 }
 
 pub fn get(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
-    let request = cx.inspect(args.bytes()?, if unit.is_absolute { Aspect::Deadline } else { Aspect::Ttl });
+    let request = cx.on(args.bytes()?, if unit.is_absolute { Inspect::Deadline } else { Inspect::Ttl });
     if unit.ms == 1 {
         return Plan::ask(request);
     }
-    Plan::shaped(request, |reply| match reply {
-        Reply::Integer(ms @ 0..) => Value::from((ms as u64 + 500) / 1000),
-        other => other.into(),
-    })
+    // A negative reply says that the key is missing or has no deadline.
+    Plan::shaped(request, |ms: i64| u64::try_from(ms).map_or(Value::Integer(ms), |ms| Value::from((ms + 500) / 1000)))
 }
 
 pub fn persist(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(cx.on(args.bytes()?, Op::Persist(Empty {})))
+    Plan::ask(cx.on(args.bytes()?, Persist))
 }

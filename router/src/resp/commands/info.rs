@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use bitshard_proto::{limits::DATABASES, net::TraceId};
+use bitshard_core::{
+    Db,
+    request::{Reply, Request},
+};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::{CommandId, Context, Plan, Planned, REDIS_VERSION};
-use crate::{
-    dispatch::{Reply, Request},
-    resp::{Server, args::Args, value::Value},
-};
+use crate::resp::{Server, args::Args, value::Value};
 
 /// Clients ask as they connect, so a shard that is down must not keep them waiting.
 const CLUSTER_PATIENCE: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ impl Section {
     }
 
     async fn lines(self, server: &Server) -> Vec<String> {
-        let Server { door, port, stats } = server;
+        let Server { frontend, port, stats } = server;
         match self {
             Self::Server => vec![
                 format!("redis_version:{REDIS_VERSION}"),
@@ -72,11 +72,11 @@ impl Section {
             ],
             Self::Clients => vec![
                 format!("connected_clients:{}", stats.connections.get()),
-                format!("maxclients:{}", door.max_connections),
+                format!("maxclients:{}", frontend.max_connections),
                 "blocked_clients:0".into(),
             ],
             Self::Memory => {
-                let status = door.dispatcher.status().await.ok();
+                let status = frontend.dispatcher.status().await.ok();
                 let whole = status.filter(|status| status.shards.iter().all(|shard| !shard.leader.is_empty()));
                 let used = whole.map(|status| status.shards.iter().map(|shard| shard.memory_bytes).sum::<u64>());
                 let used = used.map(|bytes| {
@@ -100,15 +100,16 @@ impl Section {
                 .zip(stats.since_reset().commands)
                 .filter(|(command, totals)| *command != CommandId::UNKNOWN && totals.calls > 0)
                 .map(|(command, totals)| {
-                    let (name, calls, usec, failed) = (command.spec().name, totals.calls, totals.micros, totals.errors);
+                    let (name, calls, usec, failed) =
+                        (command.definition().name, totals.calls, totals.micros, totals.errors);
                     let mean = usec as f64 / calls as f64;
                     format!("cmdstat_{name}:calls={calls},usec={usec},usec_per_call={mean:.2},failed_calls={failed}")
                 })
                 .collect(),
             Self::Cluster => vec!["cluster_enabled:0".into()],
             Self::Keyspace => {
-                let trace = TraceId::random();
-                let sizes = join_all((0..DATABASES).map(|db| door.dispatcher.one(Request::DbSize { db }, trace))).await;
+                let trace = frontend.dispatcher.new_trace();
+                let sizes = join_all(Db::all().map(|db| frontend.dispatcher.one(Request::DbSize(db), trace))).await;
                 let line = |(db, size)| match size {
                     Ok(Reply::Integer(keys @ 1..)) => Some(format!("db{db}:keys={keys}")),
                     _ => None,

@@ -1,8 +1,8 @@
 //! COMMAND and HELP: the table, as clients want to read it. Key positions and hints come from each line's syntax.
 
-use bitshard_proto::Error;
+use bitshard_core::Error;
 
-use super::{COMMANDS, CommandId, Context, Plan, Planned, Spec};
+use super::{COMMANDS, CommandId, Context, Definition, Plan, Planned};
 use crate::{
     auth::Role,
     resp::{
@@ -16,7 +16,7 @@ const KEY_WORDS: [&str; 3] = ["key", "destination", "dictionary"];
 /// The most commands that one COMMAND INFO or COMMAND DOCS may name.
 const NAMES: usize = 1024;
 
-/// Whether a pattern with `*` and `?` matches the name of a command or a setting, in any letter case.
+/// Returns whether a pattern with `*` and `?` matches the name of a command or a setting, in any letter case.
 pub fn matches_name(pattern: &[u8], name: &str) -> bool {
     // Bit n says that the pattern so far matches the name's first n letters.
     let mut matched = 1u64;
@@ -36,56 +36,59 @@ pub fn count(_: &mut Context, _: &mut Args) -> Planned {
 }
 
 pub fn list(_: &mut Context, args: &mut Args) -> Planned {
-    let mut specs: Vec<_> = known().collect();
+    let mut definitions: Vec<_> = known().collect();
     if let Ok(option) = args.keyword() {
         let (filter, wanted) = (args.keyword()?, args.bytes()?);
         let is_category = |category: &&str| wanted.eq_ignore_ascii_case(&category.as_bytes()[1..]);
         match (option.get(), filter.get()) {
-            (b"FILTERBY", b"MODULE") => specs.clear(),
-            (b"FILTERBY", b"ACLCAT") => specs.retain(|spec| spec.traits().1.iter().any(is_category)),
-            (b"FILTERBY", b"PATTERN") => specs.retain(|spec| matches_name(&wanted, spec.name)),
+            (b"FILTERBY", b"MODULE") => definitions.clear(),
+            (b"FILTERBY", b"ACLCAT") => definitions.retain(|definition| definition.traits().1.iter().any(is_category)),
+            (b"FILTERBY", b"PATTERN") => definitions.retain(|definition| matches_name(&wanted, definition.name)),
             _ => return Err(SYNTAX),
         }
     }
     args.end()?;
-    Plan::answer(Value::array(specs.into_iter().map(|spec| spec.name)))
+    Plan::answer(Value::array(definitions.into_iter().map(|definition| definition.name)))
 }
 
 pub fn info(_: &mut Context, args: &mut Args) -> Planned {
-    describe(args, |specs| Value::array(specs.into_iter().map(|spec| spec.map(Spec::info))))
+    describe(args, |definitions| {
+        Value::array(definitions.into_iter().map(|definition| definition.map(Definition::info)))
+    })
 }
 
 pub fn docs(_: &mut Context, args: &mut Args) -> Planned {
-    describe(args, |specs| Value::Map(specs.into_iter().flatten().map(Spec::docs).collect()))
+    describe(args, |definitions| Value::Map(definitions.into_iter().flatten().map(Definition::docs).collect()))
 }
 
-/// Describes the commands that are named, or else all. That is long, so it is not done while MULTI is only queuing.
-fn describe(args: &mut Args, describe: fn(Vec<Option<&'static Spec>>) -> Value) -> Planned {
-    let specs = match args.len() {
-        0 => COMMANDS.iter().map(|(id, _)| Some(id.spec())).collect(),
-        1..=NAMES => {
-            args.rest().map(|name| known().find(|spec| name.eq_ignore_ascii_case(spec.name.as_bytes()))).collect()
-        }
+/// Describes the commands that are named, or else all. The reply is long, so it is made only when the command runs.
+fn describe(args: &mut Args, describe: fn(Vec<Option<&'static Definition>>) -> Value) -> Planned {
+    let definitions = match args.len() {
+        0 => COMMANDS.iter().map(|(id, _)| Some(id.definition())).collect(),
+        1..=NAMES => args
+            .rest()
+            .map(|name| known().find(|definition| name.eq_ignore_ascii_case(definition.name.as_bytes())))
+            .collect(),
         _ => return Err(Error::OverLimit { what: "the number of names", limit: NAMES }.into()),
     };
-    Ok(Plan::Later(Box::pin(async move { describe(specs) })))
+    Ok(Plan::Later(Box::pin(async move { describe(definitions) })))
 }
 
 pub fn help(cx: &mut Context, _: &mut Args) -> Planned {
-    let family = cx.spec.name.split('|').next().unwrap_or_default();
-    Plan::answer(Value::array(members(family).map(Spec::usage)))
+    let family = cx.definition.name.split('|').next().unwrap_or_default();
+    Plan::answer(Value::array(members(family).map(Definition::usage)))
 }
 
-fn known() -> impl Iterator<Item = &'static Spec> {
-    CommandId::all().filter(|&id| id != CommandId::UNKNOWN).map(CommandId::spec)
+fn known() -> impl Iterator<Item = &'static Definition> {
+    CommandId::all().filter(|&id| id != CommandId::UNKNOWN).map(CommandId::definition)
 }
 
-fn members(family: &str) -> impl Iterator<Item = &'static Spec> {
-    let family = COMMANDS.iter().filter(move |(id, _)| id.spec().name == family);
-    family.flat_map(|(_, members)| members).map(|id| id.spec())
+fn members(family: &str) -> impl Iterator<Item = &'static Definition> {
+    let family = COMMANDS.iter().filter(move |(id, _)| id.definition().name == family);
+    family.flat_map(|(_, members)| members).map(|id| id.definition())
 }
 
-impl Spec {
+impl Definition {
     fn usage(&self) -> String {
         format!("{} {}", self.name.replace('|', " ").to_ascii_uppercase(), self.syntax).trim_end().to_owned()
     }
@@ -133,7 +136,7 @@ impl Spec {
             // Tips and key specifications, which only cluster clients need.
             set(&[]),
             set(&[]),
-            Value::array(members(self.name).map(Spec::info)),
+            Value::array(members(self.name).map(Definition::info)),
         ])
     }
 
@@ -151,7 +154,7 @@ impl Spec {
             fields.push(("arguments".into(), Value::array(self.words().map(argument))));
         }
         if members(self.name).next().is_some() {
-            fields.push(("subcommands".into(), Value::Map(members(self.name).map(Spec::docs).collect())));
+            fields.push(("subcommands".into(), Value::Map(members(self.name).map(Definition::docs).collect())));
         }
         (self.name.into(), Value::Map(fields))
     }

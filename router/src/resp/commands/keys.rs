@@ -1,39 +1,40 @@
 //! Commands on keys, whatever they hold.
 
-use bitshard_proto::internal::Aspect;
-use bytes::Bytes;
+use bitshard_core::{
+    Db, Key, Kind,
+    command::Inspect,
+    request::{KeyPage, Reply, Request},
+    scan::Scan,
+};
 
 use super::{Context, Plan, Planned};
-use crate::{
-    dispatch::{Reply, Request},
-    resp::{
-        args::{Args, Keyword, Refusal, SYNTAX, quotable},
-        value::{TYPES, Value},
-    },
+use crate::resp::{
+    args::{Args, ErrorReply, Keyword, SYNTAX, quotable},
+    value::{TYPES, Value},
 };
 
 const SCAN_COUNT: u32 = 10;
 
 pub fn delete(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(Request::Delete { db: cx.client.db, keys: args.rest().collect() })
+    Plan::ask(Request::Delete(args.rest().map(|name| cx.key(name)).collect()))
 }
 
 pub fn exists(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(Request::Exists { db: cx.client.db, keys: args.rest().collect() })
+    Plan::ask(Request::Exists(args.rest().map(|name| cx.key(name)).collect()))
 }
 
 pub fn rename(cx: &mut Context, args: &mut Args) -> Planned {
-    let (source, destination) = (args.bytes()?, args.bytes()?);
-    Plan::shaped(Request::Rename { db: cx.client.db, source, destination, replace: true }, |_| Value::OK)
+    let (source, destination) = (cx.key(args.bytes()?), cx.key(args.bytes()?));
+    Plan::shaped(Request::Rename { source, destination, replace: true }, |_: bool| Value::OK)
 }
 
 pub fn rename_if_missing(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(Request::Rename { db: cx.client.db, source: args.bytes()?, destination: args.bytes()?, replace: false })
+    Plan::ask(Request::Rename { source: cx.key(args.bytes()?), destination: cx.key(args.bytes()?), replace: false })
 }
 
 pub fn copy(cx: &mut Context, args: &mut Args) -> Planned {
-    let (db, source, destination) = (cx.client.db, args.bytes()?, args.bytes()?);
-    let (mut destination_db, mut replace) = (db, false);
+    let (source, destination) = (cx.key(args.bytes()?), args.bytes()?);
+    let (mut destination_db, mut replace) = (cx.client.db, false);
     while !args.is_empty() {
         match args.keyword()?.get() {
             b"REPLACE" => replace = true,
@@ -41,22 +42,22 @@ pub fn copy(cx: &mut Context, args: &mut Args) -> Planned {
             _ => return Err(SYNTAX),
         }
     }
-    if (db, &source) == (destination_db, &destination) {
-        return Err(Refusal::new("ERR source and destination objects are the same"));
+    let destination = Key::new(destination_db, destination);
+    if source == destination {
+        return Err(ErrorReply::new("ERR source and destination objects are the same"));
     }
-    Plan::ask(Request::Copy { db, source, destination_db, destination, replace })
+    Plan::ask(Request::Copy { source, destination, replace })
 }
 
 pub fn kind(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::shaped(cx.inspect(args.bytes()?, Aspect::Kind), |reply| match reply {
-        Reply::Nil => Value::Status("none"),
-        other => other.into(),
+    Plan::shaped(cx.on(args.bytes()?, Inspect::Kind), |kind: Option<Kind>| {
+        kind.map_or(Value::Status("none"), |kind| Reply::Kind(kind).into())
     })
 }
 
 pub fn scan(cx: &mut Context, args: &mut Args) -> Planned {
     let cursor = str::from_utf8(quotable(args.slice()?, usize::MAX).trim_ascii_start()).ok();
-    let cursor = cursor.and_then(|text| text.parse().ok()).ok_or(Refusal::new("ERR invalid cursor"))?;
+    let cursor = cursor.and_then(|text| text.parse().ok()).ok_or(ErrorReply::new("ERR invalid cursor"))?;
     let (mut count, mut pattern, mut type_name) = (SCAN_COUNT, None, None);
     while !args.is_empty() {
         match args.keyword()?.get() {
@@ -66,22 +67,19 @@ pub fn scan(cx: &mut Context, args: &mut Args) -> Planned {
             },
             b"MATCH" => pattern = Some(args.bytes()?),
             b"TYPE" => type_name = Some(args.keyword()?),
-            b"NOVALUES" => return Err(Refusal::new("ERR NOVALUES option can only be used in HSCAN")),
+            b"NOVALUES" => return Err(ErrorReply::new("ERR NOVALUES option can only be used in HSCAN")),
             _ => return Err(SYNTAX),
         }
     }
     let named = |name: Keyword| TYPES.iter().find(|(_, known)| name.get().eq_ignore_ascii_case(known.as_bytes()));
     let kind = match type_name.map(named) {
-        Some(None) => return Plan::answer(page(0, Vec::new())),
+        Some(None) => return Plan::answer(page(KeyPage { cursor: 0, keys: Vec::new() })),
         found => found.flatten().map(|(kind, _)| *kind),
     };
-    Plan::shaped(Request::Scan { db: cx.client.db, cursor, count, pattern, kind }, |reply| match reply {
-        Reply::Keys { cursor, keys } => page(cursor, keys),
-        other => other.into(),
-    })
+    Plan::shaped(Request::Scan(cx.client.db, Scan { cursor, count, pattern, kind }), page)
 }
 
-fn page(cursor: u64, keys: Vec<Bytes>) -> Value {
+fn page(KeyPage { cursor, keys }: KeyPage) -> Value {
     Value::Array(vec![cursor.to_string().into(), Value::array(keys)])
 }
 
@@ -90,14 +88,14 @@ pub fn matching(cx: &mut Context, args: &mut Args) -> Planned {
 }
 
 pub fn count(cx: &mut Context, _: &mut Args) -> Planned {
-    Plan::ask(Request::DbSize { db: cx.client.db })
+    Plan::ask(Request::DbSize(cx.client.db))
 }
 
-pub fn flush(db: Option<u32>, args: &mut Args) -> Planned {
-    if is_flush_mode(args) { Plan::ask(Request::Flush { db }) } else { Err(SYNTAX) }
+pub fn flush(db: Option<Db>, args: &mut Args) -> Planned {
+    if is_flush_mode(args) { Plan::ask(Request::Flush(db)) } else { Err(SYNTAX) }
 }
 
-/// Whether what is left is SYNC, ASYNC or nothing. They all mean the same here.
+/// Returns whether what is left is SYNC, ASYNC or nothing. They all mean the same here.
 pub fn is_flush_mode(args: &mut Args) -> bool {
     args.keyword().map_or(true, |mode| matches!(mode.get(), b"SYNC" | b"ASYNC")) && args.is_empty()
 }
@@ -110,5 +108,5 @@ pub fn memory(cx: &mut Context, args: &mut Args) -> Planned {
             return Err(SYNTAX);
         }
     }
-    Plan::ask(cx.inspect(key, Aspect::Memory))
+    Plan::ask(cx.on(key, Inspect::Memory))
 }

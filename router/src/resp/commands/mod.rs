@@ -18,26 +18,28 @@ mod table;
 
 use std::sync::{Arc, LazyLock};
 
-use bitshard_proto::internal::{Aspect, Command, command::Op};
+use bitshard_core::{
+    Key,
+    command::{Command, Op},
+    request::{FromReply, Reply, Request},
+};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use self::table::TABLE;
 use super::{
     Server,
-    args::{Args, QUOTED_BYTES, Refusal, quotable},
-    session::Client,
+    args::{Args, ErrorReply, QUOTED_BYTES, quotable},
+    conversation::Client,
     value::Value,
 };
-use crate::{
-    auth::Role,
-    dispatch::{Reply, Request},
-};
+use crate::auth::Role;
 
 /// The Redis whose answers these are. Clients choose their features by it.
 const REDIS_VERSION: &str = "8.8.0";
 
-pub struct Spec {
+/// One line of the table of commands.
+pub struct Definition {
     pub name: &'static str,
     arity: i32,
     role: Option<Role>,
@@ -61,8 +63,8 @@ pub enum Control {
 }
 
 type Translate = fn(&mut Context, &mut Args) -> Planned;
-type Planned = Result<Plan, Refusal>;
-/// Boxing one that captures nothing does not allocate.
+type Planned = Result<Plan, ErrorReply>;
+/// Turns the dispatcher's reply into the command's. Boxing a shape that captures nothing does not allocate.
 pub type Shape = Box<dyn FnOnce(Reply) -> Value + Send>;
 pub type Later = BoxFuture<'static, Value>;
 
@@ -77,10 +79,12 @@ pub enum Plan {
 
 impl Plan {
     fn ask(request: Request) -> Planned {
-        Self::shaped(request, Value::from)
+        Ok(Self::Ask(request, Box::new(Value::from)))
     }
 
-    fn shaped(request: Request, shape: impl FnOnce(Reply) -> Value + Send + 'static) -> Planned {
+    /// Takes the reply as the type that `shape` asks for.
+    fn shaped<T: FromReply>(request: Request, shape: impl FnOnce(T) -> Value + Send + 'static) -> Planned {
+        let shape = |reply: Reply| reply.expect().map_or_else(|error| Value::Error(error.into()), shape);
         Ok(Self::Ask(request, Box::new(shape)))
     }
 
@@ -92,31 +96,33 @@ impl Plan {
 pub struct Context<'a> {
     pub client: &'a mut Client,
     pub(super) server: &'a Arc<Server>,
-    pub spec: &'static Spec,
+    pub definition: &'static Definition,
 }
 
 impl Context<'_> {
-    /// A command on one key of the selected database.
-    fn on(&self, key: Bytes, op: Op) -> Request {
-        Request::Command(Command::new(self.client.db, key, op))
+    /// Returns a key of the selected database.
+    fn key(&self, name: Bytes) -> Key {
+        Key::new(self.client.db, name)
     }
 
-    fn inspect(&self, key: Bytes, aspect: Aspect) -> Request {
-        self.on(key, Op::Inspect(aspect.into()))
+    /// Returns a command on one key of the selected database.
+    fn on(&self, name: Bytes, op: impl Into<Op>) -> Request {
+        Command::new(self.key(name), op).into()
     }
 }
 
-/// A line of the table.
+/// The index of a line of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CommandId(u16);
 
 /// The commands that are called by their first word, each with its subcommands.
 static COMMANDS: LazyLock<Vec<(CommandId, Vec<CommandId>)>> = LazyLock::new(|| {
     let members = |family: CommandId| {
-        let is_member = |id: &CommandId| id.spec().name.split_once('|').is_some_and(|(of, _)| of == family.spec().name);
+        let is_member =
+            |id: &CommandId| id.definition().name.split_once('|').is_some_and(|(of, _)| of == family.definition().name);
         CommandId::all().filter(is_member).collect()
     };
-    let callable = CommandId::all().filter(|&id| id != CommandId::UNKNOWN && !id.spec().name.contains('|'));
+    let callable = CommandId::all().filter(|&id| id != CommandId::UNKNOWN && !id.definition().name.contains('|'));
     callable.map(|id| (id, members(id))).collect()
 });
 
@@ -131,66 +137,75 @@ impl CommandId {
         self.0.into()
     }
 
-    pub fn spec(self) -> &'static Spec {
+    pub fn definition(self) -> &'static Definition {
         &TABLE[self.index()]
     }
 }
 
-impl Spec {
-    pub fn permits(&self, held: Option<Role>) -> Result<(), Refusal> {
+impl Definition {
+    pub fn permits(&self, held: Option<Role>) -> Result<(), ErrorReply> {
         Ok(self.role.map_or(Ok(()), |role| role.check(held))?)
+    }
+
+    /// Returns whether the line's role is enough for a request that its translation has made.
+    pub fn covers(&self, request: &Request) -> bool {
+        self.role >= Some(Role::needed_for(request.spec()))
     }
 
     pub fn writes(&self) -> bool {
         self.role > Some(Role::Read)
     }
 
-    /// The name without its family's.
+    /// Returns a subcommand's own name.
     fn last_name(&self) -> &'static str {
         self.name.split_once('|').map_or(self.name, |(_, member)| member)
     }
 
-    fn check_arity(&self, given: usize) -> Result<(), Refusal> {
+    fn check_arity(&self, given: usize) -> Result<(), ErrorReply> {
         let least = self.arity.unsigned_abs() as usize;
-        if given == least || (self.arity < 0 && given > least) { Ok(()) } else { Err(Refusal::wrong_arity(self.name)) }
+        if given == least || (self.arity < 0 && given > least) {
+            Ok(())
+        } else {
+            Err(ErrorReply::wrong_arity(self.name))
+        }
     }
 }
 
 /// Finds the command that `args` name, and checks how many they are. The name is taken, unless it is unknown.
-pub fn find(args: &mut Args) -> (CommandId, Result<(), Refusal>) {
+pub fn find(args: &mut Args) -> (CommandId, Result<(), ErrorReply>) {
     let given = args.len();
     let name = args.peek(0).unwrap_or_default();
-    let found = COMMANDS.iter().find(|(id, _)| name.eq_ignore_ascii_case(id.spec().name.as_bytes()));
+    let found = COMMANDS.iter().find(|(id, _)| name.eq_ignore_ascii_case(id.definition().name.as_bytes()));
     let Some(&(mut command, ref members)) = found else { return (CommandId::UNKNOWN, Err(unknown_command(args))) };
     let _ = args.slice();
     if !members.is_empty()
         && let Ok(name) = args.slice()
     {
-        let family = command.spec().name;
-        match members.iter().find(|id| name.eq_ignore_ascii_case(id.spec().last_name().as_bytes())) {
+        let family = command.definition().name;
+        match members.iter().find(|id| name.eq_ignore_ascii_case(id.definition().last_name().as_bytes())) {
             Some(&member) => command = member,
             None if name.eq_ignore_ascii_case(b"help") => {
-                let too_many = || Refusal::wrong_arity(&format!("{family}|help"));
+                let too_many = || ErrorReply::wrong_arity(&format!("{family}|help"));
                 return (command, if args.is_empty() { Ok(()) } else { Err(too_many()) });
             }
             None => {
                 let advice = format!("'. Try {} HELP.", family.to_ascii_uppercase());
-                return (command, Err(Refusal::quoting("ERR unknown subcommand '", name, &advice)));
+                return (command, Err(ErrorReply::quoting("ERR unknown subcommand '", name, &advice)));
             }
         }
     }
-    (command, command.spec().check_arity(given))
+    (command, command.definition().check_arity(given))
 }
 
-fn unknown_command(args: &Args) -> Refusal {
-    let mut refusal = Refusal::quoting("ERR unknown command '", args.peek(0).unwrap_or_default(), "'");
+fn unknown_command(args: &Args) -> ErrorReply {
+    let mut error = ErrorReply::quoting("ERR unknown command '", args.peek(0).unwrap_or_default(), "'");
     let mut quoted = Vec::new();
     for argument in (1..).map_while(|ahead| args.peek(ahead)) {
         let Some(room @ 1..) = QUOTED_BYTES.checked_sub(quoted.len()) else { break };
         quoted.extend([b"'", quotable(argument, room), b"' "].concat());
     }
     if !quoted.is_empty() {
-        refusal.0.to_mut().extend(b", with args beginning with: ".iter().chain(&quoted));
+        error.0.to_mut().extend(b", with args beginning with: ".iter().chain(&quoted));
     }
-    refusal
+    error
 }

@@ -1,17 +1,17 @@
 //! BITQUERY: set algebra over keys, in one call.
 
-use std::mem;
-
-use bitshard_proto::{internal::Gathered, limits::ITEMS};
+use bitshard_core::{
+    Expiry,
+    evaluation::{Gathered, ListGoal, StoreGoal},
+    limits::ITEMS,
+    request::{Counts, Page, Request},
+};
+use bitshard_query::compile;
 
 use super::{Context, Plan, Planned, expiry::Unit};
-use crate::{
-    dispatch::{Reply, Request},
-    query::compile,
-    resp::{
-        args::{Args, SYNTAX},
-        value::Value,
-    },
+use crate::resp::{
+    args::{Args, SYNTAX},
+    value::Value,
 };
 
 /// How many offsets a page has without LIMIT.
@@ -33,33 +33,32 @@ pub fn list(cx: &mut Context, args: &mut Args) -> Planned {
         }
     }
     let has_names = dictionary.is_some();
-    Plan::shaped(Request::List { query, from, limit, dictionary }, move |reply| match reply {
-        Reply::Page(mut page) if has_names => {
-            let names = Value::array(mem::take(&mut page.names));
-            Value::Array(vec![page.next.into(), Value::array(page.offsets), names])
-        }
-        other => other.into(),
+    let request = Request::List { query, goal: ListGoal { from, limit }, dictionary };
+    if !has_names {
+        return Plan::ask(request);
+    }
+    Plan::shaped(request, |page: Page| {
+        Value::Array(vec![page.next.into(), Value::array(page.offsets), Value::array(page.names)])
     })
 }
 
 pub fn store(cx: &mut Context, args: &mut Args) -> Planned {
     let (destination, query) = (args.bytes()?, compile(cx.client.db, args.slice()?)?);
-    let mut expiry = None;
+    let mut expiry = Expiry::Never;
     if let Ok(option) = args.keyword() {
-        expiry = Some(Unit::named(option.get()).ok_or(SYNTAX)?.lifetime(cx, args.slice()?)?);
+        expiry = Unit::named(option.get()).ok_or(SYNTAX)?.lifetime(cx, args.slice()?)?;
     }
     args.end()?;
-    Plan::ask(Request::Store { query, destination, expiry, reply_count: true })
+    Plan::ask(Request::Store { query, destination, goal: StoreGoal { expiry, reply_count: true } })
 }
 
 pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
     let query = compile(cx.client.db, args.slice()?)?;
     let keys = query.keys.len() as u64;
-    Plan::shaped(Request::Count(query), move |reply| {
-        let Reply::Counts(counts) = reply else { return reply.into() };
+    Plan::shaped(Request::Count(query), move |counts: Counts| {
         let shard = |gathered: &Gathered| {
             Value::map([
-                ("shard", gathered.shard.into()),
+                ("shard", gathered.shard.number().into()),
                 ("keys", gathered.keys.into()),
                 ("bytes", gathered.bytes.into()),
                 ("cached", Value::Boolean(gathered.cached)),
@@ -68,7 +67,7 @@ pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
         Value::map([
             ("count", counts.counts.first().copied().into()),
             ("keys", keys.into()),
-            ("evaluator", counts.evaluator.into()),
+            ("evaluator", counts.evaluator.number().into()),
             ("bytes_moved", counts.gathered.iter().map(|gathered| gathered.bytes).sum::<u64>().into()),
             ("shards", Value::array(counts.gathered.iter().map(shard))),
             ("missing", Value::array(counts.missing)),

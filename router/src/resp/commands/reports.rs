@@ -1,51 +1,53 @@
 //! BITREPORT. Each reply is a map with the fields of the gRPC response, under the same names.
 
+use bitshard_core::request::Request;
 use bitshard_proto::v1::{
     ActivesDay, ActivesRequest, Cohort, FunnelRequest, FunnelStep, MissingKeys, OverlapPair, OverlapRequest, Period,
     RetentionRequest,
 };
+use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS};
 
 use super::{Context, Plan, Planned};
-use crate::{
-    dispatch::{Reply, Request},
-    report::{Actives, Funnel, Overlap, Report, Retention, SETS},
-    resp::{
-        args::{Args, Refusal, SYNTAX},
-        value::Value,
-    },
+use crate::resp::{
+    args::{Args, ErrorReply, SYNTAX},
+    value::Value,
 };
 
 pub fn actives(cx: &mut Context, args: &mut Args) -> Planned {
     let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
     let filter = options(args, |_, _| Err(SYNTAX))?;
-    plan::<Actives>(&ActivesRequest { pattern, from_date, to_date, filter, database: cx.client.db }, |response| {
-        let day = |day: ActivesDay| {
+    plan::<Actives>(
+        &ActivesRequest { pattern, from_date, to_date, filter, database: cx.client.db.number() },
+        |response| {
+            let day = |day: ActivesDay| {
+                Value::map([
+                    ("date", day.date.into()),
+                    ("dau", day.dau.into()),
+                    ("wau", day.wau.into()),
+                    ("mau", day.mau.into()),
+                    ("stickiness", Value::Double(day.stickiness)),
+                ])
+            };
             Value::map([
-                ("date", day.date.into()),
-                ("dau", day.dau.into()),
-                ("wau", day.wau.into()),
-                ("mau", day.mau.into()),
-                ("stickiness", Value::Double(day.stickiness)),
+                ("days", Value::array(response.days.into_iter().map(day))),
+                ("total", response.total.into()),
+                ("missing", missing(response.missing)),
             ])
-        };
-        Value::map([
-            ("days", Value::array(response.days.into_iter().map(day))),
-            ("total", response.total.into()),
-            ("missing", missing(response.missing)),
-        ])
-    })
+        },
+    )
 }
 
 pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
     let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
-    let mut request = RetentionRequest { pattern, from_date, to_date, database: cx.client.db, ..Default::default() };
+    let mut request =
+        RetentionRequest { pattern, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
     request.filter = options(args, |option, args| {
         match option {
             b"PERIOD" => request.set_period(match args.keyword()?.get() {
                 b"DAY" => Period::Day,
                 b"WEEK" => Period::Week,
                 b"MONTH" => Period::Month,
-                _ => return Err(Refusal::new("ERR PERIOD must be DAY, WEEK or MONTH")),
+                _ => return Err(ErrorReply::new("ERR PERIOD must be DAY, WEEK or MONTH")),
             }),
             b"COHORT" => request.cohort_pattern = args.text()?,
             b"FIRSTSEEN" => request.first_seen = true,
@@ -73,7 +75,8 @@ pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
     let (steps, from_date, to_date) = (counted(args, "the number of steps")?, args.text()?, args.text()?);
-    let mut request = FunnelRequest { steps, from_date, to_date, database: cx.client.db, ..Default::default() };
+    let mut request =
+        FunnelRequest { steps, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
     request.filter = options(args, |option, args| {
         match option {
             b"WINDOW" => request.window_days = positive(args, "WINDOW")?,
@@ -99,7 +102,7 @@ pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
 pub fn overlap(cx: &mut Context, args: &mut Args) -> Planned {
     let expressions = counted(args, "the number of expressions")?;
     let filter = options(args, |_, _| Err(SYNTAX))?;
-    plan::<Overlap>(&OverlapRequest { expressions, filter, database: cx.client.db }, |response| {
+    plan::<Overlap>(&OverlapRequest { expressions, filter, database: cx.client.db.number() }, |response| {
         let pair = |pair: OverlapPair| {
             Value::map([
                 ("first", pair.first.into()),
@@ -122,14 +125,14 @@ pub fn overlap(cx: &mut Context, args: &mut Args) -> Planned {
 
 fn plan<R: Report + 'static>(request: &R::Request, shape: fn(R::Response) -> Value) -> Planned {
     let (report, query) = R::plan(request)?;
-    Plan::shaped(Request::Count(query), move |reply| match reply {
-        Reply::Counts(counts) => shape(report.finish(*counts)),
-        other => other.into(),
-    })
+    Plan::shaped(Request::Count(query), move |counts| shape(report.finish(counts)))
 }
 
 /// Reads the options that are left. Returns FILTER, which every report has, and gives the others to `other`.
-fn options(args: &mut Args, mut other: impl FnMut(&[u8], &mut Args) -> Result<(), Refusal>) -> Result<String, Refusal> {
+fn options(
+    args: &mut Args,
+    mut other: impl FnMut(&[u8], &mut Args) -> Result<(), ErrorReply>,
+) -> Result<String, ErrorReply> {
     let mut filter = String::new();
     while let Ok(option) = args.keyword() {
         match option.get() {
@@ -140,12 +143,12 @@ fn options(args: &mut Args, mut other: impl FnMut(&[u8], &mut Args) -> Result<()
     Ok(filter)
 }
 
-/// A list that starts with its length.
-fn counted(args: &mut Args, what: &str) -> Result<Vec<String>, Refusal> {
+/// Reads a list that starts with its length.
+fn counted(args: &mut Args, what: &str) -> Result<Vec<String>, ErrorReply> {
     (0..args.bounded(what, 2, SETS as u64)?).map(|_| args.text()).collect()
 }
 
-fn positive(args: &mut Args, what: &str) -> Result<u32, Refusal> {
+fn positive(args: &mut Args, what: &str) -> Result<u32, ErrorReply> {
     Ok(args.bounded(what, 1, u32::MAX.into())? as u32)
 }
 

@@ -1,23 +1,24 @@
 //! CONFIG, and the flushes that test harnesses send.
 
-use bitshard_proto::limits::{DATABASES, VALUE_BYTES};
+use bitshard_cluster::socket::KEEPALIVE;
+use bitshard_core::limits::{DATABASES, VALUE_BYTES};
 use bytes::Bytes;
 
 use super::{Context, Plan, Planned, introspect::matches_name, keys::is_flush_mode};
 use crate::resp::{
-    args::{Args, Refusal},
-    limits::{COMMAND_BYTES, KEEPALIVE},
+    args::{Args, ErrorReply},
+    limits::COMMAND_BYTES,
     value::Value,
 };
 
-/// Those of Redis's settings that have a true answer here.
+/// Gives those of Redis's settings that have a true answer here.
 pub fn config_get(cx: &mut Context, args: &mut Args) -> Planned {
     let mut settings = vec![
         ("appendonly", "yes".to_owned()),
         ("client-query-buffer-limit", COMMAND_BYTES.to_string()),
         ("cluster-enabled", "no".to_owned()),
         ("databases", DATABASES.to_string()),
-        ("maxclients", cx.server.door.max_connections.to_string()),
+        ("maxclients", cx.server.frontend.max_connections.to_string()),
         ("maxmemory-policy", "noeviction".to_owned()),
         ("notify-keyspace-events", String::new()),
         ("port", cx.server.port.to_string()),
@@ -46,19 +47,19 @@ pub fn reset_stats(_: &mut Context, _: &mut Args) -> Planned {
 
 pub fn flush_scripts(_: &mut Context, args: &mut Args) -> Planned {
     if !is_flush_mode(args) {
-        return Err(Refusal::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+        return Err(ErrorReply::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
     Plan::answer(Value::OK)
 }
 
 pub fn flush_functions(_: &mut Context, args: &mut Args) -> Planned {
     if args.len() > 1 {
-        return Err(Refusal::new(
+        return Err(ErrorReply::new(
             "ERR unknown subcommand or wrong number of arguments for 'FLUSH'. Try FUNCTION HELP.",
         ));
     }
     if !is_flush_mode(args) {
-        return Err(Refusal::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
+        return Err(ErrorReply::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
     }
     Plan::answer(Value::OK)
 }

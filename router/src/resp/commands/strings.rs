@@ -1,19 +1,20 @@
 //! Commands on a value as bytes.
 
-use bitshard_proto::internal::{Aspect, Empty, Expiry, GetRange, Put, Source, WriteRange, command::Op, put::Condition};
+use bitshard_core::{
+    Expiry,
+    command::{Condition, Get, GetRange, IncrBy, Inspect, Put, WriteRange},
+    source::Source,
+};
 use bytes::Bytes;
 
 use super::{Context, Plan, Planned, expiry::Unit};
-use crate::{
-    dispatch::{Reply, Request},
-    resp::{
-        args::{Args, Refusal, SYNTAX},
-        value::Value,
-    },
+use crate::resp::{
+    args::{Args, ErrorReply, SYNTAX},
+    value::Value,
 };
 
 pub fn get(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(cx.on(args.bytes()?, Op::Get(Empty {})))
+    Plan::ask(cx.on(args.bytes()?, Get))
 }
 
 pub fn set(cx: &mut Context, args: &mut Args) -> Planned {
@@ -22,10 +23,10 @@ pub fn set(cx: &mut Context, args: &mut Args) -> Planned {
     // An option may be repeated, and then the last one counts.
     while !args.is_empty() {
         match args.keyword()?.get() {
-            b"NX" => narrow(&mut condition, Condition::IfMissing(Empty {}))?,
-            b"XX" => narrow(&mut condition, Condition::IfPresent(Empty {}))?,
-            b"IFEQ" => narrow(&mut condition, Condition::IfEqual(Source::raw(args.bytes()?)))?,
-            b"IFNE" => narrow(&mut condition, Condition::IfNotEqual(Source::raw(args.bytes()?)))?,
+            b"NX" => narrow(&mut condition, Condition::IfMissing)?,
+            b"XX" => narrow(&mut condition, Condition::IfPresent)?,
+            b"IFEQ" => narrow(&mut condition, Condition::IfEqual(Source::Raw(args.bytes()?)))?,
+            b"IFNE" => narrow(&mut condition, Condition::IfNotEqual(Source::Raw(args.bytes()?)))?,
             b"IFDEQ" => narrow(&mut condition, Condition::IfDigestEqual(digest(args)?))?,
             b"IFDNE" => narrow(&mut condition, Condition::IfDigestNotEqual(digest(args)?))?,
             b"GET" => get = true,
@@ -39,11 +40,12 @@ pub fn set(cx: &mut Context, args: &mut Args) -> Planned {
         }
     }
     let expiry = match lifetime {
-        Some((unit, amount)) => Some(unit.lifetime(cx, &amount)?),
-        None => keep.then_some(Expiry::KEEP),
+        Some((unit, amount)) => unit.lifetime(cx, &amount)?,
+        None if keep => Expiry::Keep,
+        None => Expiry::Never,
     };
-    let condition = condition.map(|conditions: Conditions| conditions.in_force);
-    Plan::ask(put(cx, key, value, Put { expiry, get, condition, source: None }))
+    let condition = condition.map_or(Condition::Always, |conditions: Conditions| conditions.in_force);
+    Plan::ask(cx.on(key, Put { source: Source::Raw(value), expiry, get, condition }))
 }
 
 struct Conditions {
@@ -52,12 +54,12 @@ struct Conditions {
 }
 
 /// Adds a condition to SET's. Two different ones conflict, unless the second is an NX or XX and one implies the other.
-fn narrow(conditions: &mut Option<Conditions>, given: Condition) -> Result<(), Refusal> {
+fn narrow(conditions: &mut Option<Conditions>, given: Condition) -> Result<(), ErrorReply> {
     use Condition::*;
     let last_given = std::mem::discriminant(&given);
     let in_force = match (conditions.take(), given) {
-        (Some(Conditions { in_force: equal @ (IfEqual(_) | IfDigestEqual(_)), .. }), IfPresent(_)) => equal,
-        (Some(Conditions { in_force: IfNotEqual(_) | IfDigestNotEqual(_), .. }), missing @ IfMissing(_)) => missing,
+        (Some(Conditions { in_force: equal @ (IfEqual(_) | IfDigestEqual(_)), .. }), IfPresent) => equal,
+        (Some(Conditions { in_force: IfNotEqual(_) | IfDigestNotEqual(_), .. }), IfMissing) => IfMissing,
         (Some(earlier), _) if earlier.last_given != last_given => return Err(SYNTAX),
         (_, given) => given,
     };
@@ -65,8 +67,8 @@ fn narrow(conditions: &mut Option<Conditions>, given: Condition) -> Result<(), R
     Ok(())
 }
 
-/// The shard judges a digest, since a wrong one is an error only if the key exists. A byte too many is enough for that.
-fn digest(args: &mut Args) -> Result<Bytes, Refusal> {
+/// Takes a digest, cut to one byte more than a valid one has. The shard checks it, since it matters only if the key exists.
+fn digest(args: &mut Args) -> Result<Bytes, ErrorReply> {
     let mut digest = args.bytes()?;
     digest.truncate(17);
     Ok(digest)
@@ -74,29 +76,30 @@ fn digest(args: &mut Args) -> Result<Bytes, Refusal> {
 
 pub fn set_expiring(cx: &mut Context, args: &mut Args, unit: Unit) -> Planned {
     let (key, expiry) = (args.bytes()?, unit.lifetime(cx, args.slice()?)?);
-    Plan::ask(put(cx, key, args.bytes()?, Put { expiry: Some(expiry), ..Put::default() }))
+    Plan::ask(cx.on(key, Put { expiry, ..plain_put(args)? }))
 }
 
 pub fn set_if_missing(cx: &mut Context, args: &mut Args) -> Planned {
-    let options = Put { condition: Some(Condition::IfMissing(Empty {})), ..Put::default() };
-    Plan::shaped(put(cx, args.bytes()?, args.bytes()?, options), |reply| Value::Integer((reply == Reply::Ok).into()))
+    let request = cx.on(args.bytes()?, Put { condition: Condition::IfMissing, ..plain_put(args)? });
+    Plan::shaped(request, |written: Option<()>| Value::Integer(written.is_some().into()))
 }
 
 pub fn get_and_set(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(put(cx, args.bytes()?, args.bytes()?, Put { get: true, ..Put::default() }))
+    Plan::ask(cx.on(args.bytes()?, Put { get: true, ..plain_put(args)? }))
 }
 
-fn put(cx: &Context, key: Bytes, value: Bytes, options: Put) -> Request {
-    cx.on(key, Op::Put(Box::new(Put { source: Some(Source::raw(value)), ..options })))
+/// Takes the value of a SET that has no options.
+fn plain_put(args: &mut Args) -> Result<Put, ErrorReply> {
+    Ok(Put::new(Source::Raw(args.bytes()?)))
 }
 
 pub fn get_range(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(cx.on(args.bytes()?, Op::GetRange(GetRange { start: args.integer()?, end: args.integer()? })))
+    Plan::ask(cx.on(args.bytes()?, GetRange { start: args.integer()?, end: args.integer()? }))
 }
 
 pub fn set_range(cx: &mut Context, args: &mut Args) -> Planned {
     let key = args.bytes()?;
-    let at_byte = args.integer()?.try_into().map_err(|_| Refusal::new("ERR offset is out of range"))?;
+    let at_byte = args.integer()?.try_into().map_err(|_| ErrorReply::new("ERR offset is out of range"))?;
     write(cx, key, Some(at_byte), args.bytes()?)
 }
 
@@ -105,9 +108,18 @@ pub fn append(cx: &mut Context, args: &mut Args) -> Planned {
 }
 
 fn write(cx: &Context, key: Bytes, at_byte: Option<u64>, value: Bytes) -> Planned {
-    Plan::ask(cx.on(key, Op::WriteRange(Box::new(WriteRange { at_byte, source: Some(Source::raw(value)) }))))
+    Plan::ask(cx.on(key, WriteRange { at_byte, source: Source::Raw(value) }))
 }
 
 pub fn length(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(cx.inspect(args.bytes()?, Aspect::Length))
+    Plan::ask(cx.on(args.bytes()?, Inspect::Length))
+}
+
+pub fn add(cx: &Context, key: Bytes, increment: i64) -> Planned {
+    Plan::ask(cx.on(key, IncrBy { increment }))
+}
+
+pub fn subtract(cx: &mut Context, args: &mut Args) -> Planned {
+    let (key, decrement) = (args.bytes()?, args.integer()?);
+    add(cx, key, decrement.checked_neg().ok_or(ErrorReply::new("ERR decrement would overflow"))?)
 }

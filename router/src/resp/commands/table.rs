@@ -1,91 +1,97 @@
-//! Every command that the door knows. Adding one is a line here, and the function that translates it.
+//! Every command that the frontend knows. Adding one is a line here, and the function that translates it.
 //!
 //! A line gives the name (`family|member` for a subcommand), the arity as Redis counts it (the name included, and
-//! negative for "at least"), the weakest role that may call it, the translation, and the syntax that COMMAND shows.
+//! negative for "at least"), the translation, and the syntax that COMMAND shows. A command that goes to the shards
+//! names its main operation, whose statement gives the role that it needs. Any other command names that role itself.
 //! Lookup goes through the table in order, so the busiest commands come first.
 
+use bitshard_core::command::{self as op, Operation};
+
 use super::{
-    Action, Control, Refusal, Spec, Translate, bits, connection, dictionary, expiry, fields, info, introspect, keys,
-    queries, reports, server, strings,
+    Action, Control, Definition, ErrorReply, Translate, bits, connection, dictionary, expiry, fields, info, introspect,
+    keys, queries, reports, server, strings,
 };
 use crate::auth::Role;
 
 const ANYONE: Option<Role> = None;
 const READ: Option<Role> = Some(Role::Read);
-const WRITE: Option<Role> = Some(Role::Write);
 const ADMIN: Option<Role> = Some(Role::Admin);
 
 #[rustfmt::skip]
-pub static TABLE: &[Spec] = &[
+pub static TABLE: &[Definition] = &[
     // What is counted when no other line matches. It has no name that a client could call.
-    command("unknown", 0, ANYONE, |_, _| Err(Refusal::new("ERR unknown command")), ""),
+    command("unknown", 0, ANYONE, |_, _| Err(ErrorReply::new("ERR unknown command")), ""),
 
-    command("getbit", 3, READ, bits::get_bit, "key offset"),
-    command("setbit", 4, WRITE, bits::set_bit, "key offset 0|1"),
-    command("bitfield", -2, WRITE, fields::read_write, "key [GET type offset|SET type offset value|INCRBY type offset increment|OVERFLOW WRAP|SAT|FAIL ...]"),
-    command("bitfield_ro", -2, READ, fields::read_only, "key [GET type offset ...]"),
-    command("bitcount", -2, READ, bits::count, "key [start end [BYTE|BIT]]"),
-    command("bitpos", -3, READ, bits::position, "key 0|1 [start [end [BYTE|BIT]]]"),
-    command("bitop", -4, WRITE, bits::combine, "AND|OR|XOR|NOT|DIFF|DIFF1|ANDOR|ONE destination key [key ...]"),
-    command("getbits", -3, READ, bits::get_bits, "key offset [offset ...]"),
-    command("setbits", -4, WRITE, bits::set_bits, "key 0|1 offset [offset ...]"),
-    command("setbitrange", 5, WRITE, bits::set_range, "key 0|1 first last"),
-    command("bitrangeintarray", -4, READ, bits::list, "key start end [BYTE|BIT] [LIMIT count] [ZEROS]"),
-    command("bitclaim", -2, WRITE, bits::claim, "key [LIMIT capacity] [COUNT count]"),
+    runs::<op::GetBit>("getbit", 3, bits::get_bit, "key offset"),
+    runs::<op::SetBit>("setbit", 4, bits::set_bit, "key offset 0|1"),
+    runs::<op::BitField>("bitfield", -2, fields::read_write, "key [GET type offset|SET type offset value|INCRBY type offset increment|OVERFLOW WRAP|SAT|FAIL ...]"),
+    runs::<op::GetFields>("bitfield_ro", -2, fields::read_only, "key [GET type offset ...]"),
+    runs::<op::BitCount>("bitcount", -2, bits::count, "key [start end [BYTE|BIT]]"),
+    runs::<op::BitPos>("bitpos", -3, bits::position, "key 0|1 [start [end [BYTE|BIT]]]"),
+    runs::<op::Store>("bitop", -4, bits::combine, "AND|OR|XOR|NOT|DIFF|DIFF1|ANDOR|ONE destination key [key ...]"),
+    runs::<op::GetBits>("getbits", -3, bits::get_bits, "key offset [offset ...]"),
+    runs::<op::SetBits>("setbits", -4, bits::set_bits, "key 0|1 offset [offset ...]"),
+    runs::<op::FillBits>("setbitrange", 5, bits::set_range, "key 0|1 first last"),
+    runs::<op::ListBits>("bitrangeintarray", -4, bits::list, "key start end [BYTE|BIT] [LIMIT count] [ZEROS]"),
+    runs::<op::Claim>("bitclaim", -2, bits::claim, "key [LIMIT capacity] [COUNT count]"),
 
-    command("get", 2, READ, strings::get, "key"),
-    command("set", -3, WRITE, strings::set, "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] [EX seconds|PX milliseconds|EXAT time|PXAT time|KEEPTTL]"),
-    command("setex", 4, WRITE, |cx, args| strings::set_expiring(cx, args, expiry::SECONDS), "key seconds value"),
-    command("psetex", 4, WRITE, |cx, args| strings::set_expiring(cx, args, expiry::MILLISECONDS), "key milliseconds value"),
-    command("setnx", 3, WRITE, strings::set_if_missing, "key value"),
-    command("getset", 3, WRITE, strings::get_and_set, "key value"),
-    command("getrange", 4, READ, strings::get_range, "key start end"),
-    command("setrange", 4, WRITE, strings::set_range, "key offset value"),
-    command("append", 3, WRITE, strings::append, "key value"),
-    command("strlen", 2, READ, strings::length, "key"),
+    runs::<op::Get>("get", 2, strings::get, "key"),
+    runs::<op::Put>("set", -3, strings::set, "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] [EX seconds|PX milliseconds|EXAT time|PXAT time|KEEPTTL]"),
+    runs::<op::Put>("setex", 4, |cx, args| strings::set_expiring(cx, args, expiry::SECONDS), "key seconds value"),
+    runs::<op::Put>("psetex", 4, |cx, args| strings::set_expiring(cx, args, expiry::MILLISECONDS), "key milliseconds value"),
+    runs::<op::Put>("setnx", 3, strings::set_if_missing, "key value"),
+    runs::<op::Put>("getset", 3, strings::get_and_set, "key value"),
+    runs::<op::GetRange>("getrange", 4, strings::get_range, "key start end"),
+    runs::<op::WriteRange>("setrange", 4, strings::set_range, "key offset value"),
+    runs::<op::WriteRange>("append", 3, strings::append, "key value"),
+    runs::<op::Inspect>("strlen", 2, strings::length, "key"),
+    runs::<op::IncrBy>("incr", 2, |cx, args| strings::add(cx, args.bytes()?, 1), "key"),
+    runs::<op::IncrBy>("decr", 2, |cx, args| strings::add(cx, args.bytes()?, -1), "key"),
+    runs::<op::IncrBy>("incrby", 3, |cx, args| strings::add(cx, args.bytes()?, args.integer()?), "key increment"),
+    runs::<op::IncrBy>("decrby", 3, strings::subtract, "key decrement"),
 
     control("multi", 1, READ, Control::Multi),
     control("exec", 1, READ, Control::Exec),
     control("discard", 1, READ, Control::Discard),
 
-    command("del", -2, WRITE, keys::delete, "key [key ...]"),
-    command("unlink", -2, WRITE, keys::delete, "key [key ...]"),
-    command("exists", -2, READ, keys::exists, "key [key ...]"),
-    command("rename", 3, WRITE, keys::rename, "key destination"),
-    command("renamenx", 3, WRITE, keys::rename_if_missing, "key destination"),
-    command("copy", -3, WRITE, keys::copy, "key destination [DB index] [REPLACE]"),
-    command("type", 2, READ, keys::kind, "key"),
-    command("scan", -2, READ, keys::scan, "cursor [MATCH pattern] [COUNT count] [TYPE type]"),
-    command("keys", 2, READ, keys::matching, "pattern"),
-    command("dbsize", 1, READ, keys::count, ""),
-    command("flushdb", -1, ADMIN, |cx, args| keys::flush(Some(cx.client.db), args), "[ASYNC|SYNC]"),
-    command("flushall", -1, ADMIN, |_, args| keys::flush(None, args), "[ASYNC|SYNC]"),
-    command("memory|usage", -3, READ, keys::memory, "key [SAMPLES count]"),
+    runs::<op::Delete>("del", -2, keys::delete, "key [key ...]"),
+    runs::<op::Delete>("unlink", -2, keys::delete, "key [key ...]"),
+    runs::<op::Inspect>("exists", -2, keys::exists, "key [key ...]"),
+    runs::<op::CopyFrom>("rename", 3, keys::rename, "key destination"),
+    runs::<op::CopyFrom>("renamenx", 3, keys::rename_if_missing, "key destination"),
+    runs::<op::CopyFrom>("copy", -3, keys::copy, "key destination [DB index] [REPLACE]"),
+    runs::<op::Inspect>("type", 2, keys::kind, "key"),
+    runs::<op::Inspect>("scan", -2, keys::scan, "cursor [MATCH pattern] [COUNT count] [TYPE type]"),
+    runs::<op::Inspect>("keys", 2, keys::matching, "pattern"),
+    runs::<op::Inspect>("dbsize", 1, keys::count, ""),
+    runs::<op::Flush>("flushdb", -1, |cx, args| keys::flush(Some(cx.client.db), args), "[ASYNC|SYNC]"),
+    runs::<op::Flush>("flushall", -1, |_, args| keys::flush(None, args), "[ASYNC|SYNC]"),
+    runs::<op::Inspect>("memory|usage", -3, keys::memory, "key [SAMPLES count]"),
 
-    command("expire", -3, WRITE, |cx, args| expiry::set(cx, args, expiry::SECONDS), "key seconds [NX|XX|GT|LT]"),
-    command("pexpire", -3, WRITE, |cx, args| expiry::set(cx, args, expiry::MILLISECONDS), "key milliseconds [NX|XX|GT|LT]"),
-    command("expireat", -3, WRITE, |cx, args| expiry::set(cx, args, expiry::UNIX_SECONDS), "key time [NX|XX|GT|LT]"),
-    command("pexpireat", -3, WRITE, |cx, args| expiry::set(cx, args, expiry::UNIX_MILLISECONDS), "key time [NX|XX|GT|LT]"),
-    command("ttl", 2, READ, |cx, args| expiry::get(cx, args, expiry::SECONDS), "key"),
-    command("pttl", 2, READ, |cx, args| expiry::get(cx, args, expiry::MILLISECONDS), "key"),
-    command("expiretime", 2, READ, |cx, args| expiry::get(cx, args, expiry::UNIX_SECONDS), "key"),
-    command("pexpiretime", 2, READ, |cx, args| expiry::get(cx, args, expiry::UNIX_MILLISECONDS), "key"),
-    command("persist", 2, WRITE, expiry::persist, "key"),
+    runs::<op::Expire>("expire", -3, |cx, args| expiry::set(cx, args, expiry::SECONDS), "key seconds [NX|XX|GT|LT]"),
+    runs::<op::Expire>("pexpire", -3, |cx, args| expiry::set(cx, args, expiry::MILLISECONDS), "key milliseconds [NX|XX|GT|LT]"),
+    runs::<op::Expire>("expireat", -3, |cx, args| expiry::set(cx, args, expiry::UNIX_SECONDS), "key time [NX|XX|GT|LT]"),
+    runs::<op::Expire>("pexpireat", -3, |cx, args| expiry::set(cx, args, expiry::UNIX_MILLISECONDS), "key time [NX|XX|GT|LT]"),
+    runs::<op::Inspect>("ttl", 2, |cx, args| expiry::get(cx, args, expiry::SECONDS), "key"),
+    runs::<op::Inspect>("pttl", 2, |cx, args| expiry::get(cx, args, expiry::MILLISECONDS), "key"),
+    runs::<op::Inspect>("expiretime", 2, |cx, args| expiry::get(cx, args, expiry::UNIX_SECONDS), "key"),
+    runs::<op::Inspect>("pexpiretime", 2, |cx, args| expiry::get(cx, args, expiry::UNIX_MILLISECONDS), "key"),
+    runs::<op::Persist>("persist", 2, expiry::persist, "key"),
 
-    command("bitquery|count", 3, READ, queries::count, "expression"),
-    command("bitquery|list", -3, READ, queries::list, "expression [START offset] [LIMIT count] [DICT dictionary]"),
-    command("bitquery|store", -4, WRITE, queries::store, "destination expression [EX seconds|PX milliseconds|EXAT time|PXAT time]"),
-    command("bitquery|explain", 3, READ, queries::explain, "expression"),
-    command("bitreport|actives", -5, READ, reports::actives, "pattern from to [FILTER expression]"),
-    command("bitreport|retention", -5, READ, reports::retention, "pattern from to [PERIOD DAY|WEEK|MONTH] [COHORT pattern] [FIRSTSEEN] [SINCE date] [MAXCOHORTS count] [MAXPERIODS count] [FILTER expression]"),
-    command("bitreport|funnel", -6, READ, reports::funnel, "count pattern [pattern ...] from to [WINDOW days] [DISTINCTDAYS] [FILTER expression]"),
-    command("bitreport|overlap", -4, READ, reports::overlap, "count expression [expression ...] [FILTER expression]"),
-    command("bitdict|assign", -4, WRITE, dictionary::assign, "dictionary name [name ...]"),
-    command("bitdict|lookup", -4, READ, dictionary::look_up, "dictionary name [name ...]"),
-    command("bitdict|resolve", -4, READ, dictionary::resolve, "dictionary offset [offset ...]"),
-    command("bitdict|size", 3, READ, dictionary::size, "dictionary"),
-    command("bitdict|mark", -6, WRITE, dictionary::mark, "dictionary key 0|1 name [name ...]"),
-    command("bitdict|forget", -4, WRITE, dictionary::forget, "dictionary [CLEAR pattern] NAMES name [name ...]"),
+    runs::<op::Count>("bitquery|count", 3, queries::count, "expression"),
+    runs::<op::List>("bitquery|list", -3, queries::list, "expression [START offset] [LIMIT count] [DICT dictionary]"),
+    runs::<op::Store>("bitquery|store", -4, queries::store, "destination expression [EX seconds|PX milliseconds|EXAT time|PXAT time]"),
+    runs::<op::Count>("bitquery|explain", 3, queries::explain, "expression"),
+    runs::<op::Count>("bitreport|actives", -5, reports::actives, "pattern from to [FILTER expression]"),
+    runs::<op::Count>("bitreport|retention", -5, reports::retention, "pattern from to [PERIOD DAY|WEEK|MONTH] [COHORT pattern] [FIRSTSEEN] [SINCE date] [MAXCOHORTS count] [MAXPERIODS count] [FILTER expression]"),
+    runs::<op::Count>("bitreport|funnel", -6, reports::funnel, "count pattern [pattern ...] from to [WINDOW days] [DISTINCTDAYS] [FILTER expression]"),
+    runs::<op::Count>("bitreport|overlap", -4, reports::overlap, "count expression [expression ...] [FILTER expression]"),
+    runs::<op::AssignNames>("bitdict|assign", -4, dictionary::assign, "dictionary name [name ...]"),
+    runs::<op::FindNames>("bitdict|lookup", -4, dictionary::look_up, "dictionary name [name ...]"),
+    runs::<op::ResolveOffsets>("bitdict|resolve", -4, dictionary::resolve, "dictionary offset [offset ...]"),
+    runs::<op::Inspect>("bitdict|size", 3, dictionary::size, "dictionary"),
+    runs::<op::SetBits>("bitdict|mark", -6, dictionary::mark, "dictionary key 0|1 name [name ...]"),
+    runs::<op::ForgetNames>("bitdict|forget", -4, dictionary::forget, "dictionary [CLEAR pattern] NAMES name [name ...]"),
 
     command("ping", -1, READ, connection::ping, "[message]"),
     command("echo", 2, READ, connection::echo, "message"),
@@ -123,11 +129,23 @@ pub static TABLE: &[Spec] = &[
     command("command|help", 2, READ, introspect::help, ""),
 ];
 
-const fn command(name: &'static str, arity: i32, role: Option<Role>, run: Translate, syntax: &'static str) -> Spec {
-    Spec { name, arity, role, action: Action::Translate(run), syntax }
+/// A command that the shards run, as the operation `O`.
+const fn runs<O: Operation>(name: &'static str, arity: i32, run: Translate, syntax: &'static str) -> Definition {
+    command(name, arity, Some(Role::needed_for(&O::SPEC)), run, syntax)
 }
 
-/// A command that steers the session, and so is not queued by MULTI.
-const fn control(name: &'static str, arity: i32, role: Option<Role>, control: Control) -> Spec {
-    Spec { name, arity, role, action: Action::Control(control), syntax: "" }
+/// A command that the router answers itself.
+const fn command(
+    name: &'static str,
+    arity: i32,
+    role: Option<Role>,
+    run: Translate,
+    syntax: &'static str,
+) -> Definition {
+    Definition { name, arity, role, action: Action::Translate(run), syntax }
+}
+
+/// A command that steers the conversation, and so is not queued by MULTI.
+const fn control(name: &'static str, arity: i32, role: Option<Role>, control: Control) -> Definition {
+    Definition { name, arity, role, action: Action::Control(control), syntax: "" }
 }

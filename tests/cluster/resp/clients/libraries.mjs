@@ -13,7 +13,8 @@ assert.deepEqual(await io.pipeline().bitop("OR", "c", "a", "b").bitcount("c").ex
 assert.deepEqual(await io.getBuffer("c"), Buffer.from([1, 1]));
 assert.deepEqual((await io.scanStream().toArray()).flat().sort(), ["a", "b", "c"]);
 assert.equal(await io.call("BITQUERY", "COUNT", "c & ~a"), 1);
-await assert.rejects(io.incr("a"), /unknown command/);
+assert.equal(await io.incrby("visits", 2), 2);
+await assert.rejects(io.lpush("a", 1), /unknown command/);
 await io.quit();
 console.log("ioredis");
 

@@ -1,0 +1,236 @@
+//! A process's view of the cluster: its copy of the map, the shard of each slot, and the leader of each shard.
+//!
+//! Everything here is a hint. A shard refuses what is not its own, and the refusals correct the hints.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use bitshard_core::{FeatureLevel, Moved, NodeId, Refusal, ShardId, Unreachable, Wire};
+use bitshard_proto::internal::AwaitMapRequest;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout_at},
+};
+use tonic::{Response, Status};
+
+use crate::{
+    Backoff, Peers,
+    map::{ClusterMap, Member, Owners},
+    peers::{ShardConnection, Target, Traffic, cause},
+};
+
+/// How long a node holds an `AwaitMap` call for which it has no newer map.
+pub const MAP_POLL: Duration = Duration::from_secs(1);
+/// The shortest time between two polls that bring no new map.
+const POLL_PAUSE: Duration = Duration::from_millis(100);
+
+/// A node that is thought to lead a shard.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub shard: ShardId,
+    pub target: Target,
+    pub address: String,
+}
+
+pub struct Directory {
+    peers: Peers,
+    map: watch::Sender<Option<Arc<ClusterMap>>>,
+    hints: Mutex<Hints>,
+}
+
+struct Hints {
+    /// The map's owners, corrected by refusals.
+    owners: Owners,
+    leaders: BTreeMap<ShardId, NodeId>,
+    /// Addresses that `cluster apply` has announced. With them, a shard 0 whose nodes have all changed address can
+    /// elect a leader, which then records the change in the map.
+    addresses: BTreeMap<NodeId, String>,
+}
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self { owners: Owners::all(ShardId::FIRST), leaders: BTreeMap::new(), addresses: BTreeMap::new() }
+    }
+}
+
+impl Directory {
+    pub fn new(peers: Peers) -> Self {
+        Self { peers, map: watch::Sender::new(None), hints: Mutex::default() }
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    pub fn map(&self) -> Option<Arc<ClusterMap>> {
+        self.map.borrow().clone()
+    }
+
+    pub fn watch_map(&self) -> watch::Receiver<Option<Arc<ClusterMap>>> {
+        self.map.subscribe()
+    }
+
+    /// Returns the ids of the shards on the map.
+    pub fn shards(&self) -> impl ExactSizeIterator<Item = ShardId> + use<> {
+        ShardId::all().take(self.map().map_or(0, |map| map.shards.len()))
+    }
+
+    /// Returns the feature level that every shard is known to have reached.
+    pub fn level(&self) -> FeatureLevel {
+        self.map.borrow().as_ref().map_or(FeatureLevel::ONE, |map| map.lowest_level())
+    }
+
+    /// Adopts a map if it is a newer one of the same cluster, and returns whether it was.
+    pub fn offer(&self, new: &ClusterMap) -> bool {
+        self.map.send_if_modified(|current| {
+            // Two copies of one epoch differ if the first release has passed one of them on, without its levels.
+            let age = |map: &ClusterMap| (map.epoch, map.lowest_level());
+            if current.as_ref().is_some_and(|old| old.cluster != new.cluster || age(old) >= age(new)) {
+                return false;
+            }
+            let (mut new, mut hints) = (new.clone(), self.hints());
+            hints.owners = new.owners.clone();
+            if let Some(old) = current {
+                new.keep_levels_of(old);
+                for readdressed in new.members().filter(|&member| old.members().all(|before| before != member)) {
+                    hints.addresses.remove(&readdressed.id);
+                }
+            }
+            *current = Some(Arc::new(new));
+            true
+        })
+    }
+
+    /// Forgets the cluster, so that another cluster's map can be adopted.
+    pub fn forget(&self) {
+        self.map.send_replace(None);
+        *self.hints() = Hints::default();
+    }
+
+    /// Prefers these addresses to the map's, until the map changes them.
+    pub fn override_addresses(&self, members: Vec<Member>) {
+        self.hints().addresses = members.into_iter().map(|member| (member.id, member.address)).collect();
+    }
+
+    pub fn address(&self, node: NodeId) -> Option<String> {
+        let announced = self.hints().addresses.get(&node).cloned();
+        announced.or_else(|| Some(self.map()?.members().find(|member| member.id == node)?.address.clone()))
+    }
+
+    /// Returns the shard of each slot. The result does not change, so one key's commands never go to two shards at once.
+    pub fn owners(&self) -> Owners {
+        self.hints().owners.clone()
+    }
+
+    /// Corrects a slot's owner, if the refusal says where the slot went.
+    pub fn learn_from(&self, refusal: &Refusal) {
+        if let Refusal::Moved(Moved { slot, to: Some(to) }) = *refusal
+            && self.map().is_some_and(|map| map.shard(to).is_some())
+        {
+            self.hints().owners.set(slot, to);
+        }
+    }
+
+    /// Returns the best guess at a shard's leader, or `None` if the map has no such shard.
+    pub fn route(&self, shard: ShardId) -> Option<Route> {
+        let map = self.map()?;
+        let info = map.shard(shard)?;
+        let hinted = self.hints().leaders.get(&shard).copied();
+        let node = hinted.and_then(|id| info.member(id)).or(info.members.first())?.id;
+        let target = Target { cluster: map.cluster, incarnation: info.incarnation, node };
+        Some(Route { shard, target, address: self.address(node)? })
+    }
+
+    /// Calls a shard's leader, and again after each failure to reach it, until `deadline`. So `call` must be safe to
+    /// repeat. An attempt that has begun is not cut short, and a refusal by the leader is returned at once.
+    pub async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        shard: ShardId,
+        traffic: Traffic,
+        deadline: Instant,
+        mut call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<T, Refusal> {
+        let mut backoff = Backoff::until(deadline);
+        loop {
+            let route = self.route(shard).ok_or(Refusal::SHARD_GONE)?;
+            let result = match self.peers.shard(&route.address, traffic, route.target) {
+                Ok(client) => call(client).await,
+                Err(status) => Err(status),
+            };
+            let cause = match result {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => self.diagnose(&route, &status)?,
+            };
+            if !backoff.pause().await {
+                return Err(Refusal::Unreachable(Unreachable { shard, cause }));
+            }
+        }
+    }
+
+    /// Examines a failed call. If it did not reach the leader, this moves the guess to another node, and returns the
+    /// cause. If the leader refused the call, this returns the refusal as an error.
+    pub fn diagnose(&self, route: &Route, status: &Status) -> Result<String, Refusal> {
+        let (leader, cause) = match Refusal::of(status) {
+            Some(refusal @ Refusal::NotLeader(leader)) => (leader, refusal.to_string()),
+            Some(refusal @ Refusal::WrongNode) => (None, refusal.to_string()),
+            Some(refusal) => return Err(refusal),
+            None => (None, cause(status)),
+        };
+        self.guess_again(route, leader);
+        Ok(format!("{cause} ({})", route.address))
+    }
+
+    /// After a route has failed, guesses `leader` if that is a member, and otherwise the next member.
+    fn guess_again(&self, route: &Route, leader: Option<NodeId>) {
+        let Some(map) = self.map() else { return };
+        let Some(info) = map.shard(route.shard) else { return };
+        let mut hints = self.hints();
+        let current = hints.leaders.get(&route.shard).and_then(|&id| info.member(id)).or(info.members.first());
+        // Many callers report the same failure, and only the first may move the guess on.
+        if current.is_some_and(|member| member.id == route.target.node) {
+            let next = info.members.iter().skip_while(|member| member.id != route.target.node).nth(1);
+            if let Some(member) = leader.and_then(|leader| info.member(leader)).or(next).or(info.members.first()) {
+                hints.leaders.insert(route.shard, member.id);
+            }
+        }
+    }
+
+    /// Keeps the map current, and never returns. Each poll asks all the nodes of shard 0, which have each map first,
+    /// and one other node in turn, which serves when shard 0 is down or has changed address.
+    pub async fn follow(&self, seeds: &[String]) {
+        for turn in 0.. {
+            let map = self.map();
+            let mut asked: Vec<String> = seeds.to_vec();
+            if let Some(map) = &map {
+                asked.extend(map.members().filter_map(|member| self.address(member.id)));
+                let other = asked.get(turn % asked.len().max(1)).cloned();
+                let first_shard = map[ShardId::FIRST].members.iter();
+                asked = first_shard.filter_map(|member| self.address(member.id)).chain(other).collect();
+            }
+            let known_epoch = map.as_ref().map_or(0, |map| map.epoch);
+            let started = Instant::now();
+            let mut polls: FuturesUnordered<_> = asked.iter().map(|node| self.poll(node, known_epoch)).collect();
+            let mut adopted = false;
+            while !adopted && let Ok(Some(answer)) = timeout_at(started + MAP_POLL * 2, polls.next()).await {
+                adopted = answer.is_some_and(|map| self.offer(&map));
+            }
+            if !adopted {
+                sleep_until(started + POLL_PAUSE).await;
+            }
+        }
+    }
+
+    async fn poll(&self, address: &str, known_epoch: u64) -> Option<ClusterMap> {
+        let answer = self.peers.node(address).ok()?.await_map(AwaitMapRequest { known_epoch }).await;
+        let answer = answer.inspect_err(|status| tracing::debug!(address, cause = cause(status), "no map"));
+        ClusterMap::from_message(answer.ok()?.into_inner().map?).ok()
+    }
+
+    fn hints(&self) -> MutexGuard<'_, Hints> {
+        self.hints.lock().expect("no holder panics")
+    }
+}

@@ -1,0 +1,134 @@
+//! Operations on keys, whatever they hold. Each struct's comment ends with its reply.
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work};
+use crate::{Db, Expiry, FeatureLevel, Version, slot::SlotSet, wire::wire_enum, wire_struct};
+
+/// Tells one fact about a key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inspect {
+    /// `Integer`: 1 or 0.
+    Exists,
+    /// `Kind`, or nil for a missing key.
+    Kind,
+    /// `Integer`: a bitmap's length in bytes, or 0 for a missing key.
+    Length,
+    /// `Integer`: the milliseconds that are left. -1 without a deadline, and -2 for a missing key.
+    Ttl,
+    /// `Integer`: the deadline in Unix milliseconds. -1 without one, and -2 for a missing key.
+    Deadline,
+    /// `Integer`: the bytes of memory that the key takes, or nil for a missing key.
+    Memory,
+    /// `Integer`: how many names a dictionary holds, or 0 for a missing key.
+    Names,
+}
+wire_enum!(Inspect = pb::Aspect { Exists, Kind, Length, Ttl, Deadline, Memory, Names });
+
+impl Operation for Inspect {
+    const SPEC: Spec = Spec { name: "inspect", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}
+
+/// Looks up the command's receipt in its key's slot. The reply that the receipt records, or nil.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recall;
+wire_struct!(Recall = pb::Empty {});
+
+impl Operation for Recall {
+    const SPEC: Spec = Spec { name: "recall", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}
+
+/// DEL of one key. `Integer`: 1 if the key was removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delete {
+    /// If this is given, the key is removed only if it still has this version.
+    pub if_version: Option<Version>,
+}
+wire_struct!(Delete = pb::Delete { if_version });
+
+impl Operation for Delete {
+    const SPEC: Spec = Spec { name: "delete", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}
+
+/// EXPIRE, with its conditions NX, XX, GT and LT. `Integer`: 1 if the deadline was set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Expire {
+    pub expiry: Expiry,
+    pub if_none: bool,
+    pub if_some: bool,
+    pub if_later: bool,
+    pub if_earlier: bool,
+}
+wire_struct!(Expire = pb::Expire { expiry, if_none, if_some, if_later, if_earlier });
+
+impl Operation for Expire {
+    const SPEC: Spec = Spec { name: "expire", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}
+
+/// PERSIST. `Integer`: 1 if a deadline was removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Persist;
+wire_struct!(Persist = pb::Empty {});
+
+impl Operation for Persist {
+    const SPEC: Spec = Spec { name: "persist", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}
+
+/// COPY or RENAME within one slot: copies a key, with its deadline, to the command's key. `Integer`: 1, or 0 if the
+/// command's key exists and `replace` is off. Nil if the source is missing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyFrom {
+    pub from_db: Db,
+    pub from_key: Bytes,
+    pub replace: bool,
+    /// Makes the copy a rename.
+    pub remove_source: bool,
+}
+wire_struct!(CopyFrom = pb::Copy { from_db, from_key, replace, remove_source });
+
+impl Operation for CopyFrom {
+    const SPEC: Spec = Spec { name: "copy", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        let growth = if self.remove_source { Growth::Nothing } else { Growth::Data };
+        Effects { keys: Keys::OwnAnd(self.from_db, &self.from_key), growth, cost: Cost::SMALL }
+    }
+}
+
+/// One shard's part of FLUSHDB or FLUSHALL. `Slots`: those of the listed slots that the shard serves, and has emptied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flush {
+    pub all_databases: bool,
+    pub slots: SlotSet,
+}
+wire_struct!(Flush = pb::Flush { all_databases, slots });
+
+impl Operation for Flush {
+    const SPEC: Spec = Spec { name: "flush", access: Access::Wipe, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        let cost = Cost { work: Work::Heavy, reply: ReplySize::Small };
+        Effects { keys: Keys::WholeSlots, growth: Growth::Nothing, cost }
+    }
+}

@@ -1,0 +1,179 @@
+//! Commands: one operation on one key, as a shard runs it.
+//!
+//! Each operation is a struct in one of this folder's files, with its [statement](Operation) and its conversion from
+//! and to its message, and has a line in the list below. `node/src/state/commands` has what each one means.
+
+mod bits;
+mod dictionaries;
+mod expressions;
+mod fields;
+mod keys;
+mod list;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use self::list::operations;
+pub use self::{bits::*, dictionaries::*, expressions::*, fields::*, keys::*, statement::*, values::*};
+use crate::{
+    Db, Error, FeatureLevel, Key, Malformed, Wire,
+    slot::Slot,
+    source::{Operand, Source, Staged},
+    wire::check,
+};
+
+// Each line has the operation's struct and, after `=`, its variant of `Command.op` in command.proto. Where several
+// operations share a variant, a function after `if` recognises the message. `Box` keeps a large struct out of line, so
+// that a pipeline's commands stay small.
+operations! {
+    ReadOp {
+        GetBit(GetBit) = GetBit,
+        GetBits(GetBits) = GetBits,
+        GetFields(GetFields) = BitField if fields::only_reads,
+        BitCount(BitCount) = BitCount,
+        BitPos(BitPos) = BitPos,
+        ListBits(ListBits) = ListBits,
+        Get(Get) = Get,
+        GetRange(GetRange) = GetRange,
+        Inspect(Inspect) = Inspect,
+        Recall(Recall) = Recall,
+        Count(Box<Count>) = Combine if expressions::counts,
+        List(Box<List>) = Combine if expressions::lists,
+        FindNames(FindNames) = FindNames,
+        ResolveOffsets(ResolveOffsets) = ResolveOffsets,
+    }
+    WriteOp {
+        SetBit(SetBit) = SetBit,
+        SetBits(SetBits) = SetBits,
+        FillBits(FillBits) = FillBits,
+        BitField(BitField) = BitField,
+        Claim(Claim) = Claim,
+        Put(Box<Put>) = Put,
+        WriteRange(Box<WriteRange>) = WriteRange,
+        IncrBy(IncrBy) = IncrBy,
+        Delete(Delete) = Delete,
+        Expire(Expire) = Expire,
+        Persist(Persist) = Persist,
+        CopyFrom(Box<CopyFrom>) = Copy,
+        Flush(Flush) = Flush,
+        Store(Box<Store>) = Combine,
+        AssignNames(AssignNames) = AssignNames,
+        ForgetNames(ForgetNames) = ForgetNames,
+    }
+}
+
+/// One operation on one key. Any other key that the operation names is in the same slot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub key: Key,
+    /// The name of the receipt that a write with a client's request id leaves. A write that finds its receipt in the
+    /// key's slot has been applied before: it returns the recorded reply and changes nothing.
+    pub receipt: Option<Bytes>,
+    pub op: Op,
+}
+
+impl Command {
+    #[inline]
+    pub fn new(key: Key, op: impl Into<Op>) -> Self {
+        Self { key, receipt: None, op: op.into() }
+    }
+
+    /// Returns whether the command must go through the log.
+    #[inline]
+    pub fn writes(&self) -> bool {
+        matches!(self.op, Op::Write(_))
+    }
+
+    /// Returns the slot that a shard must serve to run the command. A command on whole slots needs none: it leaves out
+    /// the slots that the shard does not serve.
+    #[inline]
+    pub fn required_slot(&self) -> Option<Slot> {
+        match self.op.effects().keys {
+            Keys::Own | Keys::OwnAndOperands(_) | Keys::OwnAnd(..) => Some(self.key.slot()),
+            Keys::WholeSlots => None,
+        }
+    }
+
+    /// Returns the database and the name of each key that the command names besides its own.
+    #[inline]
+    pub fn other_keys(&self) -> impl Iterator<Item = (Db, &[u8])> {
+        let (named, operands) = self.named_keys();
+        named.into_iter().chain(operands.iter().filter_map(|operand| match operand {
+            Operand::Key(name) => Some((self.key.db(), &name[..])),
+            Operand::Result(_) => None,
+        }))
+    }
+
+    /// Returns the staged values that the command uses.
+    #[inline]
+    pub fn staged_values(&self) -> impl Iterator<Item = &Staged> {
+        let results = self.named_keys().1.iter().filter_map(|operand| match operand {
+            Operand::Result(source) => Some(source),
+            Operand::Key(_) => None,
+        });
+        self.op.sources().chain(results).filter_map(|source| match source {
+            Source::Staged(staged) => Some(staged),
+            Source::Raw(_) | Source::Encoded(_) => None,
+        })
+    }
+
+    #[inline]
+    pub fn is_heavy(&self) -> bool {
+        self.op.effects().cost.work == Work::Heavy
+    }
+
+    #[inline]
+    pub fn check_limits(&self) -> Result<(), Error> {
+        Key::check_length(self.key.name())?;
+        self.op.check_limits()?;
+        self.op.sources().try_for_each(Source::check_length)
+    }
+
+    #[inline]
+    fn named_keys(&self) -> (Option<(Db, &[u8])>, &[Operand]) {
+        match self.op.effects().keys {
+            Keys::Own | Keys::WholeSlots => (None, &[]),
+            Keys::OwnAndOperands(operands) => (None, operands),
+            Keys::OwnAnd(db, name) => (Some((db, name)), &[]),
+        }
+    }
+}
+
+impl Wire for Command {
+    type Message = pb::Command;
+
+    #[inline]
+    fn from_message(pb::Command { db, key, receipt, op }: pb::Command) -> Result<Self, Malformed> {
+        let op = Op::from_message(op.ok_or(Malformed::Missing("a command's operation"))?)?;
+        let receipt = (!receipt.is_empty()).then_some(receipt);
+        let command = Self { key: Key::new(Db::from_message(db)?, key), receipt, op };
+        check(command.check_limits().is_ok(), "a command's size")?;
+        check(command.other_keys().all(|(_, name)| Slot::of(name) == command.key.slot()), "a key in another slot")?;
+        Ok(command)
+    }
+
+    #[inline]
+    fn to_message(&self) -> pb::Command {
+        pb::Command {
+            db: self.key.db().number(),
+            key: self.key.name().clone(),
+            receipt: self.receipt.clone().unwrap_or_default(),
+            op: self.op.to_message(),
+        }
+    }
+}
+
+/// Stands in for a command that a leader of the first release logged though it could not run it. See [`Op::Unreadable`].
+struct Unreadable;
+
+impl Operation for Unreadable {
+    const SPEC: Spec = Spec { name: "unreadable", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
+    }
+}

@@ -1,0 +1,170 @@
+//! Operations on a value as bytes. Each struct's comment ends with its reply.
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work};
+use crate::{Expiry, FeatureLevel, Malformed, Wire, source::Source, wire_struct};
+
+/// GET. `Value`, or nil for a missing key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Get;
+wire_struct!(Get = pb::Empty {});
+
+impl Operation for Get {
+    const SPEC: Spec = Spec { name: "get", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost { work: Work::Light, reply: ReplySize::Large } }
+    }
+}
+
+/// GETRANGE. Both ends are included, and a negative one counts from the end. `Value`, which is empty for a missing key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GetRange {
+    pub start: i64,
+    pub end: i64,
+}
+wire_struct!(GetRange = pb::GetRange { start, end });
+
+impl GetRange {
+    const SHORT_BYTES: u64 = 4096;
+}
+
+impl Operation for GetRange {
+    const SPEC: Spec = Spec { name: "get_range", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        let is_short = (self.start < 0) == (self.end < 0) && self.end.abs_diff(self.start) <= Self::SHORT_BYTES;
+        let reply = if is_short { ReplySize::ShortRange } else { ReplySize::Large };
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost { work: Work::Light, reply } }
+    }
+}
+
+/// SET: replaces a key's value and deadline. `Ok`, or nil if the condition failed. With `get`, the old value or nil.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Put {
+    pub source: Source,
+    pub expiry: Expiry,
+    pub get: bool,
+    pub condition: Condition,
+}
+wire_struct!(Put = pb::Put { expiry, get, condition; source });
+
+/// What must hold for a [`Put`] to write.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    Always,
+    IfMissing,
+    IfPresent,
+    IfEqual(Source),
+    IfNotEqual(Source),
+    /// The digest should be the value's XXH3, as 16 hexadecimal digits. As in Redis, another length is an error only if
+    /// the key exists.
+    IfDigestEqual(Bytes),
+    IfDigestNotEqual(Bytes),
+}
+
+impl Put {
+    /// Returns a plain SET, to which options can be added.
+    pub fn new(source: Source) -> Self {
+        Self { source, expiry: Expiry::Never, get: false, condition: Condition::Always }
+    }
+}
+
+impl Operation for Put {
+    const SPEC: Spec = Spec { name: "put", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        let reads_old_value =
+            !matches!(self.condition, Condition::Always | Condition::IfMissing | Condition::IfPresent);
+        let cost = Cost { work: Work::heavy_if(reads_old_value), reply: ReplySize::large_if(self.get) };
+        Effects { keys: Keys::Own, growth: Growth::Data, cost }
+    }
+
+    fn sources(&self) -> [Option<&Source>; 2] {
+        match &self.condition {
+            Condition::IfEqual(other) | Condition::IfNotEqual(other) => [Some(&self.source), Some(other)],
+            _ => [Some(&self.source), None],
+        }
+    }
+
+    fn sources_mut(&mut self) -> [Option<&mut Source>; 2] {
+        match &mut self.condition {
+            Condition::IfEqual(other) | Condition::IfNotEqual(other) => [Some(&mut self.source), Some(other)],
+            _ => [Some(&mut self.source), None],
+        }
+    }
+}
+
+impl Wire for Condition {
+    type Message = Option<pb::put::Condition>;
+
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        use pb::put::Condition::*;
+        Ok(match message {
+            None => Self::Always,
+            Some(IfMissing(_)) => Self::IfMissing,
+            Some(IfPresent(_)) => Self::IfPresent,
+            Some(IfEqual(other)) => Self::IfEqual(Wire::from_message(other)?),
+            Some(IfNotEqual(other)) => Self::IfNotEqual(Wire::from_message(other)?),
+            Some(IfDigestEqual(digest)) => Self::IfDigestEqual(digest),
+            Some(IfDigestNotEqual(digest)) => Self::IfDigestNotEqual(digest),
+        })
+    }
+
+    fn to_message(&self) -> Self::Message {
+        use pb::put::Condition::*;
+        match self {
+            Self::Always => None,
+            Self::IfMissing => Some(IfMissing(pb::Empty {})),
+            Self::IfPresent => Some(IfPresent(pb::Empty {})),
+            Self::IfEqual(other) => Some(IfEqual(other.to_message())),
+            Self::IfNotEqual(other) => Some(IfNotEqual(other.to_message())),
+            Self::IfDigestEqual(digest) => Some(IfDigestEqual(digest.clone())),
+            Self::IfDigestNotEqual(digest) => Some(IfDigestNotEqual(digest.clone())),
+        }
+    }
+}
+
+/// SETRANGE or APPEND. `Integer`: the value's new length.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WriteRange {
+    /// `None` appends.
+    pub at_byte: Option<u64>,
+    pub source: Source,
+}
+wire_struct!(WriteRange = pb::WriteRange { at_byte; source });
+
+impl Operation for WriteRange {
+    const SPEC: Spec = Spec { name: "write_range", access: Access::Write, level: FeatureLevel::ONE };
+
+    fn effects(&self) -> Effects<'_> {
+        // Only a large value is staged.
+        let cost = Cost { work: Work::heavy_if(matches!(self.source, Source::Staged(_))), reply: ReplySize::Small };
+        Effects { keys: Keys::Own, growth: Growth::Data, cost }
+    }
+
+    fn sources(&self) -> [Option<&Source>; 2] {
+        [Some(&self.source), None]
+    }
+
+    fn sources_mut(&mut self) -> [Option<&mut Source>; 2] {
+        [Some(&mut self.source), None]
+    }
+}
+
+/// INCR, INCRBY, DECR and DECRBY: adds to a value that is a decimal integer. `Integer`: the sum.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IncrBy {
+    pub increment: i64,
+}
+wire_struct!(IncrBy = pb::IncrBy { increment });
+
+impl Operation for IncrBy {
+    const SPEC: Spec = Spec { name: "incr_by", access: Access::Write, level: FeatureLevel::TWO };
+
+    fn effects(&self) -> Effects<'_> {
+        Effects { keys: Keys::Own, growth: Growth::Data, cost: Cost::SMALL }
+    }
+}

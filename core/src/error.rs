@@ -1,0 +1,111 @@
+//! Everything that a client can be told went wrong, mapped once for each protocol.
+//!
+//! Except where a variant says otherwise, a command that fails has changed nothing.
+
+use std::borrow::Cow;
+
+use tonic::{Code, Status};
+
+use crate::{Fault, FeatureLevel, ShardId, limits};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// A bad argument. Where Redis refuses the same one, this is Redis's text.
+    #[error("{0}")]
+    Invalid(Cow<'static, str>),
+    #[error("Operation against a key holding the wrong kind of value")]
+    WrongType,
+    #[error("no such key")]
+    NoSuchKey,
+    #[error("string exceeds maximum allowed size (proto-max-bulk-len)")]
+    TooLong,
+    /// The request is over a stated limit, so repeating it would not help.
+    #[error("{what} is over the limit of {limit}")]
+    OverLimit { what: &'static str, limit: usize },
+    #[error("the dictionary has given out all 2^32 offsets")]
+    DictionaryFull,
+    #[error("the keys of this transaction are not all in one slot, and this router refuses it")]
+    CrossSlot,
+    #[error("the source kept changing during the rename: both keys exist now")]
+    RenameConflict,
+    #[error("command not allowed when used memory > 'maxmemory' on shard {shard}")]
+    OutOfMemory { shard: ShardId },
+    #[error("the disk of shard {shard} is full")]
+    DiskFull { shard: ShardId },
+    /// A limit on concurrent work is reached. The same request may succeed later.
+    #[error("too many {0} at once; try again")]
+    Busy(&'static str),
+    /// The command belongs to a later release than some node runs. `remedy` names those nodes.
+    #[error("this command needs feature level {level}, which the cluster has not reached: {remedy}")]
+    NeedsUpgrade { level: FeatureLevel, remedy: String },
+    #[error("no cluster yet: start the nodes and run `bitshard cluster apply`")]
+    NoCluster,
+    #[error("shard {shard} is unavailable: {cause}")]
+    Unavailable { shard: ShardId, cause: String },
+    /// The write may have been applied, or may still be.
+    #[error("outcome unknown: shard {shard} did not confirm the write in time, and may have applied it")]
+    OutcomeUnknown { shard: ShardId },
+    #[error("Authentication required.")]
+    Unauthenticated,
+    #[error("this needs the {needs} token")]
+    Forbidden { needs: &'static str },
+    /// A peer broke the internal protocol.
+    #[error("internal error: {0}")]
+    Internal(Cow<'static, str>),
+}
+
+impl Error {
+    pub fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
+        Self::Invalid(text.into())
+    }
+
+    /// Returns the gRPC code and the Redis prefix. There is no wildcard, so that a new variant must choose both.
+    pub fn wire_codes(&self) -> (Code, &'static str) {
+        match self {
+            Self::Invalid(_) | Self::TooLong | Self::OverLimit { .. } => (Code::InvalidArgument, "ERR"),
+            Self::WrongType => (Code::FailedPrecondition, "WRONGTYPE"),
+            Self::NeedsUpgrade { .. } => (Code::FailedPrecondition, "ERR"),
+            Self::NoSuchKey => (Code::NotFound, "ERR"),
+            Self::DictionaryFull | Self::Busy(_) => (Code::ResourceExhausted, "ERR"),
+            Self::CrossSlot => (Code::FailedPrecondition, "CROSSSLOT"),
+            Self::RenameConflict => (Code::Aborted, "ERR"),
+            Self::OutOfMemory { .. } => (Code::ResourceExhausted, "OOM"),
+            Self::DiskFull { .. } => (Code::ResourceExhausted, "MISCONF"),
+            Self::NoCluster | Self::Unavailable { .. } => (Code::Unavailable, "UNAVAILABLE"),
+            Self::OutcomeUnknown { .. } => (Code::DeadlineExceeded, "TIMEOUT"),
+            Self::Unauthenticated => (Code::Unauthenticated, "NOAUTH"),
+            Self::Forbidden { .. } => (Code::PermissionDenied, "NOPERM"),
+            Self::Internal(_) => (Code::Internal, "ERR"),
+        }
+    }
+
+    /// Returns what a fault of `shard` means to a client.
+    pub fn from_fault(fault: Fault, shard: ShardId) -> Self {
+        match fault {
+            Fault::Malformed => Self::invalid("the command or its data is malformed"),
+            Fault::WrongType => Self::WrongType,
+            Fault::TooLong => Self::TooLong,
+            Fault::ReplyTooLarge => {
+                Self::invalid(format!("the reply is too large: ask for at most {} items at a time", limits::ITEMS))
+            }
+            Fault::DictionaryFull => Self::DictionaryFull,
+            Fault::OutOfMemory => Self::OutOfMemory { shard },
+            Fault::DiskFull => Self::DiskFull { shard },
+            Fault::BadDigest => Self::invalid("must be exactly 16 hexadecimal characters"),
+            Fault::TooComplex => Self::invalid("the expression is too complex to evaluate"),
+            Fault::NotAnInteger => Self::invalid("value is not an integer or out of range"),
+            Fault::Overflow => Self::invalid("increment or decrement would overflow"),
+        }
+    }
+}
+
+/// Refuses a size that is over its limit. `what` completes the sentence "… is over the limit of N".
+pub fn within(what: &'static str, size: usize, limit: usize) -> Result<(), Error> {
+    if size > limit { Err(Error::OverLimit { what, limit }) } else { Ok(()) }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Status::new(error.wire_codes().0, error.to_string())
+    }
+}

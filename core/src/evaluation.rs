@@ -1,0 +1,163 @@
+//! What a router asks of the shard that evaluates a BITOP or a query, and what that shard answers.
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use crate::{
+    Db, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program, wire::check,
+    wire_struct, within,
+};
+
+/// A program, and the key that each of its operands stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Query {
+    pub db: Db,
+    pub keys: Vec<Bytes>,
+    pub program: Program,
+}
+
+impl Query {
+    pub fn check_limits(&self) -> Result<(), Error> {
+        self.keys.iter().try_for_each(|name| Key::check_length(name))?;
+        within("the number of operands", self.keys.len(), limits::OPERANDS)?;
+        within("the operands' total length", self.keys.iter().map(Bytes::len).sum(), limits::SHARD_BATCH_BYTES)?;
+        within("the number of steps", self.program.steps().len(), limits::PROGRAM_STEPS)
+    }
+}
+
+/// What becomes of a program's outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// Counts the set bits of each output.
+    Count,
+    List(ListGoal),
+    Store(StoreGoal),
+}
+
+/// Lists up to `limit` offsets of the first output, starting at `from`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ListGoal {
+    pub from: u64,
+    pub limit: u64,
+}
+wire_struct!(ListGoal = pb::ListGoal { from, limit });
+
+/// Replaces a key with the first output, or removes the key if that output has no length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StoreGoal {
+    pub expiry: Expiry,
+    /// Whether the reply is the number of set bits, rather than the length in bytes.
+    pub reply_count: bool,
+}
+wire_struct!(StoreGoal = pb::StoreGoal { expiry, reply_count });
+
+impl Wire for Goal {
+    type Message = Option<pb::Goal>;
+
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        Ok(match message.and_then(|goal| goal.kind).ok_or(Malformed::Missing("the goal"))? {
+            pb::goal::Kind::Count(_) => Self::Count,
+            pb::goal::Kind::List(list) => Self::List(Wire::from_message(list)?),
+            pb::goal::Kind::Store(store) => Self::Store(Wire::from_message(store)?),
+        })
+    }
+
+    fn to_message(&self) -> Self::Message {
+        let kind = match self {
+            Self::Count => pb::goal::Kind::Count(pb::Empty {}),
+            Self::List(list) => pb::goal::Kind::List(list.to_message()),
+            Self::Store(store) => pb::goal::Kind::Store(store.to_message()),
+        };
+        Some(pb::Goal { kind: Some(kind) })
+    }
+}
+
+/// Asks a shard to gather a query's operands and evaluate it. That changes no key, not even for a store.
+#[derive(Clone, Debug)]
+pub enum EvaluateRequest {
+    Count(Query),
+    List(Query, ListGoal),
+    /// The bytes name the destination, which is in the query's database.
+    Store(Query, StoreGoal, Bytes),
+}
+
+impl EvaluateRequest {
+    pub fn query(&self) -> &Query {
+        let (Self::Count(query) | Self::List(query, _) | Self::Store(query, ..)) = self;
+        query
+    }
+}
+
+impl Wire for EvaluateRequest {
+    type Message = pb::EvaluateRequest;
+
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        check(message.keys.len() <= limits::OPERANDS, "the number of operands")?;
+        let program = Program::from_message(message.program, message.keys.len())?;
+        let query = Query { db: Wire::from_message(message.db)?, keys: message.keys, program };
+        Ok(match Wire::from_message(message.goal)? {
+            Goal::Count => Self::Count(query),
+            Goal::List(list) => Self::List(query, list),
+            Goal::Store(store) => Self::Store(query, store, message.destination),
+        })
+    }
+
+    fn to_message(&self) -> Self::Message {
+        let (goal, destination) = match self {
+            Self::Count(_) => (Goal::Count, Bytes::new()),
+            Self::List(_, list) => (Goal::List(*list), Bytes::new()),
+            Self::Store(_, store, destination) => (Goal::Store(*store), destination.clone()),
+        };
+        let Query { db, keys, program } = self.query();
+        let (program, goal) = (program.to_message(), goal.to_message());
+        pb::EvaluateRequest { db: db.to_message(), keys: keys.clone(), program, goal, destination }
+    }
+}
+
+/// One message of an evaluation. The evaluation is whole only if it reaches its `End`.
+#[derive(Debug)]
+pub enum EvaluateResponse {
+    /// A list's next offsets.
+    Offsets(Vec<u64>),
+    End(Evaluated),
+}
+
+#[derive(Debug, Default)]
+pub struct Evaluated {
+    /// For a count: the set bits of each output.
+    pub counts: Vec<u64>,
+    /// For a store: the operation that installs the staged result in the destination.
+    pub remainder: Option<Store>,
+    pub gathered: Vec<Gathered>,
+    /// The operands whose keys do not exist, as indexes into the query's keys.
+    pub missing: Vec<u32>,
+}
+wire_struct!(Evaluated = pb::Evaluated { counts, remainder, gathered, missing });
+
+/// What one shard contributed to an evaluation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gathered {
+    pub shard: ShardId,
+    pub keys: u32,
+    pub bytes: u64,
+    /// Whether the shard confirmed that the evaluator's cached copy was current, and so sent nothing.
+    pub cached: bool,
+}
+wire_struct!(Gathered = pb::Gathered { shard, keys, bytes, cached });
+
+impl Wire for EvaluateResponse {
+    type Message = pb::EvaluateResponse;
+
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        let Some(end) = message.end else { return Ok(Self::Offsets(message.offsets)) };
+        check(message.offsets.is_empty(), "an evaluation's last message")?;
+        Wire::from_message(end).map(Self::End)
+    }
+
+    fn to_message(&self) -> Self::Message {
+        match self {
+            Self::Offsets(offsets) => pb::EvaluateResponse { offsets: offsets.clone(), end: None },
+            Self::End(end) => pb::EvaluateResponse { offsets: Vec::new(), end: Some(end.to_message()) },
+        }
+    }
+}

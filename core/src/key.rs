@@ -1,0 +1,165 @@
+//! Keys, the kinds of value that they hold, their versions, and the addresses of their bits.
+
+use std::fmt;
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use crate::{Error, Incarnation, Malformed, Wire, limits, slot::Slot, wire::wire_enum, within};
+
+/// A database's number, always below [`limits::DATABASES`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Db(u8);
+
+impl Db {
+    pub fn new(number: u32) -> Option<Self> {
+        (number < limits::DATABASES).then_some(Self(number as u8))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..limits::DATABASES as u8).map(Self)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.into()
+    }
+}
+
+impl From<Db> for u8 {
+    fn from(db: Db) -> Self {
+        db.0
+    }
+}
+
+impl fmt::Display for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Wire for Db {
+    type Message = u32;
+
+    fn from_message(number: u32) -> Result<Self, Malformed> {
+        Self::new(number).ok_or(Malformed::Invalid("a database's number"))
+    }
+
+    fn to_message(&self) -> u32 {
+        self.number()
+    }
+}
+
+/// A user's key. It carries its slot, so that the name is hashed only once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    db: Db,
+    slot: Slot,
+    name: Bytes,
+}
+
+impl Key {
+    #[inline]
+    pub fn new(db: Db, name: Bytes) -> Self {
+        Self { db, slot: Slot::of(&name), name }
+    }
+
+    pub fn db(&self) -> Db {
+        self.db
+    }
+
+    pub fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    pub fn name(&self) -> &Bytes {
+        &self.name
+    }
+
+    /// Refuses a key, or a pattern for keys, that is over the limit.
+    pub fn check_length(name: &[u8]) -> Result<(), Error> {
+        within("a key's length", name.len(), limits::KEY_BYTES)
+    }
+}
+
+impl Wire for Key {
+    type Message = pb::KeyName;
+
+    fn from_message(message: pb::KeyName) -> Result<Self, Malformed> {
+        Ok(Self::new(Db::from_message(message.db)?, message.key))
+    }
+
+    fn to_message(&self) -> pb::KeyName {
+        pb::KeyName { db: self.db.number(), key: self.name.clone() }
+    }
+}
+
+/// The kind of value that a key holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// What Redis calls a string.
+    Bitmap,
+    Dictionary,
+}
+wire_enum!(Kind = pb::Kind { Bitmap, Dictionary });
+
+/// The log entry that last changed a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub incarnation: Incarnation,
+    pub term: u64,
+    pub index: u64,
+}
+crate::wire_struct!(Version = pb::Version { incarnation, term, index });
+
+impl Version {
+    /// The version of every key that does not exist. One version is enough, since all such keys have the same value.
+    pub const ABSENT: Self = Self { incarnation: Incarnation(0), term: 0, index: 0 };
+}
+
+/// The address of one bit. Every `u32` is a valid address, so storage never checks it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offset(pub u32);
+
+impl Offset {
+    /// How many offsets there are.
+    pub const COUNT: u64 = 1 << 32;
+
+    /// Returns `None` if the number is negative, or 2^32 or more.
+    pub fn new(number: impl TryInto<u32>) -> Option<Self> {
+        number.try_into().ok().map(Self)
+    }
+}
+
+impl Wire for Offset {
+    type Message = u32;
+
+    fn from_message(number: u32) -> Result<Self, Malformed> {
+        Ok(Self(number))
+    }
+
+    fn to_message(&self) -> u32 {
+        self.0
+    }
+}
+
+/// A list of bit addresses, in the form that messages and bitmaps both use, so that converting it copies nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offsets(pub Vec<u32>);
+
+impl FromIterator<Offset> for Offsets {
+    fn from_iter<I: IntoIterator<Item = Offset>>(offsets: I) -> Self {
+        Self(offsets.into_iter().map(|offset| offset.0).collect())
+    }
+}
+
+impl Wire for Offsets {
+    type Message = Vec<u32>;
+
+    fn from_message(numbers: Vec<u32>) -> Result<Self, Malformed> {
+        Ok(Self(numbers))
+    }
+
+    fn to_message(&self) -> Vec<u32> {
+        self.0.clone()
+    }
+}

@@ -1,0 +1,41 @@
+//! The vocabulary that routers and nodes share: ids, checked commands, programs, replies and errors. No I/O.
+//!
+//! A protobuf message is checked once, where it enters a process, by [`Wire::from_message`]. The result is a value of
+//! this crate, which cannot be malformed, so the code behind that point checks nothing again.
+//!
+//! This crate is a part of the `bitshard` program. Its Rust items are not an API.
+#![doc(hidden)]
+
+pub mod command;
+pub mod evaluation;
+pub mod fragment;
+pub mod limits;
+pub mod program;
+pub mod request;
+pub mod scan;
+pub mod shard_batch;
+pub mod slot;
+pub mod source;
+pub mod wire;
+
+mod error;
+mod ids;
+mod integer;
+mod key;
+mod level;
+mod refusal;
+mod time;
+
+/// The public API's messages. A report is planned from its request, and answers with its response.
+pub use bitshard_proto::v1;
+
+pub use self::{
+    error::{Error, within},
+    ids::{ClusterId, Incarnation, NodeId, SessionId, ShardId, StageId, ValueHandle},
+    integer::parse_integer,
+    key::{Db, Key, Kind, Offset, Offsets, Version},
+    level::FeatureLevel,
+    refusal::{Fault, Moved, Refusal, Unreachable},
+    time::{Deadline, Expiry, UnixMs},
+    wire::{Malformed, Wire},
+};

@@ -1,0 +1,33 @@
+//! The limits that routers and nodes must agree on. `docs/limits.md` lists them all.
+
+use std::time::Duration;
+
+/// Databases are numbered from 0 to one below this.
+pub const DATABASES: u32 = 16;
+/// The longest value, as in Redis.
+pub const VALUE_BYTES: usize = 512 << 20;
+/// The longest key.
+pub const KEY_BYTES: usize = 64 << 10;
+/// The longest name in a dictionary.
+pub const NAME_BYTES: usize = 1024;
+/// The longest `request_id`.
+pub const REQUEST_ID_BYTES: usize = 128;
+/// How long a write's `request_id` is remembered.
+pub const REQUEST_ID_LIFETIME: Duration = Duration::from_secs(600);
+/// The most offsets, names or fields in one command or one reply.
+pub const ITEMS: usize = 1 << 20;
+/// The most operands of one BITOP or query.
+pub const OPERANDS: usize = 16_384;
+/// The most steps that a query or report may compile to.
+pub const PROGRAM_STEPS: usize = 250_000;
+/// The largest shard batch: one command, or a transaction's commands for one shard. Large values are staged, and do
+/// not count.
+pub const SHARD_BATCH_BYTES: usize = 48 << 20;
+/// The largest message between routers and nodes: room for one dense chunk of every operand.
+pub const MESSAGE_BYTES: usize = 160 << 20;
+/// A value above this size travels apart from its command, so that it holds up no other command.
+pub const INLINE_VALUE_BYTES: usize = 64 << 10;
+/// The size of the pieces that everything large travels in.
+pub const PIECE_BYTES: usize = 1 << 20;
+/// The most shards in a cluster.
+pub const SHARDS: usize = 256;

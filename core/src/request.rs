@@ -1,0 +1,273 @@
+//! What a frontend asks of a router's dispatcher, and what it gets back. Neither side knows a client protocol.
+//!
+//! Most requests are one [`Command`]. The others span several keys or all of them, and the dispatcher carries them out
+//! as several commands and calls.
+
+use bytes::Bytes;
+
+use crate::{
+    Db, Error, FeatureLevel, Key, Kind, ShardId,
+    command::{self as op, Command, Operation, ReplySize, Spec},
+    evaluation::{Gathered, ListGoal, Query, StoreGoal},
+    limits,
+    scan::Scan,
+    slot::{Slot, SlotSet},
+    within,
+};
+
+/// One client command. Each variant's comment begins with its [`Reply`].
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// The reply that the command's operation documents.
+    Command(Command),
+    /// `Integer`: how many of the keys were removed.
+    Delete(Vec<Key>),
+    /// `Integer`: how many of the keys exist, counting repeats.
+    Exists(Vec<Key>),
+    /// `Integer`: the result's length in bytes, or its set bits if the goal says so.
+    Store { query: Query, destination: Bytes, goal: StoreGoal },
+    /// `Counts`: one for each output.
+    Count(Query),
+    /// `Page`: offsets of the first output, and their names if there is a dictionary.
+    List { query: Query, goal: ListGoal, dictionary: Option<Bytes> },
+    /// `Integer`: 1, or 0 if the destination exists and `replace` is off. Fails if the source is missing.
+    Rename { source: Key, destination: Key, replace: bool },
+    /// `Integer`: 1, or 0 if the source is missing, or if the destination exists and `replace` is off.
+    Copy { source: Key, destination: Key, replace: bool },
+    /// `Keys`, with the next cursor.
+    Scan(Db, Scan),
+    /// `Keys`, with a cursor of 0.
+    Keys { db: Db, pattern: Bytes },
+    /// `Integer`.
+    DbSize(Db),
+    /// `Ok`. Empties one database, or all of them.
+    Flush(Option<Db>),
+    /// `Integer`: how many bits changed. Setting gives offsets to new names, and clearing skips unknown names.
+    MarkNames { dictionary: Key, key: Key, names: Vec<Bytes>, value: bool },
+    /// `Integer`: how many names were forgotten. Their bits are first cleared in the keys that match `clear`.
+    ForgetNames { dictionary: Key, names: Vec<Bytes>, clear: Option<Bytes> },
+    /// Another request with a client's id, which makes it safe to repeat. Reads ignore the id.
+    Identified { id: Bytes, request: Box<Request> },
+}
+
+impl From<Command> for Request {
+    fn from(command: Command) -> Self {
+        Self::Command(command)
+    }
+}
+
+impl Request {
+    /// Returns the spec of the request's main operation, which gives the access and the feature level that it needs.
+    #[inline]
+    pub fn spec(&self) -> &'static Spec {
+        match self {
+            Self::Command(command) => command.op.spec(),
+            Self::Delete(_) => &op::Delete::SPEC,
+            Self::Exists(_) | Self::Scan(..) | Self::Keys { .. } | Self::DbSize(_) => &op::Inspect::SPEC,
+            Self::Store { .. } => &op::Store::SPEC,
+            Self::Count(_) => &op::Count::SPEC,
+            Self::List { .. } => &op::List::SPEC,
+            Self::Rename { .. } | Self::Copy { .. } => &op::CopyFrom::SPEC,
+            Self::Flush(_) => &op::Flush::SPEC,
+            Self::MarkNames { .. } => &op::SetBits::SPEC,
+            Self::ForgetNames { .. } => &op::ForgetNames::SPEC,
+            Self::Identified { request, .. } => request.spec(),
+        }
+    }
+
+    pub fn level(&self) -> FeatureLevel {
+        self.spec().level
+    }
+
+    /// Returns the query that the request evaluates, if it has one.
+    pub fn query(&self) -> Option<&Query> {
+        match self {
+            Self::Store { query, .. } | Self::Count(query) | Self::List { query, .. } => Some(query),
+            Self::Identified { request, .. } => request.query(),
+            _ => None,
+        }
+    }
+
+    /// Adds the slot of each key that the request uses to `slots`. Returns false if the request is more than commands
+    /// on those keys, so that it cannot run within one shard batch.
+    pub fn add_slots(&self, slots: &mut Vec<Slot>) -> bool {
+        let slot_of = |name: &Bytes| Slot::of(name);
+        match self {
+            Self::Command(command) => slots.push(command.key.slot()),
+            Self::Delete(keys) | Self::Exists(keys) => slots.extend(keys.iter().map(Key::slot)),
+            Self::Store { query, destination, .. } => slots.extend(query.keys.iter().chain([destination]).map(slot_of)),
+            Self::Count(query) | Self::List { query, dictionary: None, .. } => {
+                slots.extend(query.keys.iter().map(slot_of));
+                return !query.keys.is_empty();
+            }
+            Self::Rename { source, destination, .. } | Self::Copy { source, destination, .. } => {
+                slots.extend([source.slot(), destination.slot()]);
+            }
+            Self::Identified { request, .. } => return request.add_slots(slots),
+            Self::List { dictionary: Some(_), .. }
+            | Self::Scan(..)
+            | Self::Keys { .. }
+            | Self::DbSize(_)
+            | Self::Flush(_)
+            | Self::MarkNames { .. }
+            | Self::ForgetNames { .. } => return false,
+        }
+        true
+    }
+
+    pub fn reply_size(&self) -> ReplySize {
+        match self {
+            Self::Command(command) => command.op.effects().cost.reply,
+            Self::List { .. } | Self::Scan(..) | Self::Keys { .. } => ReplySize::Large,
+            Self::Identified { request, .. } => request.reply_size(),
+            Self::Delete(_)
+            | Self::Exists(_)
+            | Self::Store { .. }
+            | Self::Count(_)
+            | Self::Rename { .. }
+            | Self::Copy { .. }
+            | Self::DbSize(_)
+            | Self::Flush(_)
+            | Self::MarkNames { .. }
+            | Self::ForgetNames { .. } => ReplySize::Small,
+        }
+    }
+
+    /// Refuses a request that is over one of the limits that hold for both frontends.
+    pub fn check_limits(&self) -> Result<(), Error> {
+        fn lengths<'a>(names: impl IntoIterator<Item = &'a Bytes>) -> Result<(), Error> {
+            names.into_iter().try_for_each(|name| Key::check_length(name))
+        }
+        match self {
+            Self::Command(command) => command.check_limits(),
+            Self::Delete(keys) | Self::Exists(keys) => lengths(keys.iter().map(Key::name)),
+            Self::Store { query, destination, .. } => query.check_limits().and(lengths([destination])),
+            Self::Count(query) => query.check_limits(),
+            Self::List { query, goal, dictionary } => {
+                query.check_limits().and(lengths(dictionary)).and(op::check_items(goal.limit))
+            }
+            Self::Rename { source, destination, .. } | Self::Copy { source, destination, .. } => {
+                lengths([source.name(), destination.name()])
+            }
+            Self::Scan(_, scan) => lengths(&scan.pattern),
+            Self::Keys { pattern, .. } => lengths([pattern]),
+            Self::DbSize(_) | Self::Flush(_) => Ok(()),
+            Self::MarkNames { dictionary, key, names, .. } => {
+                lengths([dictionary.name(), key.name()]).and(op::check_names(names))
+            }
+            Self::ForgetNames { dictionary, names, clear } => {
+                lengths(clear.iter().chain([dictionary.name()])).and(op::check_names(names))
+            }
+            Self::Identified { id, request } => {
+                within("a request id's length", id.len(), limits::REQUEST_ID_BYTES).and(request.check_limits())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Nil,
+    Ok,
+    Integer(i64),
+    Integers(Vec<Option<i64>>),
+    /// A value's bytes, in blocks of at most a megabyte.
+    Value(Vec<Bytes>),
+    Names(Vec<Option<Bytes>>),
+    Kind(Kind),
+    Slots(SlotSet),
+    Keys(KeyPage),
+    Counts(Box<Counts>),
+    Page(Box<Page>),
+}
+
+/// The reply to a request, or why it failed.
+pub type Outcome = Result<Reply, Error>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyPage {
+    /// Where the next step of a SCAN starts, or 0 after the last.
+    pub cursor: u64,
+    pub keys: Vec<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counts {
+    /// One for each output of the program.
+    pub counts: Vec<u64>,
+    /// The shard that evaluated the program.
+    pub evaluator: ShardId,
+    /// Every shard that held an operand, the evaluator included.
+    pub gathered: Vec<Gathered>,
+    /// The keys that did not exist, and counted as empty.
+    pub missing: Vec<Bytes>,
+}
+
+impl Counts {
+    /// Returns counts that say nothing of where their operands were, as those of a transaction within one slot do.
+    pub fn unexplained(counts: Vec<u64>) -> Self {
+        Self { counts, evaluator: ShardId::FIRST, gathered: Vec::new(), missing: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Page {
+    pub offsets: Vec<u64>,
+    /// One for each offset, if a dictionary was given.
+    pub names: Vec<Option<Bytes>>,
+    /// Where the next page starts, unless this is the last.
+    pub next: Option<u64>,
+}
+
+/// The error for a node that answers with another kind or number of replies than its commands promise.
+pub fn reply_does_not_fit() -> Error {
+    Error::Internal("a shard's reply does not fit the command".into())
+}
+
+impl Reply {
+    /// Takes the reply as the type that its request promises.
+    pub fn expect<T: FromReply>(self) -> Result<T, Error> {
+        T::from_reply(self).ok_or_else(reply_does_not_fit)
+    }
+}
+
+/// A type that a [`Reply`] can be taken as. `Option<T>` takes nil too.
+pub trait FromReply: Sized {
+    /// Returns `None` if the reply is of another kind.
+    fn from_reply(reply: Reply) -> Option<Self>;
+}
+
+/// A value's bytes, in blocks of at most a megabyte.
+pub struct Blocks(pub Vec<Bytes>);
+
+macro_rules! from_reply {
+    ($($type:ty: $pattern:pat => $value:expr;)*) => {$(
+        impl FromReply for $type {
+            fn from_reply(reply: Reply) -> Option<Self> {
+                if let $pattern = reply { Some($value) } else { None }
+            }
+        }
+    )*};
+}
+
+from_reply! {
+    (): Reply::Ok => ();
+    i64: Reply::Integer(integer) => integer;
+    u64: Reply::Integer(count) => count.try_into().ok()?;
+    bool: Reply::Integer(flag) => flag != 0;
+    Vec<Option<i64>>: Reply::Integers(integers) => integers;
+    Vec<u64>: Reply::Integers(integers) => integers.into_iter().map(|item| item?.try_into().ok()).collect::<Option<_>>()?;
+    Blocks: Reply::Value(blocks) => Blocks(blocks);
+    Vec<Option<Bytes>>: Reply::Names(names) => names;
+    Kind: Reply::Kind(kind) => kind;
+    SlotSet: Reply::Slots(slots) => slots;
+    KeyPage: Reply::Keys(page) => page;
+    Counts: Reply::Counts(counts) => Some(*counts).filter(|counts| !counts.counts.is_empty())?;
+    Page: Reply::Page(page) => *page;
+}
+
+impl<T: FromReply> FromReply for Option<T> {
+    fn from_reply(reply: Reply) -> Option<Self> {
+        if matches!(reply, Reply::Nil) { Some(None) } else { T::from_reply(reply).map(Some) }
+    }
+}

@@ -1,0 +1,83 @@
+//! Counting or listing the keys of some slots, for DBSIZE, SCAN and KEYS.
+//!
+//! Keys are listed by *position*: their slot, followed by a fixed hash of their name. A position means the same on
+//! every shard, whatever keys are added, removed or moved, so it serves as the cursor of a SCAN.
+
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+
+use crate::{
+    Db, Kind, Malformed, Wire,
+    slot::{SLOTS, Slot, SlotSet},
+    wire::check,
+    wire_struct,
+};
+
+/// With the slot's 14 bits, a position has 53 bits, which JavaScript's numbers hold exactly.
+const HASH_BITS: u32 = 39;
+/// The position after every key.
+pub const END_POSITION: u64 = (SLOTS as u64) << HASH_BITS;
+
+/// Returns the position of a key, given the hash of its name.
+pub fn position(slot: Slot, name_hash: u64) -> u64 {
+    u64::from(slot.number()) << HASH_BITS | name_hash >> (u64::BITS - HASH_BITS)
+}
+
+/// Returns the slots that may have keys at or after a position.
+pub fn slots_from(position: u64) -> SlotSet {
+    Slot::all().filter(|slot| u64::from(slot.number()) >= position >> HASH_BITS).collect()
+}
+
+/// One step of a SCAN.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// The position to start at.
+    pub cursor: u64,
+    /// About how many keys to look at.
+    pub count: u32,
+    pub pattern: Option<Bytes>,
+    pub kind: Option<Kind>,
+}
+wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind });
+
+/// What a router asks of one shard.
+#[derive(Clone, Debug)]
+pub struct SlotScanRequest {
+    pub db: Db,
+    pub slots: SlotSet,
+    /// Without a scan, the keys are only counted.
+    pub scan: Option<Scan>,
+}
+wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan });
+
+#[derive(Debug, Default)]
+pub struct SlotScanResponse {
+    /// The requested slots that the shard serves, and so has answered for.
+    pub slots: SlotSet,
+    pub count: u64,
+    /// The matching keys, each after its position.
+    pub keys: Vec<(u64, Bytes)>,
+    /// The shard has looked at every key before this position.
+    pub reached: u64,
+}
+
+impl Wire for SlotScanResponse {
+    type Message = pb::SlotScanResponse;
+
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        let pb::SlotScanResponse { slots, count, keys, positions, reached } = message;
+        check(keys.len() == positions.len(), "the number of positions")?;
+        Ok(Self { slots: Wire::from_message(slots)?, count, keys: positions.into_iter().zip(keys).collect(), reached })
+    }
+
+    fn to_message(&self) -> Self::Message {
+        let (positions, keys) = self.keys.iter().cloned().unzip();
+        pb::SlotScanResponse {
+            slots: self.slots.to_message(),
+            count: self.count,
+            keys,
+            positions,
+            reached: self.reached,
+        }
+    }
+}

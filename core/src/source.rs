@@ -1,0 +1,101 @@
+//! Where a command finds the values that it writes or combines.
+
+use bitshard_proto::internal::{self as pb, source::From as Origin};
+use bytes::Bytes;
+
+use crate::{Error, Kind, Malformed, StageId, Wire, limits, wire_struct};
+
+/// A value that a command brings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The bytes as a Redis client sends them.
+    Raw(Bytes),
+    Encoded(Encoded),
+    Staged(Staged),
+}
+
+/// A value in its stored encoding. The pieces may come from a user's backup, and are checked when they are decoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encoded {
+    pub kind: Kind,
+    pub pieces: Vec<Bytes>,
+}
+wire_struct!(Encoded = pb::Encoded { kind, pieces });
+
+/// Refers to a stage: large data that has entered the shard's log in several entries, and waits to be installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Staged {
+    pub id: StageId,
+    /// The stage is complete only if exactly this many entries have been applied.
+    pub entries: u32,
+    /// Which value is meant, where the stage holds several.
+    pub index: u32,
+}
+wire_struct!(Staged = pb::Staged { id, entries, index });
+
+/// An input of a program that a shard evaluates within one command.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operand {
+    /// The name of a key in the command's database and slot, which is read when the command runs.
+    Key(Bytes),
+    /// A result that was computed beforehand. It is always staged now, but format 1 also allows it in the command.
+    Result(Source),
+}
+
+impl Source {
+    /// Returns how many bytes of the value are in the command itself.
+    pub fn inline_bytes(&self) -> usize {
+        match self {
+            Self::Raw(bytes) => bytes.len(),
+            Self::Encoded(encoded) => encoded.pieces.iter().map(Bytes::len).sum(),
+            Self::Staged(_) => 0,
+        }
+    }
+
+    pub(crate) fn check_length(&self) -> Result<(), Error> {
+        match self {
+            Self::Raw(bytes) if bytes.len() > limits::VALUE_BYTES => Err(Error::TooLong),
+            Self::Raw(_) | Self::Encoded(_) | Self::Staged(_) => Ok(()),
+        }
+    }
+}
+
+impl Wire for Source {
+    type Message = pb::Source;
+
+    fn from_message(message: pb::Source) -> Result<Self, Malformed> {
+        Ok(match message.from.ok_or(Malformed::Missing("a value"))? {
+            Origin::Raw(bytes) => Self::Raw(bytes),
+            Origin::Encoded(encoded) => Self::Encoded(Wire::from_message(encoded)?),
+            Origin::Staged(staged) => Self::Staged(Wire::from_message(staged)?),
+            Origin::Key(_) => return Err(Malformed::Invalid("a key in place of a value")),
+        })
+    }
+
+    fn to_message(&self) -> pb::Source {
+        let from = match self {
+            Self::Raw(bytes) => Origin::Raw(bytes.clone()),
+            Self::Encoded(encoded) => Origin::Encoded(encoded.to_message()),
+            Self::Staged(staged) => Origin::Staged(staged.to_message()),
+        };
+        pb::Source { from: Some(from) }
+    }
+}
+
+impl Wire for Operand {
+    type Message = pb::Source;
+
+    fn from_message(message: pb::Source) -> Result<Self, Malformed> {
+        match message.from {
+            Some(Origin::Key(name)) => Ok(Self::Key(name)),
+            from => Source::from_message(pb::Source { from }).map(Self::Result),
+        }
+    }
+
+    fn to_message(&self) -> pb::Source {
+        match self {
+            Self::Key(name) => pb::Source { from: Some(Origin::Key(name.clone())) },
+            Self::Result(source) => source.to_message(),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! One round of each of the controller's duties: it reads the map, asks the nodes, and carries out the next step.
+
+use std::{sync::Arc, time::Duration};
+
+use bitshard_cluster::{
+    Detail, Survey,
+    map::{Announcement, ClusterMap, Move, PutMap},
+    node_status::Membership,
+    peers::{ShardConnection, Traffic},
+};
+use bitshard_core::{FeatureLevel, Refusal, ShardId, UnixMs, Wire};
+use bitshard_proto::internal::{Empty, RaiseLevelRequest};
+use futures_util::future::join_all;
+use tokio::time::Instant;
+use tonic::{Response, Status};
+
+use super::{Controller, Obstacle, Round, levels, members, moves};
+use crate::{
+    hooks,
+    state::proposal::{Action, Adopt},
+};
+
+/// How long one round looks for a shard's leader.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+impl Controller {
+    /// Gives each shard its members, and raises the feature level when the members need no change.
+    pub(super) async fn tend_nodes(&self) -> Result<Round, Obstacle> {
+        let (map, own_level) = self.current().await?;
+        let survey = Survey::take(self.directory.peers(), map.addresses(), Detail::default()).await;
+        let behind = survey.answers().filter(|(_, node)| node.map_epoch < map.epoch);
+        self.announce(&map, behind.map(|(address, _)| address).collect()).await;
+
+        // Each shard's step is decided on the edits so far, so that no node is given to two shards.
+        let (mut next, mut rounds) = (ClusterMap::clone(&map), Vec::new());
+        for shard in ShardId::all().take(map.wanted.shards.len()) {
+            let (step, obstacle) = members::next_step(&next, &survey, shard, own_level.max(map.level));
+            let round = self.take_member_step(&map, &mut next, shard, step).await;
+            let round = round.and_then(|round| obstacle.map_or(Ok(round), Err));
+            rounds.push(round.map_err(|obstacle| format!("shard {shard}: {obstacle}")));
+        }
+        if next != *map {
+            let adopt = |current: &mut ClusterMap| {
+                let is_as_seen = current.shards == map.shards && current.wanted == map.wanted;
+                (current.shards, current.retired) = (next.shards.clone(), next.retired.clone());
+                is_as_seen
+            };
+            return self.edit_map(adopt).await;
+        }
+        if let Some(step) = levels::next_step(&map, &survey, own_level) {
+            rounds.push(self.take_level_step(&map, step).await);
+        }
+        rounds.into_iter().try_fold(Round::Idle, |all, one| Ok(all.max(one?)))
+    }
+
+    /// Calls go out under `map`, which is committed. Changes to the map are collected in `next`.
+    async fn take_member_step(
+        &self,
+        map: &ClusterMap,
+        next: &mut ClusterMap,
+        shard: ShardId,
+        step: members::Step,
+    ) -> Result<Round, Obstacle> {
+        match step {
+            members::Step::None => return Ok(Round::Idle),
+            members::Step::AwaitFounding => {}
+            members::Step::Create(founder) => next.create_shard(shard, self.random.id(), founder),
+            members::Step::MarkFounded => {
+                tracing::info!(shard = shard.number(), "a shard is founded");
+                next.shards[shard.index()].founded = true;
+            }
+            members::Step::Enrol(recruits) => {
+                for recruit in recruits {
+                    tracing::info!(shard = shard.number(), address = recruit.address, "enrolling a blank node");
+                    next.shards[shard.index()].members.push(recruit);
+                }
+            }
+            members::Step::ChangeVoters(voters) => {
+                // Only this answer may retire a node. It follows a barrier, whereas a survey may show a deposed leader.
+                let answer = self.call(shard, |mut client| async move { client.set_voters(map.to_message()).await });
+                if Membership::from_message(answer.await?).is_ok_and(|membership| membership.is_exactly(&voters)) {
+                    for retired in members::retire_others(next, shard, &voters) {
+                        tracing::info!(shard = shard.number(), address = retired.address, "retiring a node");
+                    }
+                }
+            }
+        }
+        Ok(Round::Busy)
+    }
+
+    async fn take_level_step(&self, map: &ClusterMap, step: levels::Step) -> Result<Round, Obstacle> {
+        match step {
+            levels::Step::RaiseShards(shards, level) => {
+                let request = RaiseLevelRequest { feature_level: level.number() };
+                let raise =
+                    |shard| self.call(shard, move |mut client| async move { client.raise_level(request).await });
+                join_all(shards.into_iter().map(raise))
+                    .await
+                    .into_iter()
+                    .try_fold(Round::Busy, |busy, raised| raised.map(|_| busy))
+            }
+            levels::Step::RaiseMap(level) => {
+                tracing::info!(level = level.number(), "every node allows a higher feature level");
+                self.edit_map_if_unchanged(map, |next| next.level = level).await
+            }
+            levels::Step::Record(shards) => {
+                let record = |next: &mut ClusterMap| {
+                    shards.iter().for_each(|shard| next.shards[shard.index()].level = map.level)
+                };
+                self.edit_map_if_unchanged(map, record).await
+            }
+        }
+    }
+
+    pub(super) async fn move_slots(&self) -> Result<Round, Obstacle> {
+        let (map, _) = self.current().await?;
+        match moves::next_step(&map) {
+            None => Ok(Round::Idle),
+            Some(moves::Step::AwaitTarget) => Ok(Round::Busy),
+            Some(moves::Step::Begin { from, to }) => self.begin_move(&map, from, to).await,
+            Some(moves::Step::Finish(step)) => {
+                let finished = self.finish_move(&map, step).await;
+                finished.map_err(|obstacle| {
+                    format!("moving slots from shard {} to shard {}: {obstacle}", step.from, step.to)
+                })
+            }
+            Some(moves::Step::Remove(shard)) => self.remove_shard(&map, shard).await,
+        }
+    }
+
+    async fn begin_move(&self, map: &ClusterMap, from: ShardId, to: ShardId) -> Result<Round, Obstacle> {
+        let mut survey = Survey::default();
+        for (info, slot_sizes) in [(&map[to], false), (&map[from], true)] {
+            let addresses = info.members.iter().map(|member| member.address.clone()).collect();
+            let (detail, has_leader) =
+                (Detail { map: false, slot_sizes }, |survey: &Survey| survey.leader(info).is_some());
+            survey.extend_until(self.directory.peers(), addresses, detail, has_leader).await;
+        }
+        let Some(slots) = moves::choose_slots(map, &survey, from, to)? else { return Ok(Round::Busy) };
+        let begin =
+            |next: &mut ClusterMap| next.moving = Some(Move { epoch: next.epoch, from, to, slots: slots.clone() });
+        self.edit_map_if_unchanged(map, begin).await
+    }
+
+    async fn finish_move(&self, map: &ClusterMap, step: &Move) -> Result<Round, Obstacle> {
+        hooks::step("move-planned").await;
+        // The source must be able to find the target without shard 0, and both must know of the move if shard 0 is lost.
+        let members = [step.from, step.to].into_iter().flat_map(|shard| &map[shard].members);
+        let announced = self.announce(map, members.map(|member| &member.address).collect());
+        if map[step.from].is_abandoned() {
+            announced.await;
+        } else {
+            let sent = self.call(step.from, |mut client| async move { client.send_slots(map.to_message()).await });
+            tokio::join!(announced, sent).1?;
+        }
+        // The target has adopted the slots already, unless it or the source has been given up as lost.
+        let adopt = &Adopt { moving: step.clone(), staged: None, clock_ms: UnixMs(0) };
+        self.call(step.to, |mut client| async move { client.adopt_slots(adopt.to_message()).await }).await?;
+        hooks::step("move-unpublished").await;
+        tracing::info!(from = step.from.number(), to = step.to.number(), slots = step.slots.len(), "slots have moved");
+        self.edit_map(|current| {
+            step.slots.iter().for_each(|slot| current.owners.set(slot, step.to));
+            current.moving.take().as_ref() == Some(step)
+        })
+        .await
+    }
+
+    async fn remove_shard(&self, map: &ClusterMap, shard: ShardId) -> Result<Round, Obstacle> {
+        assert!(shard.index() + 1 == map.shards.len() && !map.owners.contains(shard), "only an empty last shard goes");
+        // The shard has no slots, so nothing is lost if it does not answer.
+        let _ = self.call(shard, |mut client| async move { client.drain(Empty {}).await }).await;
+        tracing::info!(shard = shard.number(), "removing a shard");
+        self.edit_map_if_unchanged(map, |next| {
+            next.shards.pop();
+            next.retired.add_incarnation(map[shard].incarnation);
+        })
+        .await
+    }
+
+    /// Returns the committed map, and shard 0's feature level.
+    async fn current(&self) -> Result<(Arc<ClusterMap>, FeatureLevel), Obstacle> {
+        let state = self.barrier.state().await.map_err(|refusal| obstacle(ShardId::FIRST, refusal))?;
+        let (map, level) = (state.map.clone().ok_or("shard 0 has no map")?, state.level);
+        drop(state);
+        // The calls of this round find their shards through the directory, which may not have been told yet.
+        self.directory.offer(&map);
+        Ok((map, level))
+    }
+
+    /// Replaces the map with what `edit` makes of the current one, unless `edit` returns false.
+    async fn edit_map(&self, edit: impl Fn(&mut ClusterMap) -> bool) -> Result<Round, Obstacle> {
+        loop {
+            let (current, _) = self.current().await?;
+            let mut map = ClusterMap { epoch: current.epoch + 1, ..ClusterMap::clone(&current) };
+            if !edit(&mut map) {
+                return Ok(Round::Busy);
+            }
+            let put = Action::PutMap(PutMap { replaces_epoch: current.epoch, map: map.clone() }.into());
+            self.proposer.propose(&put).await.map_err(|refusal| obstacle(ShardId::FIRST, refusal))?;
+            if *self.current().await?.0 == map {
+                return Ok(Round::Busy);
+            }
+        }
+    }
+
+    /// Edits the map only if it is still `seen`, from which the edit was decided.
+    async fn edit_map_if_unchanged(
+        &self,
+        seen: &ClusterMap,
+        edit: impl Fn(&mut ClusterMap),
+    ) -> Result<Round, Obstacle> {
+        self.edit_map(|next| (next.epoch == seen.epoch + 1).then(|| edit(next)).is_some()).await
+    }
+
+    async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        shard: ShardId,
+        call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<T, Obstacle> {
+        let answer = self.directory.call(shard, Traffic::Small, Instant::now() + PATIENCE, call).await;
+        answer.map_err(|refusal| obstacle(shard, refusal))
+    }
+
+    /// A node that misses the announcement is told again by a later round.
+    async fn announce(&self, map: &ClusterMap, addresses: Vec<&String>) {
+        let (peers, announcement) =
+            (self.directory.peers(), Announcement { map: Some(map.clone()), addresses: Vec::new() });
+        join_all(addresses.into_iter().map(|address| peers.announce(address, &announcement))).await;
+    }
+}
+
+fn obstacle(shard: ShardId, refusal: Refusal) -> Obstacle {
+    refusal.into_error(shard).to_string()
+}

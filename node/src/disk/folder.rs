@@ -1,0 +1,121 @@
+//! A node's data folder.
+//!
+//! | name | holds |
+//! |---|---|
+//! | `lock` | Nothing. One process at a time has it locked. |
+//! | `identity` | The node's id, and the shard that it serves. |
+//! | `map` | The node's last copy of the cluster map. |
+//! | `log/` | The Raft log, which is also the write-ahead log. |
+//! | `snapshot` | The state as of some log entry. The log reaches back at least that far. |
+//!
+//! `identity` is written last when a node joins a shard, and first when it leaves. So a folder whose identity names a
+//! shard has everything, and a missing file is damage, never an empty shard.
+
+use std::{
+    any::Any,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bitshard_cluster::{
+    environment::{Random, Threads},
+    map::{Assignment, ClusterMap},
+    node_status::Identity,
+};
+use bitshard_core::{FeatureLevel, NodeId};
+
+use super::{Disk, Log, Snapshots, frames};
+use crate::Error;
+
+const IDENTITY: &str = "identity";
+const MAP: &str = "map";
+const LOG: &str = "log";
+const SNAPSHOT: &str = "snapshot";
+
+pub struct Folder {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    _lock: Box<dyn Any + Send + Sync>,
+}
+
+impl Folder {
+    /// Locks the folder. If it is missing or empty, it becomes that of a blank node with a new id.
+    pub fn open(disk: Arc<dyn Disk>, path: &Path, random: &Random) -> Result<(Self, Identity), Error> {
+        disk.create_folder(path).map_err(Error::io(path))?;
+        let lock = disk.lock(&path.join("lock")).map_err(|cause| match cause.kind() {
+            ErrorKind::WouldBlock => Error::Locked(path.to_owned()),
+            _ => Error::io(path)(cause),
+        })?;
+        let folder = Self { disk, path: path.to_owned(), _lock: lock };
+        let has = |name| folder.disk.exists(&path.join(name)).map_err(Error::io(path));
+        if !has(IDENTITY)? {
+            if has(MAP)? || has(LOG)? || has(SNAPSHOT)? {
+                return Err(Error::damaged(&path.join(IDENTITY), "it is missing, though the folder holds data"));
+            }
+            // The folder itself may be new.
+            folder.disk.sync_folder(&path.join("..")).map_err(Error::io(path))?;
+            return folder.reset(random.id()).map(|identity| (folder, identity));
+        }
+        let identity: Identity = frames::read_one(&*folder.disk, &path.join(IDENTITY))?;
+        if identity.assignment.is_none() {
+            // The node may have stopped halfway through joining or leaving.
+            folder.remove_data()?;
+        }
+        Ok((folder, identity))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Turns a blank node's folder into a replica's.
+    pub fn join(&self, node: NodeId, assignment: Assignment, map: &ClusterMap) -> Result<Identity, Error> {
+        self.write_map(map)?;
+        Log::create(&*self.disk, &self.path.join(LOG))?;
+        self.write_identity(Identity { node, assignment: Some(assignment) })
+    }
+
+    /// Makes the folder that of a blank node with this id.
+    pub fn reset(&self, node: NodeId) -> Result<Identity, Error> {
+        let identity = self.write_identity(Identity { node, assignment: None })?;
+        self.remove_data()?;
+        Ok(identity)
+    }
+
+    pub fn write_identity(&self, identity: Identity) -> Result<Identity, Error> {
+        frames::write_one(&*self.disk, &self.path.join(IDENTITY), FeatureLevel::ONE, &identity).map(|()| identity)
+    }
+
+    pub fn read_map(&self) -> Result<ClusterMap, Error> {
+        frames::read_one(&*self.disk, &self.path.join(MAP))
+    }
+
+    pub fn write_map(&self, map: &ClusterMap) -> Result<(), Error> {
+        frames::write_one(&*self.disk, &self.path.join(MAP), map.highest_level(), map)
+    }
+
+    pub fn open_log(&self, threads: Threads) -> Result<Log, Error> {
+        Log::open(self.disk.clone(), &self.path.join(LOG), threads)
+    }
+
+    pub fn snapshots(&self) -> Snapshots {
+        Snapshots::new(self.disk.clone(), self.path.join(SNAPSHOT))
+    }
+
+    /// Returns the room that is left on the folder's disk. A file system that cannot tell counts as having plenty.
+    pub fn free_bytes(&self) -> u64 {
+        self.disk.free_bytes(&self.path).unwrap_or(i64::MAX as u64)
+    }
+
+    fn remove_data(&self) -> Result<(), Error> {
+        let unless_missing = |removed: io::Result<()>| match removed {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(&self.path)(error)),
+            _ => Ok(()),
+        };
+        unless_missing(self.disk.remove_folder(&self.path.join(LOG)))?;
+        let snapshot = self.path.join(SNAPSHOT);
+        let files = [self.path.join(MAP), frames::draft_of(&snapshot), snapshot];
+        files.iter().try_for_each(|file| unless_missing(self.disk.remove(file)))
+    }
+}

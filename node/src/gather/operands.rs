@@ -1,0 +1,222 @@
+//! All the operands of a query, local and remote, read together one range of chunks at a time.
+
+use std::{ops::Range, sync::Arc};
+
+use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
+use bitshard_cluster::{TraceId, environment::Threads};
+use bitshard_core::{
+    Key, Refusal, Version,
+    evaluation::{Gathered, Query},
+};
+use futures_util::future::try_join_all;
+
+use super::{Gatherer, cache::Window, messages::Combiner, plan, remote::Remote, source::look_up};
+use crate::state::value::CHUNK_BYTES;
+
+/// About the most that one range reads of local operands. Between two ranges other work gets a turn, and a call that
+/// was cancelled ends.
+const RANGE_BYTES: u64 = 256 << 20;
+
+/// Where an operand's chunks are.
+#[derive(Clone)]
+enum Binding {
+    Local(Bitmap),
+    Remote { remote: usize, piece: usize },
+}
+
+pub struct Operands<'a> {
+    /// One for each operand, as is `versions`.
+    bindings: Arc<[Binding]>,
+    versions: Vec<Version>,
+    remotes: Vec<Remote<'a>>,
+    /// What this shard contributes.
+    local: Gathered,
+    /// How many steps the program has, which tells how heavy a range is.
+    steps: u64,
+    /// The chunk at which the next range starts.
+    position: u32,
+    threads: &'a Threads,
+}
+
+/// The operands within one range of chunks.
+pub struct ChunkRange {
+    bindings: Arc<[Binding]>,
+    windows: Vec<Arc<Window>>,
+    steps: u64,
+    chunks: Range<u32>,
+    threads: Threads,
+}
+
+impl<'a> Operands<'a> {
+    /// Clones this shard's operands at one instant, and opens a stream from each other shard that has some.
+    pub async fn gather(
+        gatherer: &'a Gatherer,
+        query: &Query,
+        first_chunk: u32,
+        trace: TraceId,
+    ) -> Result<Self, Refusal> {
+        let keys: Vec<Key> = query.keys.iter().map(|name| Key::new(query.db, name.clone())).collect();
+        let (shard, owners) = (gatherer.shard, gatherer.others.owners());
+        let read = gatherer.barrier.read(|state, reader| {
+            let is_local = |key: &Key| state.ownership.owned().contains(key.slot()) || owners.of(key.slot()) == shard;
+            keys.iter().map(|key| is_local(key).then(|| look_up(state, reader, key)).transpose()).collect()
+        });
+        let locals: Vec<Option<(Bitmap, Version)>> =
+            read.await.inspect_err(|refusal| gatherer.others.learn_from(refusal))?;
+        let shards = keys.iter().zip(&locals).map(|(key, local)| local.is_none().then(|| owners.of(key.slot())));
+        let groups = plan::group(&query.program, &shards.collect::<Vec<_>>()).into_iter();
+        let open = |(shard, groups)| Remote::open(gatherer, shard, groups, query, first_chunk, trace);
+        let remotes = try_join_all(groups.map(open)).await?;
+
+        let local = Gathered { shard, keys: locals.iter().flatten().count() as u32, bytes: 0, cached: false };
+        // A remote operand is bound to nothing until `add` reaches it.
+        let locals = locals.into_iter().map(|local| local.unwrap_or((Bitmap::new(), Version::ABSENT)));
+        let (bindings, versions): (Vec<_>, _) = locals.map(|(value, version)| (Binding::Local(value), version)).unzip();
+        let mut operands = Self {
+            bindings: bindings.into(),
+            versions,
+            remotes: Vec::new(),
+            local,
+            steps: query.program.steps().len() as u64,
+            position: first_chunk,
+            threads: &gatherer.threads,
+        };
+        remotes.into_iter().for_each(|remote| operands.add(remote));
+        Ok(operands)
+    }
+
+    pub fn remotes(&self) -> &[Remote<'a>] {
+        &self.remotes
+    }
+
+    pub fn version(&self, operand: usize) -> Version {
+        self.versions[operand]
+    }
+
+    /// Goes back to the first chunk.
+    pub fn rewind(&mut self) {
+        assert!(self.remotes.iter().all(|remote| remote.gathered.cached), "a stream cannot be read twice");
+        self.position = 0;
+    }
+
+    /// Returns whether one value can stand in for these operands. Those that a shard may have sent combined can be
+    /// replaced only all together.
+    pub fn can_replace(&self, operands: &[usize]) -> bool {
+        let mut is_replaced = vec![false; self.versions.len()];
+        operands.iter().for_each(|&operand| is_replaced[operand] = true);
+        let mut sent = self.remotes.iter().flat_map(|remote| &remote.groups).filter(|sent| sent.combiner.is_some());
+        sent.all(|sent| sent.operands.iter().all(|&operand| is_replaced[operand] == is_replaced[sent.operands[0]]))
+    }
+
+    fn add(&mut self, source: Remote<'a>) {
+        let (remote, mut piece, mut versions) = (self.remotes.len(), 0, source.header.versions.iter());
+        for (group, &bitmaps) in source.groups.iter().zip(&source.header.bitmaps) {
+            group.operands.iter().zip(&mut versions).for_each(|(&operand, version)| self.versions[operand] = *version);
+            for operands in group.operands.chunks(group.operands.len() / bitmaps as usize) {
+                self.bind(group.combiner, operands, Binding::Remote { remote, piece });
+                piece += 1;
+            }
+        }
+        self.remotes.push(source);
+    }
+
+    /// Lets one value stand in for the combination of these operands.
+    pub fn substitute(&mut self, combiner: Combiner, operands: &[usize], value: Bitmap) {
+        self.bind(Some(combiner), operands, Binding::Local(value));
+    }
+
+    /// The first operand gets the value, and the others get something that leaves it unchanged under the combiner. So
+    /// the program needs no rewriting.
+    fn bind(&mut self, combiner: Option<Combiner>, operands: &[usize], value: Binding) {
+        let neutral = if combiner == Some(Combiner::And) { value.clone() } else { Binding::Local(Bitmap::new()) };
+        let bindings = Arc::make_mut(&mut self.bindings);
+        operands.iter().for_each(|&operand| bindings[operand] = neutral.clone());
+        bindings[operands[0]] = value;
+    }
+
+    /// Returns the next range. At most `max_chunks` of its chunks are within the length of any operand.
+    pub async fn next_range(&mut self, max_chunks: u32) -> Result<Option<ChunkRange>, Refusal> {
+        let (start, mut end) = (self.position, CHUNKS);
+        if start >= CHUNKS {
+            return Ok(None);
+        }
+        let (mut is_read, mut local_bytes) = (vec![false; self.remotes.len()], 0);
+        for binding in self.bindings.iter() {
+            match binding {
+                Binding::Local(value) => local_bytes += value.heap_bytes() as u64,
+                Binding::Remote { remote, .. } => is_read[*remote] = true,
+            }
+        }
+        for (remote, _) in self.remotes.iter_mut().zip(is_read).filter(|(_, is_read)| *is_read) {
+            remote.reach(start).await?;
+            end = end.min(remote.window.end_chunk);
+        }
+        let windows = self.remotes.iter().map(|remote| remote.window.clone()).collect();
+        let mut range = ChunkRange {
+            bindings: self.bindings.clone(),
+            windows,
+            steps: self.steps,
+            chunks: start..end,
+            threads: self.threads.clone(),
+        };
+        let used = range.longest().div_ceil(CHUNK_BYTES) as u32;
+        let span = max_chunks.min(used.div_ceil(local_bytes.div_ceil(RANGE_BYTES).max(1) as u32));
+        if start + span < used {
+            range.chunks.end = end.min(start + span);
+        }
+        self.position = range.chunks.end;
+        Ok(Some(range))
+    }
+
+    /// Returns what each shard has contributed, in the order of the shards.
+    pub fn gathered(&self) -> Vec<Gathered> {
+        let all = self.remotes.iter().map(|remote| remote.gathered).chain([self.local]);
+        let mut gathered: Vec<Gathered> = all.filter(|gathered| gathered.keys > 0).collect();
+        gathered.sort_by_key(|gathered| gathered.shard);
+        gathered
+    }
+
+    /// Returns the operands whose keys do not exist.
+    pub fn missing(&self) -> Vec<u32> {
+        (0..).zip(&self.versions).filter(|(_, at)| **at == Version::ABSENT).map(|(operand, _)| operand).collect()
+    }
+}
+
+impl ChunkRange {
+    /// Runs `work` on the operands, off this thread unless they are short.
+    pub async fn compute<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&[Operand], Range<u32>) -> T + Send + 'static,
+    ) -> T {
+        let is_heavy = self.longest().max(CHUNK_BYTES) * self.steps > 4 * Threads::LIGHT_BYTES as u64;
+        self.threads
+            .clone()
+            .compute(is_heavy, move || work(&self.operands().collect::<Vec<_>>(), self.chunks.clone()))
+            .await
+    }
+
+    /// Evaluates the program's first output within this range, and adds the result to `output`.
+    pub async fn extend(self, program: &Arc<bitshard_bitmap::Program>, mut output: Bitmap) -> Bitmap {
+        let program = program.clone();
+        self.compute(move |operands, chunks| {
+            program.evaluate_into(operands, chunks, &mut output);
+            output
+        })
+        .await
+    }
+
+    fn longest(&self) -> u64 {
+        let len = |operand: Operand| match operand {
+            Operand::Bitmap(bitmap) => bitmap.len(),
+            Operand::Piece(piece) => piece.value_len(),
+        };
+        self.operands().map(len).max().unwrap_or(0)
+    }
+
+    fn operands(&self) -> impl Iterator<Item = Operand<'_>> {
+        self.bindings.iter().map(|binding| match *binding {
+            Binding::Local(ref bitmap) => Operand::Bitmap(bitmap),
+            Binding::Remote { remote, piece } => Operand::Piece(&self.windows[remote].pieces[piece]),
+        })
+    }
+}

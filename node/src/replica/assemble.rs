@@ -1,0 +1,120 @@
+//! Starting a replica from its folder, with its parts and their tasks, and stopping it.
+
+use std::sync::Arc;
+
+use bitshard_cluster::{
+    Directory,
+    map::{Assignment, ClusterMap},
+    peers::Target,
+};
+use bitshard_core::{NodeId, ShardId};
+use openraft::async_runtime::WatchReceiver;
+use tokio::{sync::watch, task::JoinSet};
+use tracing::Instrument;
+
+use super::{compaction::Compactor, founding::Founder, *};
+use crate::{
+    Error,
+    controller::Controller,
+    host::Host,
+    raft::{self, LogStore, Machine, Network},
+};
+
+/// The tasks that keep a replica going. Dropping them stops them.
+#[derive(Default)]
+pub struct Tasks(pub JoinSet<()>);
+
+impl Tasks {
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(task.in_current_span());
+    }
+}
+
+impl Replica {
+    pub async fn open(host: &Host, node: NodeId, assignment: Assignment) -> Result<(Self, JoinSet<()>), Error> {
+        let Host { config, folder, directory, metrics, .. } = host;
+        let (Assignment { cluster, shard, incarnation }, env) = (assignment, &config.environment);
+        let target = Target { cluster, incarnation, node };
+
+        let (stored, state) = Stored::open(folder.clone(), env).await?;
+        let machine = Machine::new(state, stored.snapshots.clone(), env.threads.clone());
+        let (state, applied_maps) = (machine.view(), machine.watch_map());
+        let network = Network { directory: directory.clone(), threads: env.threads.clone(), target };
+        let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
+        let raft = raft::start(node, network, log_store, machine, &env.random).await;
+        let raft = raft.map_err(|error| stored.failed(error))?;
+
+        let leadership = Arc::new(Leadership::new(raft.clone(), shard, target));
+        let room = Arc::new(Room::new(folder.clone(), config.max_memory_bytes));
+        let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
+        let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, env));
+        let (heavy_work, others) = (Arc::new(HeavyWork::default()), OtherShards::new(directory.clone()));
+        let stager = Arc::new(Stager::new(&state, &leadership, &room, &proposer, env));
+        let mover = Arc::new(Mover::new(shard, &leadership, &proposer, &barrier, &others, metrics, env));
+        let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &stored, incarnation));
+        reporter.update_gauges(metrics, &room, &heavy_work, directory).await;
+        tracing::info!(shard = shard.number(), keys = metrics.keys.get(), "the replica has loaded its data");
+
+        let mut tasks = Tasks::default();
+        tasks.spawn(leadership.clone().keep_current(state.clone(), directory.clone(), metrics.clone()));
+        tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
+        tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, env).run());
+        tasks.spawn(proposer.clone().keep_ticking());
+        tasks.spawn(proposer.clone().keep_syncing());
+        tasks.spawn(mover.clone().keep_finishing_frozen_moves());
+        tasks.spawn(reporter.clone().keep_measuring(
+            metrics.clone(),
+            room.clone(),
+            heavy_work.clone(),
+            directory.clone(),
+        ));
+        if shard == ShardId::FIRST {
+            tasks.spawn(keep_publishing(applied_maps, directory.clone()));
+            tasks.spawn(Controller::new(&leadership, &proposer, &barrier, host).run());
+        }
+        let answers = forwarding::Answers::new(metrics, env);
+        let writes = forwarding::Writes::new(&state, &leadership, &room, &proposer, &answers, metrics);
+        let reads = forwarding::Reads::new(&barrier, &heavy_work, &answers, metrics, env);
+        let replica = Self {
+            forwarding: Forwarding::start(writes, reads, answers, &state, &mut tasks),
+            keys: KeyAccess::new(&barrier, &stager, &heavy_work, &others, incarnation, env),
+            gatherer: Gatherer::new(shard, &barrier, &stager, &heavy_work, &others, host),
+            voters: Voters::new(raft.clone(), &leadership, &barrier, directory, shard, node),
+            target,
+            raft,
+            leadership,
+            room,
+            proposer,
+            barrier,
+            stager,
+            mover,
+            reporter,
+            stored,
+        };
+        Ok((replica, tasks.0))
+    }
+
+    /// Waits for Raft to stop by itself, as it does when the log cannot be written or an entry cannot be applied.
+    pub async fn failure(&self) -> Error {
+        let mut server = self.raft.server_metrics();
+        while server.changed().await.is_ok() {}
+        let running = self.raft.metrics().borrow_watched().running_state.clone();
+        self.stored.failed(running.err().map_or("Raft stopped".into(), |fatal| fatal.to_string()))
+    }
+
+    /// Stops Raft. After this nothing changes the folder, though calls in progress may still hold the replica.
+    pub async fn close(&self) {
+        self.leadership.resign();
+        let _ = self.raft.shutdown().await;
+        self.stored.close().await;
+    }
+}
+
+/// Passes each map that shard 0 applies to the node's directory, from which routers and other nodes fetch it.
+async fn keep_publishing(mut applied_maps: watch::Receiver<Option<Arc<ClusterMap>>>, directory: Arc<Directory>) {
+    applied_maps.mark_changed();
+    while applied_maps.changed().await.is_ok() {
+        let map = applied_maps.borrow_and_update().clone();
+        map.inspect(|map| _ = directory.offer(map));
+    }
+}

@@ -1,0 +1,95 @@
+//! Reading without the log, yet linearizably.
+//!
+//! A read waits for a *barrier* that began after the read arrived: a majority confirms that this node still leads, and
+//! the state catches up with what was committed by then. A node that is alone in its shard needs no barrier.
+
+use std::sync::Arc;
+
+use bitshard_cluster::{Environment, environment::Clock};
+use bitshard_core::{Refusal, UnixMs};
+use openraft::ReadPolicy;
+use tokio::sync::{Mutex, RwLockReadGuard};
+
+use super::{Leadership, Proposer};
+use crate::{
+    hooks::{self, Sabotage},
+    raft::{Raft, StateView},
+    state::{State, commands::Reader, proposal::Action},
+};
+
+pub struct ReadBarrier {
+    raft: Raft,
+    state: StateView,
+    leadership: Arc<Leadership>,
+    proposer: Arc<Proposer>,
+    clock: Arc<dyn Clock>,
+    /// Held by the read that logs a tick, so that the others which need that tick wait for it.
+    ticking: Mutex<()>,
+}
+
+impl ReadBarrier {
+    pub fn new(
+        raft: Raft,
+        state: &StateView,
+        leadership: &Arc<Leadership>,
+        proposer: &Arc<Proposer>,
+        env: &Environment,
+    ) -> Self {
+        let (state, leadership, proposer) = (state.clone(), leadership.clone(), proposer.clone());
+        Self { raft, state, leadership, proposer, clock: env.clock.clone(), ticking: Mutex::default() }
+    }
+
+    /// Waits for a barrier, and returns the state. Its keys may be due to expire: use [`Self::read`] for those.
+    pub async fn state(&self) -> Result<RwLockReadGuard<'_, State>, Refusal> {
+        if let Some(state) = self.state_if_no_barrier_is_needed().await {
+            return Ok(state);
+        }
+        let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        let confirmed = async { confirmed.await.map_err(|_| self.leadership.status().refusal()) };
+        self.leadership.while_leading(confirmed).await?;
+        Ok(self.state.read().await)
+    }
+
+    /// No other node can lead until this one has applied the entry that adds that node. And once an entry of this term
+    /// is applied, so is every write that was ever acknowledged.
+    pub async fn state_if_no_barrier_is_needed(&self) -> Option<RwLockReadGuard<'_, State>> {
+        let state = self.state.read().await;
+        let applied_own_term = || state.applied.is_some_and(|id| Some(id.term) == self.leadership.status().led_term);
+        let is_current = self.leadership.is_alone(&state) && applied_own_term();
+        (is_current || hooks::is_sabotaged(Sabotage::StaleReads)).then_some(state)
+    }
+
+    /// Returns the state as it is, with no barrier. It has every proposal whose result this node has returned.
+    pub async fn applied_state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().await
+    }
+
+    /// Waits for a barrier, and calls `read` under the state's lock. `read` may be called more than once.
+    pub async fn read<T>(&self, read: impl Fn(&State, &Reader) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        drop(self.state().await?);
+        self.read_at(self.clock.now(), read).await
+    }
+
+    /// As [`Self::read`], for a caller that has passed a barrier already. If `read` meets a key that is due at `now`,
+    /// this logs a tick, which expires the key for good, and calls `read` again.
+    pub async fn read_at<T>(
+        &self,
+        now: UnixMs,
+        read: impl Fn(&State, &Reader) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        loop {
+            {
+                let state = self.state.read().await;
+                let reader = state.reader(now);
+                let result = read(&state, &reader);
+                if !reader.saw_due_key() {
+                    return result;
+                }
+            }
+            let _one_ticker = self.ticking.lock().await;
+            if self.state.read().await.clock < now {
+                self.proposer.propose(&Action::Tick).await?;
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Turning the results of shard batches into answers.
+//!
+//! A large value is answered with a handle, and the router fetches it on the bulk connection. So it holds up no small
+//! reply. A handle keeps a clone of the value, which costs nothing until the key changes.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use bitshard_bitmap::Bitmap;
+use bitshard_cluster::{Environment, environment::Random};
+use bitshard_core::{
+    ValueHandle,
+    limits::{INLINE_VALUE_BYTES, PIECE_BYTES},
+    shard_batch::{Answer, BatchAnswer, ShardBatch, ShardReply},
+};
+use bitshard_proto::internal::Block;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    metrics::Metrics,
+    state::{BatchResult, commands::Outcome},
+};
+
+/// The most that the values in one answer may take together. Further values get handles, however small they are.
+const INLINE_BYTES: u64 = 8 << 20;
+const HANDLE_LIFETIME: Duration = Duration::from_secs(60);
+const EXPIRE_EVERY: Duration = Duration::from_secs(1);
+/// When there are this many handles, all are dropped. A router that finds its handle gone sends the batch again.
+const HANDLES: usize = 1 << 20;
+
+pub struct Answers {
+    large_values: Mutex<HashMap<ValueHandle, LargeValue>>,
+    metrics: Arc<Metrics>,
+    random: Random,
+}
+
+struct LargeValue {
+    value: Bitmap,
+    bytes: Range<u64>,
+    since: Instant,
+}
+
+impl Answers {
+    pub fn new(metrics: &Arc<Metrics>, env: &Environment) -> Arc<Self> {
+        Arc::new(Self { large_values: Mutex::default(), metrics: metrics.clone(), random: env.random.clone() })
+    }
+
+    /// Returns the answer to a batch, and counts its commands. A batch with a session has come out of the log.
+    pub(super) fn answer(&self, batch: &ShardBatch, result: BatchResult) -> Answer {
+        let result = match result {
+            Err(refusal) => BatchAnswer::Refused { refusal, is_logged: batch.session.is_some() },
+            Ok(outcomes) => {
+                self.metrics.count(&batch.commands, &outcomes);
+                let mut room = INLINE_BYTES;
+                BatchAnswer::Replies(outcomes.into_iter().map(|outcome| self.reply(outcome, &mut room)).collect())
+            }
+        };
+        Answer { number: batch.number, result }
+    }
+
+    fn reply(&self, outcome: Outcome, room: &mut u64) -> ShardReply {
+        let (value, bytes) = match outcome {
+            Outcome::Reply(reply) => return reply,
+            Outcome::Value(value, bytes) => (value, bytes),
+        };
+        let len = bytes.end.saturating_sub(bytes.start);
+        if len <= (*room).min(INLINE_VALUE_BYTES as u64) {
+            *room -= len;
+            return ShardReply::Value(value.to_bytes(bytes).into());
+        }
+        let (handle, mut values) = (self.random.id(), self.large_values());
+        if values.len() >= HANDLES {
+            values.clear();
+        }
+        values.insert(handle, LargeValue { value, bytes, since: Instant::now() });
+        ShardReply::Handle(handle)
+    }
+
+    /// Returns a large value's bytes, and decompresses each block only when it is asked for.
+    pub(super) fn take_value(&self, handle: ValueHandle) -> Option<impl Iterator<Item = Block> + Send + use<>> {
+        let LargeValue { value, bytes, .. } = self.large_values().remove(&handle)?;
+        let (end, total) = (bytes.end, bytes.end - bytes.start);
+        let block = move |start: u64| value.to_bytes(start..end.min(start + PIECE_BYTES as u64));
+        Some(bytes.step_by(PIECE_BYTES).map(move |start| Block { data: block(start).into(), total }))
+    }
+
+    pub(super) async fn keep_expiring_handles(self: Arc<Self>) {
+        loop {
+            sleep(EXPIRE_EVERY).await;
+            let mut values = self.large_values();
+            values.retain(|_, value| value.since.elapsed() < HANDLE_LIFETIME);
+            values.shrink_to_fit();
+        }
+    }
+
+    fn large_values(&self) -> MutexGuard<'_, HashMap<ValueHandle, LargeValue>> {
+        self.large_values.lock().expect("no holder panics")
+    }
+}

@@ -1,0 +1,122 @@
+//! Taking the shard batches that routers forward, and answering them. Those that write go to [`Writes`], and those that
+//! only read to [`Reads`].
+
+mod answers;
+mod reads;
+mod writes;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bitshard_core::{
+    Refusal, ValueHandle,
+    shard_batch::{Answer, BatchAnswer, ShardBatch},
+};
+use bitshard_proto::internal::Block;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+pub use self::{answers::Answers, reads::Reads, writes::Writes};
+use super::assemble::Tasks;
+use crate::raft::StateView;
+
+/// How many messages from routers may wait for the log, and as many for a read barrier. Then their streams wait.
+const QUEUED_JOBS: usize = 1024;
+/// A shard that is leaving waits until routers have been silent this long, but no longer than the limit in all.
+const DRAIN_SILENCE: Duration = Duration::from_millis(300);
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+
+/// Where one router's answers go.
+pub type AnswerSink = mpsc::Sender<Vec<Answer>>;
+
+pub struct Forwarding {
+    write_queue: mpsc::Sender<Job>,
+    read_queue: mpsc::Sender<Job>,
+    reads: Arc<Reads>,
+    answers: Arc<Answers>,
+    state: StateView,
+    /// How many messages routers have forwarded.
+    messages: AtomicU64,
+}
+
+/// Batches from one message of a router, and room for their answers.
+struct Job {
+    batches: Vec<ShardBatch>,
+    /// The encoded size of the batches, if they write.
+    write_bytes: usize,
+    sink: mpsc::OwnedPermit<Vec<Answer>>,
+}
+
+/// Returns the answer for a refusal that did not come out of the log.
+pub fn refused(number: u64, refusal: Refusal) -> Answer {
+    Answer { number, result: BatchAnswer::Refused { refusal, is_logged: false } }
+}
+
+impl Forwarding {
+    pub(super) fn start(
+        writes: Writes,
+        reads: Reads,
+        answers: Arc<Answers>,
+        state: &StateView,
+        tasks: &mut Tasks,
+    ) -> Self {
+        let ((write_queue, write_jobs), (read_queue, read_jobs)) =
+            (mpsc::channel(QUEUED_JOBS), mpsc::channel(QUEUED_JOBS));
+        let reads = Arc::new(reads);
+        tasks.spawn(writes.run(write_jobs));
+        tasks.spawn(reads.clone().run(read_jobs));
+        tasks.spawn(answers.clone().keep_expiring_handles());
+        Self { write_queue, read_queue, reads, answers, state: state.clone(), messages: 0.into() }
+    }
+
+    /// Takes the batches of one message, of which those that write took `write_bytes`. It waits while the router has
+    /// too many unanswered messages, and returns `None` if the router or the replica has gone.
+    pub async fn accept(&self, batches: Vec<ShardBatch>, write_bytes: usize, sink: &AnswerSink) -> Option<()> {
+        self.messages.fetch_add(1, Relaxed);
+        let job = async |batches| Some(Job { batches, write_bytes, sink: sink.clone().reserve_owned().await.ok()? });
+        let (reads, writes): (Vec<_>, Vec<_>) = batches.into_iter().partition(|batch| batch.session.is_none());
+        if !writes.is_empty() {
+            self.write_queue.send(job(writes).await?).await.ok()?;
+        }
+        if !reads.is_empty()
+            && let Some(needs_barrier) = self.reads.answer_without_barrier(job(reads).await?).await
+        {
+            self.read_queue.send(needs_barrier).await.ok()?;
+        }
+        Some(())
+    }
+
+    /// Returns the bytes of a large value that a reply has named, unless the handle has been used or has expired.
+    pub fn large_value(&self, handle: ValueHandle) -> Option<impl Iterator<Item = Block> + Send + use<>> {
+        self.answers.take_value(handle)
+    }
+
+    /// Waits until no router can still need this shard to learn the outcome of a write.
+    pub async fn drain(&self) {
+        let quiet = async {
+            loop {
+                let before = self.messages.load(Relaxed);
+                sleep(DRAIN_SILENCE).await;
+                if self.messages.load(Relaxed) == before && self.state.read().await.sessions.kept().next().is_none() {
+                    return;
+                }
+            }
+        };
+        // A router that has died never confirms its last replies.
+        let _ = timeout(DRAIN_LIMIT, quiet).await;
+    }
+}
+
+impl Job {
+    /// Gives every batch the same refusal.
+    fn refuse(self, refusal: &Refusal) {
+        self.sink.send(self.batches.iter().map(|batch| refused(batch.number, refusal.clone())).collect());
+    }
+}

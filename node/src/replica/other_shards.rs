@@ -1,0 +1,48 @@
+//! A node's calls to the leaders of other shards, for operands, keys and moves.
+
+use std::{sync::Arc, time::Duration};
+
+use bitshard_cluster::{
+    Directory,
+    map::Owners,
+    peers::{ShardConnection, Traffic, cause, next_message},
+};
+use bitshard_core::{Refusal, ShardId, Unreachable, Wire};
+use tokio::time::Instant;
+use tonic::{Response, Status, Streaming};
+
+/// How long a node looks for another shard's leader before it tells its own caller.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct OtherShards(Arc<Directory>);
+
+impl OtherShards {
+    pub fn new(directory: Arc<Directory>) -> Self {
+        Self(directory)
+    }
+
+    pub fn owners(&self) -> Owners {
+        self.0.owners()
+    }
+
+    /// Corrects a slot's owner, if the refusal says where the slot went.
+    pub fn learn_from(&self, refusal: &Refusal) {
+        self.0.learn_from(refusal);
+    }
+
+    /// Calls a shard's leader. The call must be safe to repeat.
+    pub async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        shard: ShardId,
+        call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<T, Refusal> {
+        let answer = self.0.call(shard, Traffic::Bulk, Instant::now() + PATIENCE, call).await;
+        answer.inspect_err(|refusal| self.learn_from(refusal))
+    }
+
+    /// Returns the next message of a shard's stream, which must have one.
+    pub async fn next<T: Wire>(shard: ShardId, stream: &mut Streaming<T::Message>) -> Result<T, Refusal> {
+        next_message(stream).await.map_err(|status| Refusal::Unreachable(Unreachable { shard, cause: cause(&status) }))
+    }
+}

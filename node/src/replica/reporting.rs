@@ -1,0 +1,99 @@
+//! What a replica says about itself: its status for a survey, and its gauges for Prometheus.
+
+use std::{sync::Arc, time::Duration};
+
+use bitshard_cluster::{Directory, node_status::ReplicaStatus};
+use bitshard_core::{Incarnation, slot::Slot};
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::sleep;
+
+use super::{HeavyWork, Leadership, Room, Stored};
+use crate::{
+    metrics::Metrics,
+    raft::{self, Raft, StateView, convert::RaftValue},
+};
+
+const MEASURE_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Reporter {
+    raft: Raft,
+    state: StateView,
+    leadership: Arc<Leadership>,
+    stored: Stored,
+    incarnation: Incarnation,
+}
+
+impl Reporter {
+    pub fn new(
+        raft: Raft,
+        state: &StateView,
+        leadership: &Arc<Leadership>,
+        stored: &Stored,
+        incarnation: Incarnation,
+    ) -> Self {
+        Self { raft, state: state.clone(), leadership: leadership.clone(), stored: stored.clone(), incarnation }
+    }
+
+    pub async fn status(&self, with_slot_sizes: bool) -> ReplicaStatus {
+        let (disk_bytes, state) = (self.stored.disk_bytes(), self.state.read().await);
+        let tables = Slot::all().filter(|_| with_slot_sizes).map(|slot| state.keys.table(slot));
+        let sizes = tables.map(|table| table.map_or((0, 0), |table| (table.memory_bytes(), table.keys())));
+        let (slot_bytes, slot_keys) = sizes.unzip();
+        ReplicaStatus {
+            leading: self.leadership.status().led_term.is_some(),
+            term: self.raft.server_metrics().borrow_watched().vote.leader_id.term,
+            last_log: RaftValue::from_raft(&self.raft.data_metrics().borrow_watched().last_log),
+            applied_index: state.applied.map_or(0, |applied| applied.index),
+            membership: state.membership.clone(),
+            slots: state.ownership.owned().len() as u32,
+            keys: state.keys.keys(),
+            memory_bytes: state.memory_bytes(),
+            disk_bytes,
+            slot_bytes,
+            slot_keys,
+            founded: state.incarnation == Some(self.incarnation),
+            feature_level: state.level,
+        }
+    }
+
+    /// Keeps the gauges current, and with them what `room` knows of the disk.
+    pub(super) async fn keep_measuring(
+        self: Arc<Self>,
+        metrics: Arc<Metrics>,
+        room: Arc<Room>,
+        heavy_work: Arc<HeavyWork>,
+        directory: Arc<Directory>,
+    ) {
+        loop {
+            self.update_gauges(&metrics, &room, &heavy_work, &directory).await;
+            sleep(MEASURE_EVERY).await;
+        }
+    }
+
+    pub(super) async fn update_gauges(
+        &self,
+        metrics: &Metrics,
+        room: &Room,
+        heavy_work: &HeavyWork,
+        directory: &Directory,
+    ) {
+        let status = self.status(false).await;
+        let last = status.last_log.map_or(0, |last| last.index);
+        for (gauge, value) in [
+            (&metrics.memory_bytes, status.memory_bytes),
+            (&metrics.evaluations, heavy_work.load() as u64),
+            (&metrics.keys, status.keys),
+            (&metrics.slots, status.slots.into()),
+            (&metrics.feature_level, status.feature_level.number().into()),
+            (&metrics.disk_bytes, status.disk_bytes),
+            (&metrics.disk_free_bytes, room.measure_disk()),
+            (
+                &metrics.replica_lag_entries,
+                raft::slowest_index(&self.raft).map_or(0, |index| last.saturating_sub(index)),
+            ),
+            (&metrics.slots_to_move, directory.map().map_or(0, |map| map.misplaced_slots().count() as u64)),
+        ] {
+            gauge.set(value as i64);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Set algebra within one command, over operands that are all at hand.
+
+use bitshard_bitmap::{Bitmap, CHUNKS, Program};
+use bitshard_core::{
+    Fault,
+    command::{Expression, List},
+    program::Step,
+    source::Operand,
+};
+
+use super::{Outcome, Reader};
+use crate::state::keyspace::RecordKey;
+
+impl Reader<'_> {
+    pub(super) fn count(&self, key: RecordKey, expression: &Expression) -> Result<Outcome, Fault> {
+        self.with_operands(key, expression, |program, operands| Outcome::integers(program.count(operands, 0..CHUNKS)))
+    }
+
+    pub(super) fn list(&self, key: RecordKey, List { expression, goal }: &List) -> Result<Outcome, Fault> {
+        Ok(Outcome::integers(self.evaluate(key, expression)?.ones_from(goal.from).take(goal.limit as usize)))
+    }
+
+    /// Returns the expression's first output.
+    pub(super) fn evaluate(&self, key: RecordKey, expression: &Expression) -> Result<Bitmap, Fault> {
+        self.with_operands(key, expression, |program, operands| match (&expression.program.steps()[..], operands) {
+            // This is how a result that was computed beforehand is installed.
+            ([Step::Operand(_)], [bitshard_bitmap::Operand::Bitmap(result)]) => (*result).clone(),
+            _ => program.evaluate(operands),
+        })
+    }
+
+    /// `key` is the command's own key, which gives the operands' database and slot.
+    fn with_operands<T>(
+        &self,
+        key: RecordKey,
+        expression: &Expression,
+        work: impl FnOnce(&Program, &[bitshard_bitmap::Operand]) -> T,
+    ) -> Result<T, Fault> {
+        let program = expression.program.compile()?;
+        let values = expression.operands.iter().map(|operand| match operand {
+            Operand::Key(name) => self.bits(RecordKey { name, ..key }).cloned(),
+            Operand::Result(source) => self.source(source)?.bitmap().cloned(),
+        });
+        let values: Vec<Bitmap> = values.collect::<Result<_, _>>()?;
+        Ok(work(&program, &values.iter().map(bitshard_bitmap::Operand::Bitmap).collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,47 @@
+//! One shard's step of a SCAN. `core/src/scan.rs` explains the order of the keys.
+
+use bitshard_core::{
+    Db, UnixMs, limits,
+    scan::{END_POSITION, Scan, SlotScanResponse, position},
+};
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{glob, keyspace::Keyspace};
+
+/// One step of a scan looks at no more keys than this, whatever it was asked.
+const STEP_KEYS: usize = 100_000;
+/// Finding a cursor's place reads its whole slot, so a crowded slot is given in at most this many steps.
+const STEPS_PER_SLOT: usize = 64;
+
+impl Keyspace {
+    /// Returns the next keys from the cursor on, leaving out those that have expired at `time`.
+    pub fn scan(self, db: Db, time: UnixMs, request: &Scan) -> SlotScanResponse {
+        let mut response = SlotScanResponse { reached: END_POSITION, ..SlotScanResponse::default() };
+        let (mut wanted, mut bytes, mut last) = ((request.count as usize).clamp(1, STEP_KEYS), 0, None);
+        for (slot, table) in self.into_tables() {
+            let live = table.records().filter(|record| record.db() == Some(db) && !record.is_expired_at(time));
+            let mut ahead: Vec<_> = live.map(|record| (position(slot, xxh3_64(record.name.bytes())), record)).collect();
+            ahead.retain(|(position, _)| *position >= request.cursor);
+            ahead.sort_unstable_by_key(|(position, _)| *position);
+            if wanted > 0 {
+                wanted = wanted.max(table.records().len() / STEPS_PER_SLOT);
+            }
+            for (position, record) in ahead {
+                // A cursor cannot fall between two keys of one position.
+                if (wanted == 0 || bytes > limits::SHARD_BATCH_BYTES) && last != Some(position) {
+                    return SlotScanResponse { reached: position, ..response };
+                }
+                (wanted, last) = (wanted.saturating_sub(1), Some(position));
+                let name = record.name.bytes();
+                if request.kind.is_none_or(|kind| kind == record.value.kind())
+                    && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
+                {
+                    bytes += name.len();
+                    response.keys.push((position, Bytes::copy_from_slice(name)));
+                }
+            }
+        }
+        response
+    }
+}

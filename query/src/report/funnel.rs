@@ -1,0 +1,104 @@
+//! How many users took each step of a sequence, in order and within a window.
+//!
+//! The count is exact for each user: they reach step k if there are days d1 ≤ d2 ≤ … ≤ dk, all in one window, with
+//! step i taken on day di. A user who starts several times may succeed from any of those days, and counts once.
+
+use std::ops::Range;
+
+use bitshard_core::{
+    Error,
+    evaluation::Query,
+    request::Counts,
+    v1::{FunnelRequest, FunnelResponse, FunnelStep},
+};
+use jiff::ToSpan;
+
+use super::{Filter, Report, about, check_set_count, database, ratio, requested_days, unpack};
+use crate::{Builder, DAYS, StepId};
+
+pub struct Funnel {
+    patterns: Vec<String>,
+}
+
+impl Report for Funnel {
+    type Request = FunnelRequest;
+    type Response = FunnelResponse;
+
+    fn plan(request: &FunnelRequest) -> Result<(Self, Query), Error> {
+        check_set_count(request.steps.len(), "a funnel", "steps")?;
+        let window = request.window_days as usize;
+        if window > DAYS {
+            return Err(Error::OverLimit { what: "the window in days", limit: DAYS });
+        }
+        let entry_days = requested_days(&request.from_date, &request.to_date)?;
+        let days: Vec<_> = entry_days[0].series(1.day()).take(entry_days.len() + window.saturating_sub(1)).collect();
+
+        let mut builder = Builder::default();
+        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let mut steps = Vec::new();
+        for (pattern, number) in request.steps.iter().zip(1..) {
+            let days = if number == 1 { &entry_days } else { &days };
+            steps.push(builder.days(pattern.as_bytes(), days).map_err(about(format_args!("step {number}")))?);
+        }
+        steps[0] = filter.apply_each(&mut builder, &steps[0])?;
+
+        let walk = Walk { steps: &steps, distinct_days: request.distinct_days };
+        let walks = match window {
+            0 => vec![walk.run(&mut builder, 0..days.len(), 0..days.len())?],
+            _ => (0..entry_days.len())
+                .map(|day| walk.run(&mut builder, day..day + 1, day..days.len().min(day + window)))
+                .collect::<Result<_, _>>()?,
+        };
+        let outputs = (0..steps.len())
+            .map(|step| builder.or(Vec::from_iter(walks.iter().filter_map(|reached| reached[step]))))
+            .collect::<Result<_, _>>()?;
+        Ok((Self { patterns: request.steps.clone() }, builder.finish(database(request.database)?, outputs)))
+    }
+
+    fn finish(self, counts: Counts) -> FunnelResponse {
+        let (mut next, missing) = unpack(counts);
+        let mut steps: Vec<FunnelStep> = Vec::new();
+        for pattern in self.patterns {
+            let users = next();
+            let share_of = |step: Option<&FunnelStep>| ratio(users, step.map_or(users, |step| step.users));
+            let (of_previous, of_first) = (share_of(steps.last()), share_of(steps.first()));
+            steps.push(FunnelStep { pattern, users, of_previous, of_first });
+        }
+        FunnelResponse { steps, missing }
+    }
+}
+
+/// Follows users through the funnel, a day at a time.
+struct Walk<'a> {
+    /// For each step, who took it on each day.
+    steps: &'a [Vec<StepId>],
+    distinct_days: bool,
+}
+
+impl Walk<'_> {
+    /// Who reaches each step by the end of `days`, having taken the first on a day in `entry`. `None` is nobody.
+    fn run(
+        &self,
+        builder: &mut Builder,
+        entry: Range<usize>,
+        days: Range<usize>,
+    ) -> Result<Vec<Option<StepId>>, Error> {
+        // Going backwards, each step sees who had reached the one before it by yesterday; forwards, by today.
+        let mut order: Vec<_> = (0..self.steps.len()).collect();
+        if self.distinct_days {
+            order.reverse();
+        }
+        let mut reached = vec![None; self.steps.len()];
+        for day in days {
+            for &step in &order {
+                let today = match step.checked_sub(1).map(|previous| reached[previous]) {
+                    None if entry.contains(&day) => self.steps[0][day],
+                    Some(Some(ready)) => builder.and([ready, self.steps[step][day]])?,
+                    _ => continue,
+                };
+                reached[step] = Some(builder.or([reached[step].unwrap_or(today), today])?);
+            }
+        }
+        Ok(reached)
+    }
+}

@@ -1,0 +1,102 @@
+//! Reports over daily keys. `reports.proto` defines what each one counts.
+//!
+//! A report is one program with many outputs, so that every key is fetched once, and all of a report's figures come
+//! from the same reading of it.
+
+mod actives;
+mod funnel;
+mod overlap;
+mod retention;
+#[cfg(test)]
+mod tests;
+
+use bitshard_core::{Db, Error, evaluation::Query, request::Counts, v1::MissingKeys};
+use bytes::Bytes;
+use jiff::civil::Date;
+
+pub use self::{actives::Actives, funnel::Funnel, overlap::Overlap, retention::Retention};
+use crate::{Builder, Set, StepId, day_range, parse_date, quote};
+
+/// The most steps in a funnel, and the most sets in an overlap.
+pub const SETS: usize = 32;
+/// The most missing keys that a response names.
+pub const MISSING_KEYS: usize = 100;
+/// The most bytes that those names may have together.
+pub const MISSING_BYTES: usize = 64 << 10;
+
+pub trait Report: Sized + Send {
+    type Request;
+    type Response;
+
+    /// Checks a request, and returns the query to run as `Request::Count`.
+    fn plan(request: &Self::Request) -> Result<(Self, Query), Error>;
+
+    /// Turns the counts of that query into the response.
+    fn finish(self, counts: Counts) -> Self::Response;
+}
+
+/// The users that a report counts. Without an expression it counts everybody.
+struct Filter(Option<Set>);
+
+impl Filter {
+    fn parse(builder: &mut Builder, text: &str) -> Result<Self, Error> {
+        let set = (!text.is_empty()).then(|| Set::parse(builder, text.as_bytes()));
+        set.transpose().map(Self).map_err(about("filter"))
+    }
+
+    fn apply(&self, builder: &mut Builder, step: StepId) -> Result<StepId, Error> {
+        self.0.map_or(Ok(step), |set| set.restrict(builder, step))
+    }
+
+    fn apply_each(&self, builder: &mut Builder, steps: &[StepId]) -> Result<Vec<StepId>, Error> {
+        steps.iter().map(|&step| self.apply(builder, step)).collect()
+    }
+}
+
+/// Says which part of a request an error is about.
+fn about(part: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+    move |error| Error::invalid(format!("{part}: {error}"))
+}
+
+fn database(number: u32) -> Result<Db, Error> {
+    Db::new(number).ok_or_else(|| Error::invalid("DB index is out of range"))
+}
+
+fn date(which: &str, text: &str) -> Result<Date, Error> {
+    parse_date(text).ok_or_else(|| {
+        let text: String = text.chars().take(40).collect();
+        Error::invalid(format!("the {which} date must be a real date, as YYYY-MM-DD, not {}", quote(text.as_bytes())))
+    })
+}
+
+/// Returns the days of a request, of which there is at least one.
+fn requested_days(from: &str, to: &str) -> Result<Vec<Date>, Error> {
+    day_range(date("from", from)?, date("to", to)?)
+}
+
+fn check_set_count(count: usize, report: &str, sets: &str) -> Result<(), Error> {
+    if (2..=SETS).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{report} needs 2 to {SETS} {sets}, not {count}")))
+}
+
+fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+/// Splits an evaluation into a reader of its counts, in the order of the outputs, and its missing keys.
+fn unpack(Counts { counts, missing, .. }: Counts) -> (impl FnMut() -> u64, Option<MissingKeys>) {
+    let mut counts = counts.into_iter();
+    (move || counts.next().unwrap_or_default(), Some(name_missing(&missing)))
+}
+
+fn name_missing(missing: &[Bytes]) -> MissingKeys {
+    let mut bytes = 0;
+    let fits = |key: &String| {
+        bytes += key.len();
+        bytes <= MISSING_BYTES
+    };
+    let keys = missing.iter().take(MISSING_KEYS).map(|key| quote(key)).take_while(fits).collect();
+    MissingKeys { count: missing.len() as u32, keys }
+}

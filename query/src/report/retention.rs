@@ -1,0 +1,109 @@
+//! How many of each cohort were active in each later period. Every cell is one AND of a cohort and a period.
+
+use bitshard_core::{
+    Error,
+    evaluation::Query,
+    request::Counts,
+    v1::{Cohort, Period, RetentionRequest, RetentionResponse},
+};
+use jiff::civil::Date;
+
+use super::{Filter, Report, about, database, date, requested_days, unpack};
+use crate::{Builder, StepId, day_range};
+
+pub struct Retention {
+    /// Complete but for their counts.
+    cohorts: Vec<Cohort>,
+}
+
+impl Report for Retention {
+    type Request = RetentionRequest;
+    type Response = RetentionResponse;
+
+    fn plan(request: &RetentionRequest) -> Result<(Self, Query), Error> {
+        let days = requested_days(&request.from_date, &request.to_date)?;
+        let period = Period::try_from(request.period).map_err(|_| Error::invalid("unknown period"))?;
+        let (periods, ends_midway) = cut(&days, period);
+        let at_most = |limit: u32| if limit == 0 { periods.len() } else { periods.len().min(limit as usize) };
+        let (cohort_count, followed) = (at_most(request.max_cohorts), at_most(request.max_periods));
+
+        let mut builder = Builder::default();
+        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let active = builder.days(request.pattern.as_bytes(), &days)?;
+        let active = unions(&mut builder, &active, &periods)?;
+        let members = cohort_members(&mut builder, request, &periods[..cohort_count])?;
+        let members = filter.apply_each(&mut builder, &members)?;
+
+        let (mut cohorts, mut outputs) = (Vec::new(), Vec::new());
+        for (index, (&members, own_days)) in members.iter().zip(&periods).enumerate() {
+            let end = periods.len().min(index + followed);
+            outputs.push(members);
+            for &active in &active[index..end] {
+                outputs.push(builder.and([members, active])?);
+            }
+            cohorts.push(Cohort {
+                from_date: own_days[0].to_string(),
+                to_date: own_days[own_days.len() - 1].to_string(),
+                size: 0,
+                retained: vec![0; end - index],
+                last_is_partial: ends_midway && end == periods.len(),
+            });
+        }
+        Ok((Self { cohorts }, builder.finish(database(request.database)?, outputs)))
+    }
+
+    fn finish(mut self, counts: Counts) -> RetentionResponse {
+        let (mut next, missing) = unpack(counts);
+        for cohort in &mut self.cohorts {
+            cohort.size = next();
+            cohort.retained.fill_with(&mut next);
+        }
+        RetentionResponse { cohorts: self.cohorts, missing }
+    }
+}
+
+/// The days of each period, and whether the last period would go on after them.
+fn cut(days: &[Date], period: Period) -> (Vec<&[Date]>, bool) {
+    match period {
+        Period::Day => (days.chunks(1).collect(), false),
+        Period::Week => (days.chunks(7).collect(), !days.len().is_multiple_of(7)),
+        Period::Month => (
+            days.chunk_by(|day, next| day.month() == next.month()).collect(),
+            days.last().is_some_and(|&last| last != last.last_of_month()),
+        ),
+    }
+}
+
+/// Each period's union, given one set for each of their days.
+fn unions(builder: &mut Builder, daily: &[StepId], periods: &[&[Date]]) -> Result<Vec<StepId>, Error> {
+    let mut daily = daily.iter().copied();
+    periods.iter().map(|days| builder.or(Vec::from_iter(daily.by_ref().take(days.len())))).collect()
+}
+
+fn cohort_members(
+    builder: &mut Builder,
+    request: &RetentionRequest,
+    periods: &[&[Date]],
+) -> Result<Vec<StepId>, Error> {
+    let days = periods.concat();
+    let mut read = match request.first_seen_since.as_str() {
+        "" => vec![days[0]],
+        since => day_range(date("first seen since", since)?, days[0]).map_err(about("first seen since"))?,
+    };
+    let history_days = read.len() - 1;
+    read.extend(&days[1..]);
+
+    let keys = match request.cohort_pattern.as_str() {
+        "" => builder.days(request.pattern.as_bytes(), &read)?,
+        pattern => builder.days(pattern.as_bytes(), &read).map_err(about("cohort pattern"))?,
+    };
+    let (history, keys) = keys.split_at(history_days);
+    let mut cohorts = unions(builder, keys, periods)?;
+    if request.first_seen || !request.first_seen_since.is_empty() {
+        let mut seen = builder.or(history)?;
+        for cohort in &mut cohorts {
+            (*cohort, seen) = (builder.difference(*cohort, seen)?, builder.or([*cohort, seen])?);
+        }
+    }
+    Ok(cohorts)
+}

@@ -1,0 +1,153 @@
+//! Values that are too large for a shard batch. They travel on the bulk connection, where they hold up no small command.
+//!
+//! A large value that is written is staged first, and its command names the stage. One that is read comes as a handle,
+//! with which the router fetches it.
+
+use std::{sync::Arc, time::Duration};
+
+use bitshard_cluster::{
+    Route,
+    peers::{Traffic, cause, cut_off},
+};
+use bitshard_core::{
+    Error, Fault, Refusal, ShardId, ValueHandle, Wire,
+    command::Command,
+    fragment::{StageContent, StageRequest},
+    limits,
+    request::{Outcome, Reply},
+    shard_batch::ShardReply,
+    source::{Encoded, Source},
+};
+use bitshard_proto::internal as pb;
+use bytes::Bytes;
+use futures_util::stream;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tonic::Status;
+
+use super::Dispatcher;
+
+/// The most that a router holds of large values that its clients have yet to read.
+const BUDGET_KIB: usize = 4 << 20;
+const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
+
+/// One permit for each KiB of [`BUDGET_KIB`].
+pub struct ValueBudget(Arc<Semaphore>);
+
+impl Default for ValueBudget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(BUDGET_KIB)))
+    }
+}
+
+/// A block of a value, which returns its permits to the budget when the client has read it.
+struct Budgeted {
+    block: Bytes,
+    _permits: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Budgeted {
+    fn as_ref(&self) -> &[u8] {
+        &self.block
+    }
+}
+
+pub fn has_large_source(command: &Command) -> bool {
+    command.op.sources().any(is_large)
+}
+
+fn is_large(source: &Source) -> bool {
+    source.inline_bytes() > limits::INLINE_VALUE_BYTES
+}
+
+impl Dispatcher {
+    /// Returns the same commands, with each large value staged at the shard and replaced by a reference to its stage.
+    pub(super) async fn stage_large_sources(
+        &self,
+        shard: ShardId,
+        commands: &[Command],
+    ) -> Result<Vec<Command>, Refusal> {
+        let mut commands = commands.to_vec();
+        for command in &mut commands {
+            for source in command.op.sources_mut().filter(|source| is_large(source)) {
+                let requests = stage_requests(source);
+                let staged = self.0.directory.call(shard, Traffic::Bulk, self.deadline(), |mut client| {
+                    let requests = stream::iter(requests.clone());
+                    async move { client.stage(requests).await }
+                });
+                *source = Source::Staged(Wire::from_message(staged.await?).map_err(Fault::from)?);
+            }
+        }
+        Ok(commands)
+    }
+
+    /// Turns a node's replies into outcomes, and fetches the values that came as handles. If the node fails meanwhile,
+    /// this returns the cause.
+    pub(super) async fn read_replies(
+        &self,
+        route: &Route,
+        replies: Vec<ShardReply>,
+        wrote: bool,
+    ) -> Result<Vec<Outcome>, String> {
+        let mut outcomes = Vec::with_capacity(replies.len());
+        for reply in replies {
+            outcomes.push(match reply {
+                ShardReply::Nil => Ok(Reply::Nil),
+                ShardReply::Ok => Ok(Reply::Ok),
+                ShardReply::Integer(integer) => Ok(Reply::Integer(integer)),
+                ShardReply::Integers(integers) => Ok(Reply::Integers(integers)),
+                ShardReply::Value(bytes) => Ok(Reply::Value(vec![bytes])),
+                ShardReply::Names(names) => Ok(Reply::Names(names)),
+                ShardReply::Kind(kind) => Ok(Reply::Kind(kind)),
+                ShardReply::Slots(slots) => Ok(Reply::Slots(slots)),
+                ShardReply::Fault(fault) => Err(Error::from_fault(fault, route.shard)),
+                ShardReply::Handle(handle) => {
+                    Box::pin(self.fetch_value(route, handle, wrote)).await.map_err(|status| cause(&status))?
+                }
+            });
+        }
+        Ok(outcomes)
+    }
+
+    async fn fetch_value(&self, route: &Route, handle: ValueHandle, wrote: bool) -> Result<Outcome, Status> {
+        let mut client = self.0.directory.peers().shard(&route.address, Traffic::Bulk, route.target)?;
+        let mut stream = client.read_value(pb::ValueHandle { id: handle.0 }).await?.into_inner();
+        let mut block = stream.message().await?.ok_or_else(cut_off)?;
+        let total = usize::try_from(block.total).unwrap_or(usize::MAX);
+
+        let kib = (total >> 10).min(BUDGET_KIB) as u32;
+        let permits = timeout(BUDGET_PATIENCE, self.0.value_budget.0.clone().acquire_many_owned(kib)).await;
+        let mut permits = permits.ok().and_then(Result::ok);
+        // An error would tell the client that nothing changed, so a write's reply goes over the budget instead.
+        if permits.is_none() && !wrote {
+            return Ok(Err(Error::Busy("large values being read")));
+        }
+        let (mut blocks, mut received) = (Vec::new(), 0);
+        loop {
+            received += block.data.len();
+            let _permits = permits.as_mut().and_then(|permits| permits.split(block.data.len() >> 10));
+            blocks.push(Bytes::from_owner(Budgeted { block: block.data, _permits }));
+            if received >= total {
+                return Ok(Ok(Reply::Value(blocks)));
+            }
+            block = stream.message().await?.ok_or_else(cut_off)?;
+        }
+    }
+}
+
+fn stage_requests(source: &Source) -> Vec<pb::StageRequest> {
+    let mut contents: Vec<StageContent> = match source {
+        Source::Raw(bytes) => {
+            bytes.chunks(limits::PIECE_BYTES).map(|block| StageContent::Raw(bytes.slice_ref(block))).collect()
+        }
+        Source::Encoded(Encoded { kind, pieces }) => {
+            let alone = |piece: &Bytes| Encoded { kind: *kind, pieces: vec![piece.clone()] };
+            pieces.iter().map(alone).map(StageContent::Encoded).collect()
+        }
+        Source::Staged(_) => Vec::new(),
+    };
+    contents.push(StageContent::End);
+    contents.into_iter().map(|content| StageRequest { content, urgent: false }.to_message()).collect()
+}
