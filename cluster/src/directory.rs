@@ -121,7 +121,8 @@ impl Directory {
         announced.or_else(|| Some(self.map()?.members().find(|member| member.id == node)?.address.clone()))
     }
 
-    /// Returns the shard of each slot. The result does not change, so one key's commands never go to two shards at once.
+    /// Returns the shard of each slot. The result does not change, so one key's commands never go to two shards at
+    /// once.
     pub fn owners(&self) -> Owners {
         self.hints().owners.clone()
     }

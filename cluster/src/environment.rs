@@ -141,7 +141,8 @@ impl Threads {
         })
     }
 
-    /// Runs `work` that borrows its data, and so cannot move to the pool. If it is heavy, this thread's other tasks move.
+    /// Runs `work` that borrows its data, and so cannot move to the pool. If it is heavy, this thread's other tasks
+    /// move.
     pub fn in_place<T>(&self, is_heavy: bool, work: impl FnOnce() -> T) -> T {
         if !is_heavy {
             return work();

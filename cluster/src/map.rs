@@ -38,7 +38,8 @@ pub struct ShardInfo {
     pub incarnation: Incarnation,
     /// The voters, and the learners that are becoming voters.
     pub members: Vec<Member>,
-    /// Whether the shard's Raft group has started. Until then the shard has no data, so its first member may be replaced.
+    /// Whether the shard's Raft group has started. Until then the shard has no data, so its first member may be
+    /// replaced.
     pub founded: bool,
     /// The feature level that the shard is known to have reached.
     pub level: FeatureLevel,

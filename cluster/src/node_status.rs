@@ -31,6 +31,13 @@ pub struct NodeStatus {
     pub obstacle: Option<String>,
 }
 
+impl NodeStatus {
+    /// Returns whether the node belongs to a shard, and has not yet read its snapshot and its log.
+    pub fn is_loading(&self) -> bool {
+        self.identity.assignment.is_some() && self.replica.is_none()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub node: NodeId,

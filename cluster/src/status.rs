@@ -86,6 +86,6 @@ mod tests {
         let roles: Vec<ReplicaRole> = status.shards[0].replicas.iter().map(ReplicaStatus::role).collect();
         use ReplicaRole::*;
         assert_eq!(roles, [Leader, Follower, Unreachable, Lost, Starting]);
-        assert_eq!((status.shards[0].feature_level, &*status.upgrade_steps), (1, "bring back s0:2"));
+        assert_eq!((status.shards[0].feature_level, &*status.upgrade_steps), (1, "bring back s0:2; wait for s0:4"));
     }
 }

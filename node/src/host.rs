@@ -33,7 +33,7 @@ impl Host {
         if identity.assignment.is_some() {
             let map = folder.read_map()?;
             if map.level > config.max_level() {
-                tracing::warn!(level = map.level.number(), "--max-feature-level has no effect: the cluster is past it");
+                tracing::warn!(level = map.level.number(), "--max-feature-level cannot lower the cluster's level");
             }
             directory.offer(&map);
         }

@@ -17,7 +17,7 @@ use prometheus_client::{
 };
 use tokio::time::Instant;
 
-use crate::state::commands::Outcome;
+use crate::state::commands::LazyReply;
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -83,12 +83,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn count(&self, commands: &[Command], outcomes: &[Outcome]) {
+    pub fn count(&self, commands: &[Command], lazy_replies: &[LazyReply]) {
         for run in commands.chunk_by(|a, b| a.op.index() == b.op.index()) {
             self.commands.counters[run[0].op.index()].inc_by(run.len() as u64);
         }
-        for (command, outcome) in commands.iter().zip(outcomes) {
-            if let Outcome::Reply(ShardReply::Fault(_)) = outcome {
+        for (command, lazy_reply) in commands.iter().zip(lazy_replies) {
+            if let LazyReply::Reply(ShardReply::Fault(_)) = lazy_reply {
                 self.command_errors.counters[command.op.index()].inc();
             }
         }

@@ -62,7 +62,8 @@ impl Tokens {
         self.is_open().then_some(Role::Admin)
     }
 
-    /// Returns the strongest role that `shown` gives. Every token is compared, in a time that depends only on the lengths.
+    /// Returns the strongest role that `shown` gives. Every token is compared, in a time that depends only on the
+    /// lengths.
     pub fn role_of(&self, shown: &[u8]) -> Option<Role> {
         let matches = |token: &String| bool::from(shown.ct_eq(token.as_bytes())) && !shown.is_empty();
         self.0.iter().filter(|(_, token)| matches(token)).map(|(role, _)| *role).max().or(self.anonymous())

@@ -63,7 +63,8 @@ impl Telemetry {
         registry.register("bitshard_router_slow_commands", "Entries in the slow log", self.slow_commands.clone());
     }
 
-    /// Returns the meter of one command on one frontend (`grpc` or `resp`). Names come from the program, never from a client.
+    /// Returns the meter of one command on one frontend (`grpc` or `resp`). Names come from the program, never from a
+    /// client.
     pub fn meter(&self, frontend: &'static str, command: &str) -> Arc<Meter> {
         self.meters.0.lock().expect("no holder panics").entry((frontend, command.to_owned())).or_default().clone()
     }

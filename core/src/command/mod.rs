@@ -167,7 +167,8 @@ impl Wire for Command {
     }
 }
 
-/// Stands in for a command that a leader of the first release logged though it could not run it. See [`Op::Unreadable`].
+/// Stands in for a command that a leader of the first release logged though it could not run it. See
+/// [`Op::Unreadable`].
 struct Unreadable;
 
 impl Operation for Unreadable {

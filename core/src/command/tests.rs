@@ -1,5 +1,7 @@
 //! Commands that are malformed are refused where they enter, and the rest survive the way to a message and back.
 
+use std::collections::BTreeSet;
+
 use bitshard_proto::internal::{command::Op as Message, goal, source::From as Origin};
 
 use super::*;
@@ -79,4 +81,19 @@ fn only_a_batch_with_a_session_may_write() {
     let batch = |session| pb::ShardBatch { session, commands: commands.clone(), ..Default::default() };
     assert!(ShardBatch::from_message(batch(0)).is_err());
     assert_eq!(ShardBatch::from_message(batch(7)).unwrap().to_message(), batch(7));
+}
+
+/// A node of a released level does not know any other operation, so the gate must never let one through to it.
+#[test]
+fn a_released_level_gains_no_operation() {
+    let released = [(
+        FeatureLevel::ONE,
+        "assign_names bit_count bit_field bit_pos claim combine copy delete expire fill_bits find_names flush \
+         forget_names get get_bit get_bits get_range inspect list_bits persist put recall resolve_offsets set_bit \
+         set_bits unreadable write_range",
+    )];
+    for (level, names) in released {
+        let found: BTreeSet<&str> = Op::SPECS.iter().filter(|spec| spec.level == level).map(|spec| spec.name).collect();
+        assert_eq!(found, names.split(' ').collect());
+    }
 }

@@ -29,8 +29,8 @@ pub enum Step {
     ChangeVoters(BTreeSet<NodeId>),
 }
 
-/// Returns the next step for a shard that the layout wants, and what else stands in that shard's way. A node that allows
-/// less than `level` is not taken in.
+/// Returns the next step for a shard that the layout wants, and what else stands in that shard's way. A node that
+/// allows less than `level` is not taken in.
 pub fn next_step(map: &ClusterMap, survey: &Survey, shard: ShardId, level: FeatureLevel) -> (Step, Option<Obstacle>) {
     let addresses = &map.wanted.shards[shard.index()];
     let Some(info) = map.shard(shard).filter(|info| info.founded) else {

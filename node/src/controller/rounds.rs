@@ -144,7 +144,8 @@ impl Controller {
 
     async fn finish_move(&self, map: &ClusterMap, step: &Move) -> Result<Round, Obstacle> {
         hooks::step("move-planned").await;
-        // The source must be able to find the target without shard 0, and both must know of the move if shard 0 is lost.
+        // The source must be able to find the target without shard 0, and both must know of the move if shard 0 is
+        // lost.
         let members = [step.from, step.to].into_iter().flat_map(|shard| &map[shard].members);
         let announced = self.announce(map, members.map(|member| &member.address).collect());
         if map[step.from].is_abandoned() {

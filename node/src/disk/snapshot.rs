@@ -22,7 +22,8 @@ use crate::{
 pub struct Snapshots {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// Locked while the file is written. It is `false` once the replica has stopped, since the folder may then be reused.
+    /// Locked while the file is written. It is `false` once the replica has stopped, since the folder may then be
+    /// reused.
     is_open: Mutex<bool>,
     /// The index of the first log entry that the file does not cover.
     next_index: AtomicU64,

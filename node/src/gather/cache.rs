@@ -1,7 +1,8 @@
 //! What other shards have sent, and what has been computed from it, kept for the next query that needs the same.
 //!
 //! An entry names the versions of the keys that it was made from. It is used only if the keys' owners, each after its
-//! read barrier, say that the keys still have those versions. So no write, expiry, failover or move can make a hit stale.
+//! read barrier, say that the keys still have those versions. So no write, expiry, failover or move can make a hit
+//! stale.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

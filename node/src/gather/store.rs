@@ -1,7 +1,7 @@
 //! Preparing a result to be installed.
 //!
-//! All that does not depend on the destination is computed here, and its first pieces enter the log while the later ones
-//! are still being computed. The operation that goes back to the router does the rest in one step, so it loses no
+//! All that does not depend on the destination is computed here, and its first pieces enter the log while the later
+//! ones are still being computed. The operation that goes back to the router does the rest in one step, so it loses no
 //! concurrent write to the destination.
 
 use std::sync::Arc;
@@ -29,7 +29,8 @@ use crate::{hooks, state::stages::value_fragment};
 
 /// The most steps that the early results of one store may compile to, together.
 const SPLIT_STEPS: usize = 50_000_000;
-/// This many chunks make a dense piece of the usual size. A piece of a sparse result covers more, up to the second limit.
+/// This many chunks make a dense piece of the usual size. A piece of a sparse result covers more, up to the second
+/// limit.
 const USUAL_CHUNKS: u32 = 128;
 const MOST_CHUNKS: u32 = 2048;
 
@@ -46,6 +47,7 @@ impl Gatherer {
     ) -> Result<Store, Refusal> {
         let Split { early_steps, early_results, late } =
             plan::split(&query.program, |at| query.keys[at] == *destination);
+        // The late program has one step for each early result. Any further step depends on the destination.
         let reads_destination = late.steps().len() > early_results.len();
         let programs = match reads_destination {
             true => compile_each(&early_steps, &early_results, &self.threads)?,

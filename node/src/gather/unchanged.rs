@@ -1,8 +1,8 @@
 //! Combining only once the keys that no longer change.
 //!
 //! A month's actives are asked for again and again, and only today's key differs. So when a combination of many keys is
-//! seen a second time, the keys that have not changed are combined into one bitmap. That bitmap stands in for them until
-//! one of them changes. A query that is asked only once pays nothing for this.
+//! seen a second time, the keys that have not changed are combined into one bitmap. That bitmap stands in for them
+//! until one of them changes. A query that is asked only once pays nothing for this.
 
 use std::sync::Arc;
 
@@ -22,7 +22,8 @@ const MIN_KEYS: usize = 4;
 const COMBINATIONS: usize = 8;
 
 impl Gatherer {
-    /// Replaces the operands that have not changed since an earlier query by their combination, and remembers this query.
+    /// Replaces the operands that have not changed since an earlier query by their combination, and remembers this
+    /// query.
     pub(super) async fn reuse_unchanged(&self, operands: &mut Operands<'_>, query: &Query) -> Result<(), Refusal> {
         // Combining reads the operands a second time, which is possible only for those that came from the cache.
         let can_read_twice = operands.remotes().iter().all(|remote| remote.gathered.cached);
@@ -58,8 +59,8 @@ impl Gatherer {
         Ok(())
     }
 
-    /// Evaluates a program over all the chunks, and rewinds the operands. Returns `None` if the cache would not take the
-    /// result.
+    /// Evaluates a program over all the chunks, and rewinds the operands. Returns `None` if the cache would not take
+    /// the result.
     async fn combine(&self, operands: &mut Operands<'_>, program: &Program) -> Result<Option<Bitmap>, Refusal> {
         let (program, mut value) = (Arc::new(program.compile()?), Bitmap::new());
         while self.cache.takes(value.heap_bytes())

@@ -1,7 +1,7 @@
 //! Fits the log, the state and the network to openraft, which does the consensus.
 //!
-//! To openraft, a snapshot is a clone of the state, so one is always at hand. The replica's compactor decides when to write
-//! one to disk, and purges the log only after that.
+//! To openraft, a snapshot is a clone of the state, so one is always at hand. The replica's compactor decides when to
+//! write one to disk, and purges the log only after that.
 
 pub mod convert;
 mod log_store;

@@ -121,7 +121,8 @@ impl Compactor {
             sleep(CHECK_EVERY / 10).await;
         }
         let _ = self.raft.trigger().purge_log(covered).await;
-        // openraft puts the purge off while it is sending those entries. Until then, another snapshot would gain nothing.
+        // openraft puts the purge off while it is sending those entries. Until then, another snapshot would gain
+        // nothing.
         while data.borrow_watched().purged.is_none_or(|purged| purged.index < covered) {
             sleep(CHECK_EVERY / 10).await;
         }

@@ -1,7 +1,8 @@
 //! A running member of a shard's Raft group.
 //!
-//! Only the leader serves. Every change is a proposal that the log orders, and every read follows a check that this node
-//! still leads. Whatever waits on Raft gives up as soon as the node stops leading, so that callers can go elsewhere.
+//! Only the leader serves. Every change is a proposal that the log orders, and every read follows a check that this
+//! node still leads. Whatever waits on Raft gives up as soon as the node stops leading, so that callers can go
+//! elsewhere.
 //!
 //! A replica is made of parts. Each keeps its own state private, and is given the parts that it uses by `assemble`.
 //!

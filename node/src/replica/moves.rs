@@ -9,8 +9,9 @@
 //! No slot ever has two shards that serve it. A move is never undone: after any failure it starts again from step 1,
 //! since each step is safe to repeat. The source's leader finishes a frozen move without any word from shard 0.
 //!
-//! Keys never reach a shard whose feature level is lower than their source's. The source raises the target first, which
-//! is safe because the source was raised only after every node of the cluster had allowed the level.
+//! Keys never reach a shard whose feature level is lower than their source's. The controller starts no such move, but
+//! the source's level may rise while a move is under way. So the source raises the target itself, which is safe because
+//! every node of the cluster has allowed that level.
 
 use std::{sync::Arc, time::Duration};
 
@@ -126,7 +127,9 @@ impl Mover {
 
     async fn try_to_send(&self, step: &Move) -> Result<(), Refusal> {
         let Some(copy) = Outgoing::of(&*self.barrier.state().await?, step) else { return Ok(()) };
-        self.raise_target(step, FeatureLevel::ONE, copy.level).await?;
+        if copy.level > FeatureLevel::ONE {
+            self.raise_target(step, copy.level).await?;
+        }
         let mut staged =
             self.send_stage(step, None, copy.is_frozen, || copy.keys.clone().into_fragments(|_| true)).await?;
         hooks::step("move-copied").await;
@@ -138,7 +141,9 @@ impl Mover {
             // An earlier move is still frozen here, and must finish first.
             return Err(Refusal::Busy);
         }
-        self.raise_target(step, copy.level, frozen.level).await?;
+        if frozen.level > copy.level {
+            self.raise_target(step, frozen.level).await?;
+        }
         let slots = step.slots.clone();
         let changes = self.threads.compute(true, move || frozen.keys.changes_since(&copy.keys, &slots)).await;
         if !changes.is_empty() {
@@ -154,13 +159,10 @@ impl Mover {
         Ok(())
     }
 
-    /// Makes sure that the target, which is known to have the level `known`, has the level `needed`.
-    async fn raise_target(&self, step: &Move, known: FeatureLevel, needed: FeatureLevel) -> Result<(), Refusal> {
-        if known < needed {
-            let request = RaiseLevelRequest { feature_level: needed.number() };
-            self.others.call(step.to, |mut client| async move { client.raise_level(request).await }).await?;
-        }
-        Ok(())
+    /// Makes sure that the target has at least this level. A node of the first release does not have this call.
+    async fn raise_target(&self, step: &Move, level: FeatureLevel) -> Result<(), Refusal> {
+        let request = RaiseLevelRequest { feature_level: level.number() };
+        self.others.call(step.to, |mut client| async move { client.raise_level(request).await }).await.map(drop)
     }
 
     /// Stages fragments at the target, as a new stage or as the rest of `begun`. Each attempt calls `fragments` again.

@@ -63,7 +63,8 @@ impl Proposer {
         }
     }
 
-    /// Returns once the action is applied. After `NotLeader` it may yet be applied; after any other refusal it never is.
+    /// Returns once the action is applied. After `NotLeader` it may yet be applied; after any other refusal it never
+    /// is.
     pub async fn propose(&self, action: &Action) -> Result<BatchResults, Refusal> {
         self.leadership.while_leading(async { self.enqueue(action).await?.await }).await
     }

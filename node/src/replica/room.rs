@@ -1,7 +1,7 @@
 //! Whether a node has room, in memory and on its disk.
 //!
-//! As the disk fills, the node first refuses writes that add data, and then all proposals. What is left after that is for
-//! Raft's own entries and votes, without which the node could not even serve reads.
+//! As the disk fills, the node first refuses writes that add data, and then all proposals. What is left after that is
+//! for Raft's own entries and votes, without which the node could not even serve reads.
 
 use std::sync::{
     Arc,

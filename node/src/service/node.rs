@@ -23,7 +23,9 @@ impl Node for Service {
             Some(replica) => Some(replica.reporter.status(with_slot_sizes).await),
             None => None,
         };
-        let (map, max_level) = (host.directory.map(), host.config.max_level());
+        // A level never falls, so `--max-feature-level` cannot hold back what the node's own shard has reached.
+        let reached = replica.as_ref().map_or(FeatureLevel::ONE, |replica| replica.feature_level);
+        let (map, max_level) = (host.directory.map(), host.config.max_level().max(reached));
         let status = NodeStatus {
             identity,
             advertised: host.config.advertise.clone(),

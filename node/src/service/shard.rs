@@ -59,7 +59,8 @@ impl Service {
         Ok((self.leader(&request)?, T::from_message(request.into_inner())?))
     }
 
-    /// For the controller's calls, which bring the map that they act on. The node takes that map even if it does not lead.
+    /// For the controller's calls, which bring the map that they act on. The node takes that map even if it does not
+    /// lead.
     fn leader_under_map(&self, request: Request<pb::ClusterMap>) -> Result<(Arc<Replica>, ClusterMap), Status> {
         let (replica, map) = (self.replica(&request)?, ClusterMap::from_message(request.into_inner())?);
         self.0.directory.offer(&map);
@@ -68,7 +69,8 @@ impl Service {
     }
 }
 
-/// Converts a router's message and passes it on. A malformed batch is refused alone, since the others are other clients'.
+/// Converts a router's message and passes it on. A malformed batch is refused alone, since the others are other
+/// clients'.
 async fn accept(replica: &Replica, request: pb::ForwardRequest, sink: &AnswerSink) -> Option<()> {
     let (mut batches, mut refusals, mut write_bytes) = (Vec::with_capacity(request.batches.len()), Vec::new(), 0);
     for message in request.batches {

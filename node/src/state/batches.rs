@@ -6,7 +6,7 @@ use bitshard_core::{Fault, Refusal, command::Command, fragment::LogPosition, lim
 
 use super::{
     BatchResult, State,
-    commands::{Outcome, Reader, Writer, receipt_keys},
+    commands::{LazyReply, Reader, Writer, receipt_keys},
     keyspace::{Keyspace, RecordKey},
     sessions::Seen,
 };
@@ -68,7 +68,7 @@ impl State {
 
 impl Reader<'_> {
     /// Runs the commands of a batch that only reads.
-    pub fn run_all(&self, commands: &[Command]) -> Vec<Outcome> {
+    pub fn run_all(&self, commands: &[Command]) -> Vec<LazyReply> {
         run_each(commands, |command| self.run(command))
     }
 
@@ -90,13 +90,13 @@ impl Reader<'_> {
 }
 
 /// Once the replies have outgrown one answer, the remaining commands fail without running.
-fn run_each(commands: &[Command], mut run: impl FnMut(&Command) -> Result<Outcome, Fault>) -> Vec<Outcome> {
+fn run_each(commands: &[Command], mut run: impl FnMut(&Command) -> Result<LazyReply, Fault>) -> Vec<LazyReply> {
     let mut bytes = 0;
     let run_one = |command| {
         let result = if bytes > limits::SHARD_BATCH_BYTES { Err(Fault::ReplyTooLarge) } else { run(command) };
-        let outcome = result.unwrap_or_else(Outcome::from);
-        bytes += outcome.list_bytes();
-        outcome
+        let reply = result.unwrap_or_else(LazyReply::from);
+        bytes += reply.list_bytes();
+        reply
     };
     commands.iter().map(run_one).collect()
 }

@@ -1,7 +1,8 @@
 //! A dictionary: names with dense, stable offsets.
 //!
-//! Offsets are given out in order, and never twice. Each name is stored once, in the segment of its offset, and the hash
-//! index holds only offsets. Clones share the segments and the index's tables, so a write after a clone copies little.
+//! Offsets are given out in order, and never twice. Each name is stored once, in the segment of its offset, and the
+//! hash index holds only offsets. Clones share the segments and the index's tables, so a write after a clone copies
+//! little.
 
 use std::sync::Arc;
 

@@ -29,7 +29,7 @@ use bitshard_cluster::{
 use bitshard_core::{FeatureLevel, Incarnation, Refusal, UnixMs, Version, fragment::LogPosition, slot::SlotSet};
 
 use self::{
-    commands::{Outcome, Reader},
+    commands::{LazyReply, Reader},
     keyspace::{Keyspace, Record},
     name::NameHasher,
     ownership::Ownership,
@@ -41,8 +41,8 @@ use self::{
 /// How many expired keys one tick removes. The rest are already invisible, and go with the next ticks.
 const SWEEP_KEYS: usize = 20_000;
 
-/// What became of a shard batch: an outcome for each command, or why none of them ran.
-pub type BatchResult = Result<Vec<Outcome>, Refusal>;
+/// What became of a shard batch: an reply for each command, or why none of them ran.
+pub type BatchResult = Result<Vec<LazyReply>, Refusal>;
 /// One result for each shard batch of an entry. It is `None` for a late copy, whose answer nobody waits for.
 pub type BatchResults = Vec<Option<Arc<BatchResult>>>;
 

@@ -140,7 +140,8 @@ impl Proposal {
 }
 
 /// Converts batches in which a leader of the first release has logged a command without its operation, because it did
-/// not know that operation. See [`Op::Unreadable`]. Any other flaw stays an error: that release may have run the command.
+/// not know that operation. See [`Op::Unreadable`]. Any other flaw stays an error: that release may have run the
+/// command.
 fn with_unreadable_commands(message: pb::ShardBatches) -> Result<Batches, Malformed> {
     let command = |message: pb::Command| {
         let key = Key::new(Db::new(message.db).unwrap_or_default(), message.key.clone());

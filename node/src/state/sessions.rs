@@ -1,6 +1,7 @@
 //! The results of each router's writes, so that a repeated shard batch is answered and not applied again.
 //!
-//! A result is kept until its router confirms it. A batch whose number has been confirmed is a late copy, and is ignored.
+//! A result is kept until its router confirms it. A batch whose number has been confirmed is a late copy, and is
+//! ignored.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -10,8 +10,8 @@ use bitshard_core::{
 use bitshard_proto::internal::{self as pb, kept_reply::Kind as Kept};
 
 use super::{
-    BatchResult, State, commands::Outcome, fragments::in_groups, name::NameHasher, sessions::Sessions, stages::Stages,
-    value::decode_bitmap,
+    BatchResult, State, commands::LazyReply, fragments::in_groups, name::NameHasher, sessions::Sessions,
+    stages::Stages, value::decode_bitmap,
 };
 
 impl State {
@@ -76,10 +76,10 @@ impl State {
 }
 
 fn encode_result(session: SessionId, number: u64, result: &BatchResult) -> pb::KeptResult {
-    let encode = |outcome: &Outcome| pb::KeptReply {
-        kind: Some(match outcome {
-            Outcome::Reply(reply) => Kept::Reply(reply.to_message()),
-            Outcome::Value(value, range) => Kept::Value(pb::KeptValue {
+    let encode = |lazy_reply: &LazyReply| pb::KeptReply {
+        kind: Some(match lazy_reply {
+            LazyReply::Reply(reply) => Kept::Reply(reply.to_message()),
+            LazyReply::Value(value, range) => Kept::Value(pb::KeptValue {
                 pieces: value.pieces(PIECE_BYTES).map(Piece::into_bytes).collect(),
                 start: range.start,
                 end: range.end,
@@ -95,8 +95,8 @@ fn decode_result(kept: pb::KeptResult) -> Result<BatchResult, Malformed> {
         return Ok(Err(Wire::from_message(refusal)?));
     }
     let decode = |reply: pb::KeptReply| match reply.kind.ok_or(Malformed::Missing("a kept reply"))? {
-        Kept::Reply(reply) => Wire::from_message(reply).map(Outcome::Reply),
-        Kept::Value(pb::KeptValue { pieces, start, end }) => Ok(Outcome::Value(decode_bitmap(pieces)?, start..end)),
+        Kept::Reply(reply) => Wire::from_message(reply).map(LazyReply::Reply),
+        Kept::Value(pb::KeptValue { pieces, start, end }) => Ok(LazyReply::Value(decode_bitmap(pieces)?, start..end)),
     };
     Ok(Ok(kept.replies.into_iter().map(decode).collect::<Result<_, _>>()?))
 }

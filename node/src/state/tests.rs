@@ -62,9 +62,9 @@ impl Shard {
     fn send(&mut self, number: u64, confirmed: u64, op: impl Into<Op>) -> Option<Result<i64, Refusal>> {
         let result = self.apply(batch(number, confirmed, [op.into()])).remove(0)?;
         Some(BatchResult::clone(&result).and_then(|outcomes| match &outcomes[0] {
-            Outcome::Reply(ShardReply::Integers(integers)) => Ok(integers[0].unwrap()),
-            Outcome::Reply(ShardReply::Integer(integer)) => Ok(*integer),
-            Outcome::Reply(ShardReply::Fault(fault)) => Err((*fault).into()),
+            LazyReply::Reply(ShardReply::Integers(integers)) => Ok(integers[0].unwrap()),
+            LazyReply::Reply(ShardReply::Integer(integer)) => Ok(*integer),
+            LazyReply::Reply(ShardReply::Fault(fault)) => Err((*fault).into()),
             _ => Ok(0),
         }))
     }

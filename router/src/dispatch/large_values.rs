@@ -1,4 +1,5 @@
-//! Values that are too large for a shard batch. They travel on the bulk connection, where they hold up no small command.
+//! Values that are too large for a shard batch. They travel on the bulk connection, where they hold up no small
+//! command.
 //!
 //! A large value that is written is staged first, and its command names the stage. One that is read comes as a handle,
 //! with which the router fetches it.

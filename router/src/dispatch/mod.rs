@@ -1,13 +1,13 @@
 //! The one path from either frontend to the shards.
 //!
-//! Consecutive requests that are plain commands form a [`batch`], which is split by shard and sent to all its shards at
-//! once. A request that needs several steps ends the batch and runs alone. So each request of a call sees the effects
-//! of those before it, though another client may see keys of different shards change in another order.
+//! Consecutive requests that are plain commands are split by shard, and sent to all their shards at once. A
+//! request that needs several steps waits for those before it, and runs alone. So each request of a call sees the
+//! effects of those before it, though another client may see keys of different shards change in another order.
 //!
 //! | module | its job |
 //! |---|---|
 //! | `level_gate` | Refuses commands that some node is too old for. |
-//! | `batch`, `forward` | Turn requests into commands, and send each command to the shard of its key. |
+//! | `plain`, `forward` | Turn requests into commands, and send each command to the shard of its key. |
 //! | `deliver`, `attempts` | Get one shard batch applied once: the loop, and its decisions. |
 //! | `link`, `sequencer` | The stream to a shard, and the numbers of its batches. |
 //! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
@@ -15,7 +15,6 @@
 
 mod all_slots;
 mod attempts;
-mod batch;
 mod deliver;
 mod dump;
 mod evaluate;
@@ -24,6 +23,7 @@ mod large_values;
 mod level_gate;
 mod link;
 mod names;
+mod plain;
 mod receipt;
 mod relocate;
 mod sequencer;
@@ -45,7 +45,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
-use self::{batch::Batch, large_values::ValueBudget, level_gate::LevelGate, link::Link, receipt::RequestId};
+use self::{large_values::ValueBudget, level_gate::LevelGate, link::Link, plain::PlainRequests, receipt::RequestId};
 
 /// How long a request waits for a router that has just started to find its cluster.
 const FIRST_MAP_PATIENCE: Duration = Duration::from_secs(2);
@@ -141,7 +141,7 @@ impl Dispatcher {
         if let Err(error) = self.find_cluster().await {
             return vec![Err(error); requests.len()];
         }
-        let one_step = call.transaction && batch::is_one_step(&requests);
+        let one_step = call.transaction && plain::is_one_step(&requests);
         if call.transaction && !one_step && self.0.refuse_cross_slot_multi {
             return vec![Err(Error::CrossSlot); requests.len()];
         }
@@ -153,29 +153,29 @@ impl Dispatcher {
         }
 
         let mut outcomes = Vec::with_capacity(requests.len());
-        let mut batch = Batch::new(one_step, requests.len());
+        let mut plain = PlainRequests::new(one_step, requests.len());
         for request in requests {
             if let Err(error) = request.check_limits().and_then(|()| clearance.check(&request)) {
-                batch.push_refused(error);
+                plain.push_refused(error);
                 continue;
             }
-            let alone = batch.push(request);
-            if alone.is_some() || batch.is_full() {
-                self.run_batch(&mut batch, &mut outcomes).await;
+            let alone = plain.push(request);
+            if alone.is_some() || plain.is_full() {
+                self.run_plain(&mut plain, &mut outcomes).await;
             }
             if let Some((request, id)) = alone {
-                // Boxed, so that the future of a plain batch stays small.
+                // Boxed, so that the future of plain requests stays small.
                 outcomes.push(Box::pin(self.run_alone(request, id, call.trace)).await);
             }
         }
-        self.run_batch(&mut batch, &mut outcomes).await;
+        self.run_plain(&mut plain, &mut outcomes).await;
         outcomes
     }
 
-    /// Runs the batch, which is left empty, and appends its requests' outcomes.
-    async fn run_batch(&self, batch: &mut Batch, outcomes: &mut Vec<Outcome>) {
-        let command_outcomes = self.forward(batch.take_commands(), batch.is_one_step()).await;
-        batch.finish(command_outcomes, outcomes);
+    /// Runs the requests, and appends their outcomes. `plain` is left empty.
+    async fn run_plain(&self, plain: &mut PlainRequests, outcomes: &mut Vec<Outcome>) {
+        let command_outcomes = self.forward(plain.take_commands(), plain.is_one_step()).await;
+        plain.finish(command_outcomes, outcomes);
     }
 
     async fn run_alone(&self, request: Request, id: RequestId, trace: TraceId) -> Outcome {
@@ -194,7 +194,7 @@ impl Dispatcher {
             }
             Request::ForgetNames { dictionary, names, clear } => self.forget_names(dictionary, names, clear, id).await,
             Request::Command(_) | Request::Delete(_) | Request::Exists(_) | Request::Identified { .. } => {
-                unreachable!("a batch takes every plain command, and unwraps every id")
+                unreachable!("`PlainRequests` takes every plain command, and unwraps every id")
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The Redis frontend. It only translates: what a command means is behind the dispatcher.
 //!
 //! Bytes become arguments (`parser`), arguments become a request (`commands`), the requests that a client has
-//! pipelined run together (`group`), and their replies become bytes (`output`). `conversation` keeps what lasts from one
-//! command to the next, and `connection` drives it all.
+//! pipelined run together (`group`), and their replies become bytes (`output`). `conversation` keeps what lasts from
+//! one command to the next, and `connection` drives it all.
 
 mod args;
 mod buffers;
@@ -102,7 +102,8 @@ async fn serve_client(
     .await
 }
 
-/// Tells a client that there is no room for it. A TLS client could be told only after a handshake, so it is just closed.
+/// Tells a client that there is no room for it. A TLS client could be told only after a handshake, so it is just
+/// closed.
 fn refuse(mut socket: Socket, server: &Server) {
     server.stats.refused.inc();
     if server.frontend.tls.is_none() {

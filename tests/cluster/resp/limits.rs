@@ -1,4 +1,5 @@
-//! Each limit of the frontend, and clients that stall or vanish. The timeouts are tested in the router, on a paused clock.
+//! Each limit of the frontend, and clients that stall or vanish. The timeouts are tested in the router, on a paused
+//! clock.
 
 use bitshard_tests::{Launch, Resp, Router, Value, wait_for, wait_until};
 

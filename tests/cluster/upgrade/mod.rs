@@ -1,5 +1,5 @@
-//! Feature levels. The tests in this file hold nodes back with `--max-feature-level`. Those in its modules run the first
-//! release itself, which `tests/checks/upgrade` builds.
+//! Feature levels. The tests in this file hold nodes back with `--max-feature-level`. Those in its modules run the
+//! first release itself, which `tests/checks/upgrade` builds.
 
 mod old_programs;
 mod rolling;
@@ -92,6 +92,7 @@ async fn a_level_never_falls() {
     assert_eq!(client.run(&format!("INCR {key}")).await, Value::Int(1));
 
     relaunch(&mut cluster, held, held_back()).await;
-    cluster.nodes[held].logged("--max-feature-level has no effect").await;
+    cluster.nodes[held].logged("--max-feature-level cannot lower").await;
     assert_eq!(client.run(&format!("INCR {key}")).await, Value::Int(2));
+    assert_eq!(cluster.status().await.json["shards"][1]["replicas"][0]["max_feature_level"], 2);
 }

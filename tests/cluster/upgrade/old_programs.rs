@@ -20,7 +20,7 @@ async fn the_old_command_line_works() {
     assert_eq!(old_cli(router, import).stdin(events).json().await["new_bits"], 3);
     assert_eq!(old_cli(router, "export --dictionary users --key day:2026-03-01").ok().await, "ann\nbob\n");
     for line in [
-        "query day:2026-03-01&day:2026-03-02",
+        "query count day:2026-03-01&day:2026-03-02",
         "actives day:%F --from 2026-03-01 --to 2026-03-02",
         "retention day:%F --from 2026-03-01 --to 2026-03-02 --json",
     ] {

@@ -34,14 +34,14 @@ pub struct Contents {
 
 /// Tracks a backup's checksum and totals, and checks that every key's records are complete.
 #[derive(Default)]
-struct Ledger {
+struct Totals {
     contents: Contents,
     checksum: Hasher,
     /// The database and name of the key whose last record has not been seen yet.
     open_key: Option<(u32, Bytes)>,
 }
 
-impl Ledger {
+impl Totals {
     fn add_bytes(&mut self, bytes: &[u8]) {
         self.checksum.update(bytes);
         self.contents.file_bytes += bytes.len() as u64;
@@ -77,15 +77,15 @@ impl Ledger {
 
 pub struct Writer<W> {
     file: W,
-    ledger: Ledger,
+    totals: Totals,
     frame: BackupResponse,
     frame_bytes: usize,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(file: W, started: Timestamp) -> Result<Self> {
-        let mut writer = Self { file, ledger: Ledger::default(), frame: BackupResponse::default(), frame_bytes: 0 };
-        writer.ledger.contents.started = started;
+        let mut writer = Self { file, totals: Totals::default(), frame: BackupResponse::default(), frame_bytes: 0 };
+        writer.totals.contents.started = started;
         writer.write(MAGIC)?;
         writer.write(&VERSION.to_le_bytes())?;
         writer.write_frame(START, &started.as_millisecond().to_le_bytes())?;
@@ -93,22 +93,22 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn add(&mut self, record: Record) -> Result<()> {
-        self.ledger.add_record(&record)?;
+        self.totals.add_record(&record)?;
         self.frame_bytes += record.encoded_len();
         self.frame.records.push(record);
         if self.frame_bytes >= FULL_FRAME_BYTES { self.write_records() } else { Ok(()) }
     }
 
     pub fn contents(&self) -> &Contents {
-        &self.ledger.contents
+        &self.totals.contents
     }
 
     pub fn finish(mut self) -> Result<Contents> {
         if !self.frame.records.is_empty() {
             self.write_records()?;
         }
-        self.write_frame(END, &self.ledger.end_payload()?)?;
-        Ok(self.ledger.contents)
+        self.write_frame(END, &self.totals.end_payload()?)?;
+        Ok(self.totals.contents)
     }
 
     fn write_records(&mut self) -> Result<()> {
@@ -122,56 +122,56 @@ impl<W: Write> Writer<W> {
         self.write(&[kind])?;
         self.write(&(payload.len() as u32).to_le_bytes())?;
         self.write(payload)?;
-        Ok(self.file.write_all(&self.ledger.seal())?)
+        Ok(self.file.write_all(&self.totals.seal())?)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.ledger.add_bytes(bytes);
+        self.totals.add_bytes(bytes);
         self.file.write_all(bytes)
     }
 }
 
 pub struct Reader<R> {
     file: R,
-    ledger: Ledger,
+    totals: Totals,
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(file: R) -> Result<Self> {
-        let mut reader = Self { file, ledger: Ledger::default() };
+        let mut reader = Self { file, totals: Totals::default() };
         let mut magic = Vec::new();
         reader.file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut magic)?;
         ensure!(magic == MAGIC, "this is not a bitshard backup");
-        reader.ledger.add_bytes(&magic);
+        reader.totals.add_bytes(&magic);
         let version = u32::from_le_bytes(reader.read_array()?);
         ensure!(version == VERSION, "the backup has format version {version}, and this bitshard reads only {VERSION}");
         let (kind, payload) = reader.read_frame()?;
         let started = payload.try_into().ok().filter(|_| kind == START).map(i64::from_le_bytes);
         let started = started.and_then(|started| Timestamp::from_millisecond(started).ok());
-        reader.ledger.contents.started = started.context("the backup is damaged: it has no start frame")?;
+        reader.totals.contents.started = started.context("the backup is damaged: it has no start frame")?;
         Ok(reader)
     }
 
     /// Returns the next frame's records, or `None` after a valid end frame.
     pub fn next_records(&mut self) -> Result<Option<Vec<Record>>> {
-        let at = self.ledger.contents.file_bytes;
+        let at = self.totals.contents.file_bytes;
         let (kind, payload) = self.read_frame()?;
         self.decode(kind, payload).with_context(|| format!("the backup is damaged at byte {at}"))
     }
 
     pub fn contents(&self) -> &Contents {
-        &self.ledger.contents
+        &self.totals.contents
     }
 
     fn decode(&mut self, kind: u8, payload: Vec<u8>) -> Result<Option<Vec<Record>>> {
         match kind {
             RECORDS => {
                 let records = BackupResponse::decode(Bytes::from(payload))?.records;
-                records.iter().try_for_each(|record| self.ledger.add_record(record))?;
+                records.iter().try_for_each(|record| self.totals.add_record(record))?;
                 Ok(Some(records))
             }
             END => {
-                ensure!(payload == self.ledger.end_payload()?, "it does not have as many keys as it says");
+                ensure!(payload == self.totals.end_payload()?, "it does not have as many keys as it says");
                 ensure!(self.file.by_ref().take(1).read_to_end(&mut Vec::new())? == 0, "bytes follow its end");
                 Ok(None)
             }
@@ -180,22 +180,22 @@ impl<R: Read> Reader<R> {
     }
 
     fn read_frame(&mut self) -> Result<(u8, Vec<u8>)> {
-        let at = self.ledger.contents.file_bytes;
+        let at = self.totals.contents.file_bytes;
         let [kind] = self.read_array()?;
         let length = u32::from_le_bytes(self.read_array()?) as usize;
         ensure!(length <= FRAME_BYTES, "the backup is damaged at byte {at}: a frame is too long");
         let (mut payload, mut checksum) = (vec![0; length], [0; 4]);
         self.fill(&mut payload)?;
-        self.ledger.add_bytes(&payload);
+        self.totals.add_bytes(&payload);
         self.fill(&mut checksum)?;
-        ensure!(checksum == self.ledger.seal(), "the backup is damaged: the frame at byte {at} fails its checksum");
+        ensure!(checksum == self.totals.seal(), "the backup is damaged: the frame at byte {at} fails its checksum");
         Ok((kind, payload))
     }
 
     fn read_array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.fill(&mut bytes)?;
-        self.ledger.add_bytes(&bytes);
+        self.totals.add_bytes(&bytes);
         Ok(bytes)
     }
 

@@ -1,7 +1,7 @@
 //! The Raft log on disk, which is also the write-ahead log.
 //!
-//! The log is a series of files of checksummed records, and is only ever appended to. A change takes effect in memory at
-//! once. Its record is buffered until [`Log::flush`], and then another thread writes it, so no caller waits for the
+//! The log is a series of files of checksummed records, and is only ever appended to. A change takes effect in memory
+//! at once. Its record is buffered until [`Log::flush`], and then another thread writes it, so no caller waits for the
 //! disk unless it asks to. Records reach the disk in order.
 
 mod files;

@@ -1,4 +1,5 @@
-//! The log after damage and after power cuts. `tests/fixtures` and the upgrade check hold it to the first release's bytes.
+//! The log after damage and after power cuts. `tests/fixtures` and the upgrade check hold it to the first release's
+//! bytes.
 
 use std::{io::Read, path::PathBuf};
 

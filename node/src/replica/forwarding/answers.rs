@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     metrics::Metrics,
-    state::{BatchResult, commands::Outcome},
+    state::{BatchResult, commands::LazyReply},
 };
 
 /// The most that the values in one answer may take together. Further values get handles, however small they are.
@@ -53,19 +53,21 @@ impl Answers {
     pub(super) fn answer(&self, batch: &ShardBatch, result: BatchResult) -> Answer {
         let result = match result {
             Err(refusal) => BatchAnswer::Refused { refusal, is_logged: batch.session.is_some() },
-            Ok(outcomes) => {
-                self.metrics.count(&batch.commands, &outcomes);
+            Ok(lazy_replies) => {
+                self.metrics.count(&batch.commands, &lazy_replies);
                 let mut room = INLINE_BYTES;
-                BatchAnswer::Replies(outcomes.into_iter().map(|outcome| self.reply(outcome, &mut room)).collect())
+                BatchAnswer::Replies(
+                    lazy_replies.into_iter().map(|lazy_reply| self.reply(lazy_reply, &mut room)).collect(),
+                )
             }
         };
         Answer { number: batch.number, result }
     }
 
-    fn reply(&self, outcome: Outcome, room: &mut u64) -> ShardReply {
-        let (value, bytes) = match outcome {
-            Outcome::Reply(reply) => return reply,
-            Outcome::Value(value, bytes) => (value, bytes),
+    fn reply(&self, lazy_reply: LazyReply, room: &mut u64) -> ShardReply {
+        let (value, bytes) = match lazy_reply {
+            LazyReply::Reply(reply) => return reply,
+            LazyReply::Value(value, bytes) => (value, bytes),
         };
         let len = bytes.end.saturating_sub(bytes.start);
         if len <= (*room).min(INLINE_VALUE_BYTES as u64) {

@@ -56,8 +56,8 @@ impl Reads {
         }
     }
 
-    /// Answers at once the batches that are quick. One that is heavy, or that meets a key which is due to expire, gets a
-    /// task of its own, so that it holds up no other.
+    /// Answers at once the batches that are quick. One that is heavy, or that meets a key which is due to expire, gets
+    /// a task of its own, so that it holds up no other.
     fn answer(self: &Arc<Self>, state: &State, job: Job, start: Instant) {
         let (now, mut slow) = (self.clock.now(), Vec::new());
         let answer_quickly = |batch: ShardBatch| {

@@ -8,16 +8,16 @@ use bitshard_core::{
     source::Operand,
 };
 
-use super::{Outcome, Reader};
+use super::{LazyReply, Reader};
 use crate::state::keyspace::RecordKey;
 
 impl Reader<'_> {
-    pub(super) fn count(&self, key: RecordKey, expression: &Expression) -> Result<Outcome, Fault> {
-        self.with_operands(key, expression, |program, operands| Outcome::integers(program.count(operands, 0..CHUNKS)))
+    pub(super) fn count(&self, key: RecordKey, expression: &Expression) -> Result<LazyReply, Fault> {
+        self.with_operands(key, expression, |program, operands| LazyReply::integers(program.count(operands, 0..CHUNKS)))
     }
 
-    pub(super) fn list(&self, key: RecordKey, List { expression, goal }: &List) -> Result<Outcome, Fault> {
-        Ok(Outcome::integers(self.evaluate(key, expression)?.ones_from(goal.from).take(goal.limit as usize)))
+    pub(super) fn list(&self, key: RecordKey, List { expression, goal }: &List) -> Result<LazyReply, Fault> {
+        Ok(LazyReply::integers(self.evaluate(key, expression)?.ones_from(goal.from).take(goal.limit as usize)))
     }
 
     /// Returns the expression's first output.

@@ -19,15 +19,15 @@ use prost::Message;
 
 pub use self::{read::Reader, receipts::receipt_keys, write::Writer};
 
-/// A command's reply, as the state machine gives and keeps it.
+/// A command's reply, as the state machine gives and keeps it. A value in it has not been expanded to bytes yet.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum LazyReply {
     Reply(ShardReply),
     /// Some bytes of a value. The value stays compressed until it is sent, since 512 MB may take only a few bytes here.
     Value(Bitmap, Range<u64>),
 }
 
-impl Outcome {
+impl LazyReply {
     const NIL: Self = Self::Reply(ShardReply::Nil);
     const OK: Self = Self::Reply(ShardReply::Ok);
 
@@ -55,13 +55,13 @@ impl Outcome {
     }
 }
 
-impl From<ShardReply> for Outcome {
+impl From<ShardReply> for LazyReply {
     fn from(reply: ShardReply) -> Self {
         Self::Reply(reply)
     }
 }
 
-impl From<Fault> for Outcome {
+impl From<Fault> for LazyReply {
     fn from(fault: Fault) -> Self {
         ShardReply::Fault(fault).into()
     }

@@ -12,7 +12,7 @@ use bitshard_core::{
 };
 use bytes::Bytes;
 
-use super::Outcome;
+use super::LazyReply;
 use crate::state::{
     dictionary::Dictionary,
     keyspace::{Keyspace, Record, RecordKey},
@@ -39,9 +39,9 @@ impl<'a> Reader<'a> {
         Self { keys, stages, clock, now: now.max(clock), saw_due_key: Cell::new(false) }
     }
 
-    /// Returns whether it has read a key whose deadline has passed by the node's time, but not yet by the shard's clock.
-    /// Only a log entry may expire that key, or a later leader with a slower clock would bring it back. So the caller
-    /// must log a tick and read again.
+    /// Returns whether it has read a key whose deadline has passed by the node's time, but not yet by the shard's
+    /// clock. Only a log entry may expire that key, or a later leader with a slower clock would bring it back. So the
+    /// caller must log a tick and read again.
     pub fn saw_due_key(&self) -> bool {
         self.saw_due_key.get()
     }
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Runs a command that does not write.
-    pub fn run(&self, command: &Command) -> Result<Outcome, Fault> {
+    pub fn run(&self, command: &Command) -> Result<LazyReply, Fault> {
         let key = RecordKey::from(&command.key);
         let op = match &command.op {
             Op::Read(op) => op,
@@ -100,10 +100,10 @@ impl<'a> Reader<'a> {
             Op::Write(_) => unreachable!("a batch that writes has a session, and so goes through the log"),
         };
         Ok(match op {
-            ReadOp::GetBit(get) => Outcome::integer(self.bits(key)?.get(get.0.0)),
+            ReadOp::GetBit(get) => LazyReply::integer(self.bits(key)?.get(get.0.0)),
             ReadOp::GetBits(get) => {
                 let bits = self.bits(key)?;
-                Outcome::integers(get.offsets.0.iter().map(|&offset| bits.get(offset).into()))
+                LazyReply::integers(get.offsets.0.iter().map(|&offset| bits.get(offset).into()))
             }
             ReadOp::GetFields(get) => {
                 let bits = self.bits(key)?;
@@ -111,20 +111,20 @@ impl<'a> Reader<'a> {
             }
             ReadOp::BitCount(count) => {
                 let bits = self.bits(key)?;
-                Outcome::integer(count.span.map_or_else(|| bits.count(), |span| bits.count_in(span)))
+                LazyReply::integer(count.span.map_or_else(|| bits.count(), |span| bits.count_in(span)))
             }
-            ReadOp::BitPos(search) => Outcome::integer(match self.bitmap(key)? {
+            ReadOp::BitPos(search) => LazyReply::integer(match self.bitmap(key)? {
                 Some(bits) => bits.position(search.bit, search.span),
                 None => -i64::from(search.bit),
             }),
             ReadOp::ListBits(list) => list_bits(self.bits(key)?, list)?,
-            ReadOp::Get(_) => Outcome::whole(self.bitmap(key)?),
+            ReadOp::Get(_) => LazyReply::whole(self.bitmap(key)?),
             ReadOp::GetRange(range) => {
                 let bits = self.bits(key)?;
-                Outcome::Value(bits.clone(), bits.byte_range(range.start, range.end))
+                LazyReply::Value(bits.clone(), bits.byte_range(range.start, range.end))
             }
             ReadOp::Inspect(fact) => self.inspect(key, *fact)?,
-            ReadOp::Recall(_) => self.recall(key.slot, command).unwrap_or(Outcome::NIL),
+            ReadOp::Recall(_) => self.recall(key.slot, command).unwrap_or(LazyReply::NIL),
             ReadOp::Count(count) => self.count(key, &count.expression)?,
             ReadOp::List(list) => self.list(key, list)?,
             ReadOp::FindNames(find) => {
@@ -135,32 +135,32 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn inspect(&self, key: RecordKey, fact: Inspect) -> Result<Outcome, Fault> {
+    fn inspect(&self, key: RecordKey, fact: Inspect) -> Result<LazyReply, Fault> {
         let record = self.record(key);
         let deadline_since = |start: UnixMs| match record.map(|record| record.deadline) {
-            None => Outcome::integer(-2),
-            Some(None) => Outcome::integer(-1),
-            Some(Some(deadline)) => Outcome::integer(deadline.time().0.saturating_sub(start.0)),
+            None => LazyReply::integer(-2),
+            Some(None) => LazyReply::integer(-1),
+            Some(Some(deadline)) => LazyReply::integer(deadline.time().0.saturating_sub(start.0)),
         };
         Ok(match fact {
-            Inspect::Exists => Outcome::integer(record.is_some()),
-            Inspect::Kind => record.map_or(Outcome::NIL, |record| ShardReply::Kind(record.value.kind()).into()),
-            Inspect::Length => Outcome::integer(self.bits(key)?.len()),
+            Inspect::Exists => LazyReply::integer(record.is_some()),
+            Inspect::Kind => record.map_or(LazyReply::NIL, |record| ShardReply::Kind(record.value.kind()).into()),
+            Inspect::Length => LazyReply::integer(self.bits(key)?.len()),
             Inspect::Ttl => deadline_since(self.now),
             Inspect::Deadline => deadline_since(UnixMs(0)),
-            Inspect::Memory => record.map_or(Outcome::NIL, |record| Outcome::integer(record.memory_bytes())),
-            Inspect::Names => Outcome::integer(self.names(key)?.len()),
+            Inspect::Memory => record.map_or(LazyReply::NIL, |record| LazyReply::integer(record.memory_bytes())),
+            Inspect::Names => LazyReply::integer(self.names(key)?.len()),
         })
     }
 }
 
-fn list_bits(bits: &Bitmap, list: &ListBits) -> Result<Outcome, Fault> {
+fn list_bits(bits: &Bitmap, list: &ListBits) -> Result<LazyReply, Fault> {
     let limit = list.limit.unwrap_or(u64::MAX).min(limits::ITEMS as u64 + 1) as usize;
     let offsets = bits.offsets_in(list.bit, list.span.unwrap_or_default(), limit);
-    if offsets.len() > limits::ITEMS { Err(Fault::ReplyTooLarge) } else { Ok(Outcome::integers(offsets)) }
+    if offsets.len() > limits::ITEMS { Err(Fault::ReplyTooLarge) } else { Ok(LazyReply::integers(offsets)) }
 }
 
-fn resolve(dictionary: &Dictionary, offsets: &Offsets) -> Result<Outcome, Fault> {
+fn resolve(dictionary: &Dictionary, offsets: &Offsets) -> Result<LazyReply, Fault> {
     let names = offsets.0.iter().map(|&offset| dictionary.name(offset));
     if names.clone().flatten().map(<[u8]>::len).sum::<usize>() > limits::SHARD_BATCH_BYTES {
         return Err(Fault::ReplyTooLarge);

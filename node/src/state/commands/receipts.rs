@@ -8,7 +8,7 @@ use bitshard_core::{Deadline, Wire, command::Command, limits, slot::Slot};
 use bitshard_proto::internal as pb;
 use prost::Message;
 
-use super::{Outcome, Reader, Writer};
+use super::{LazyReply, Reader, Writer};
 use crate::state::{keyspace::RecordKey, value::Value};
 
 /// The namespace of receipts whose value is an encoded reply.
@@ -23,22 +23,22 @@ pub fn receipt_keys(slot: Slot, name: &[u8]) -> [RecordKey<'_>; 2] {
 
 impl Reader<'_> {
     /// Returns the reply that an earlier attempt at the command left in a slot.
-    pub fn recall(&self, slot: Slot, command: &Command) -> Option<Outcome> {
+    pub fn recall(&self, slot: Slot, command: &Command) -> Option<LazyReply> {
         let [reply, value] = receipt_keys(slot, command.receipt.as_ref()?).map(|key| self.bitmap(key).ok().flatten());
-        let Some(reply) = reply else { return Some(Outcome::whole(Some(value?))) };
+        let Some(reply) = reply else { return Some(LazyReply::whole(Some(value?))) };
         let message = pb::Reply::decode(&reply.to_bytes(0..reply.len())[..]).ok()?;
-        Wire::from_message(message).ok().map(Outcome::Reply)
+        Wire::from_message(message).ok().map(LazyReply::Reply)
     }
 }
 
 impl Writer<'_> {
     /// Records the command's reply in a slot, if the command has a receipt.
-    pub(super) fn leave_receipt(&mut self, slot: Slot, command: &Command, outcome: &Outcome) {
+    pub(super) fn leave_receipt(&mut self, slot: Slot, command: &Command, reply: &LazyReply) {
         let Some(name) = &command.receipt else { return };
         let [reply_key, value_key] = receipt_keys(slot, name);
-        let (key, value) = match outcome {
-            Outcome::Value(value, _) => (value_key, value.clone()),
-            Outcome::Reply(reply) => {
+        let (key, value) = match reply {
+            LazyReply::Value(value, _) => (value_key, value.clone()),
+            LazyReply::Reply(reply) => {
                 (reply_key, Bitmap::from_bytes(&reply.to_message().encode_to_vec()).unwrap_or_default())
             }
         };

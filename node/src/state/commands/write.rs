@@ -16,7 +16,7 @@ use bitshard_core::{
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Outcome, Reader};
+use super::{LazyReply, Reader};
 use crate::state::{
     dictionary::Dictionary,
     keyspace::{Keyspace, Record, RecordKey},
@@ -47,7 +47,7 @@ impl Writer<'_> {
 
     /// Runs any command. If the shard is `full`, a command that needs room fails with that fault, unless its receipt
     /// shows that it has run before.
-    pub fn run(&mut self, command: &Command, full: Option<Fault>) -> Result<Outcome, Fault> {
+    pub fn run(&mut self, command: &Command, full: Option<Fault>) -> Result<LazyReply, Fault> {
         let Op::Write(op) = &command.op else { return self.reader().run(command) };
         let (key, receipt_slot) = (RecordKey::from(&command.key), command.required_slot());
         if let Some(recorded) = receipt_slot.and_then(|slot| self.reader().recall(slot, command)) {
@@ -56,33 +56,33 @@ impl Writer<'_> {
         if let Some(fault) = full.filter(|_| self.needs_room(command)) {
             return Err(fault);
         }
-        let outcome = match op {
-            WriteOp::SetBit(set) => Outcome::integer(self.edit_bits(key, |bits| bits.set(set.offset.0, set.value))?),
-            WriteOp::SetBits(set) => Outcome::integer(self.set_bits(key, set)?),
+        let reply = match op {
+            WriteOp::SetBit(set) => LazyReply::integer(self.edit_bits(key, |bits| bits.set(set.offset.0, set.value))?),
+            WriteOp::SetBits(set) => LazyReply::integer(self.set_bits(key, set)?),
             WriteOp::FillBits(fill) => {
                 let (first, last) = fill.ends();
-                Outcome::integer(self.edit_bits(key, |bits| bits.fill(first.0, last.0, fill.value))?)
+                LazyReply::integer(self.edit_bits(key, |bits| bits.fill(first.0, last.0, fill.value))?)
             }
             WriteOp::BitField(fields) => self.bit_field(key, fields)?,
             WriteOp::Claim(claim) => self.claim(key, claim)?,
             WriteOp::Put(put) => self.put(key, put)?,
-            WriteOp::WriteRange(write) => Outcome::integer(self.write_range(key, write)?),
-            WriteOp::IncrBy(add) => Outcome::integer(self.incr_by(key, add)?),
+            WriteOp::WriteRange(write) => LazyReply::integer(self.write_range(key, write)?),
+            WriteOp::IncrBy(add) => LazyReply::integer(self.incr_by(key, add)?),
             WriteOp::Delete(delete) => match self.delete(key, delete) {
                 // This leaves no receipt, because a rename now copies its source again and retries under the same one.
-                false if delete.if_version.is_some() => return Ok(Outcome::integer(0)),
-                removed => Outcome::integer(removed),
+                false if delete.if_version.is_some() => return Ok(LazyReply::integer(0)),
+                removed => LazyReply::integer(removed),
             },
-            WriteOp::Expire(expire) => Outcome::integer(self.expire(key, expire)),
-            WriteOp::Persist(_) => Outcome::integer(self.persist(key)),
+            WriteOp::Expire(expire) => LazyReply::integer(self.expire(key, expire)),
+            WriteOp::Persist(_) => LazyReply::integer(self.persist(key)),
             WriteOp::CopyFrom(copy) => self.copy(key, copy),
             WriteOp::Flush(flush) => self.flush(command, flush),
             WriteOp::Store(store) => self.store(key, store)?,
             WriteOp::AssignNames(assign) => self.assign(key, &assign.names)?,
-            WriteOp::ForgetNames(forget) => Outcome::integer(self.forget(key, &forget.names)?),
+            WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
         };
-        receipt_slot.into_iter().for_each(|slot| self.leave_receipt(slot, command, &outcome));
-        Ok(outcome)
+        receipt_slot.into_iter().for_each(|slot| self.leave_receipt(slot, command, &reply));
+        Ok(reply)
     }
 
     /// Returns whether the command would add to the shard.
@@ -150,7 +150,7 @@ impl Writer<'_> {
         self.edit_bits(key, |value| value.set_many(offsets, set.value))
     }
 
-    fn bit_field(&mut self, key: RecordKey, fields: &BitField) -> Result<Outcome, Fault> {
+    fn bit_field(&mut self, key: RecordKey, fields: &BitField) -> Result<LazyReply, Fault> {
         self.edit_bits(key, |bits| {
             let run = |op: &FieldOp| match op.action {
                 FieldAction::Get => Some(bits.field(op.field())),
@@ -161,19 +161,19 @@ impl Writer<'_> {
         })
     }
 
-    fn claim(&mut self, key: RecordKey, claim: &Claim) -> Result<Outcome, Fault> {
+    fn claim(&mut self, key: RecordKey, claim: &Claim) -> Result<LazyReply, Fault> {
         self.reader().bits(key)?;
         // This is the only way for a claim on a missing key to fail, and then it must not create the key.
         if u64::from(claim.count.get()) > claim.capacity {
-            return Ok(Outcome::NIL);
+            return Ok(LazyReply::NIL);
         }
         let offsets = self.edit_bits(key, |bits| bits.claim(claim.count.get(), claim.capacity))?;
-        Ok(offsets.map_or(Outcome::NIL, |offsets| Outcome::integers(offsets.into_iter().map(u64::from))))
+        Ok(offsets.map_or(LazyReply::NIL, |offsets| LazyReply::integers(offsets.into_iter().map(u64::from))))
     }
 
-    fn put(&mut self, key: RecordKey, put: &Put) -> Result<Outcome, Fault> {
+    fn put(&mut self, key: RecordKey, put: &Put) -> Result<LazyReply, Fault> {
         let reader = self.reader();
-        let old = if put.get { Some(Outcome::whole(reader.bitmap(key)?)) } else { None };
+        let old = if put.get { Some(LazyReply::whole(reader.bitmap(key)?)) } else { None };
         let equals = |source| -> Result<bool, Fault> {
             let Some(current) = reader.bitmap(key)? else { return Ok(false) };
             Ok(current == reader.source(source)?.bitmap()?)
@@ -192,7 +192,7 @@ impl Writer<'_> {
             let value = reader.source(&put.source)?;
             self.replace(key, value, self.deadline(key, put.expiry));
         }
-        Ok(old.unwrap_or(if holds { Outcome::OK } else { Outcome::NIL }))
+        Ok(old.unwrap_or(if holds { LazyReply::OK } else { LazyReply::NIL }))
     }
 
     fn write_range(&mut self, key: RecordKey, write: &WriteRange) -> Result<u64, Fault> {
@@ -244,38 +244,38 @@ impl Writer<'_> {
         record.map(|record| self.replace(key, record.value, None)).is_some()
     }
 
-    fn copy(&mut self, key: RecordKey, copy: &CopyFrom) -> Outcome {
+    fn copy(&mut self, key: RecordKey, copy: &CopyFrom) -> LazyReply {
         let from = RecordKey { slot: key.slot, namespace: copy.from_db.into(), name: &copy.from_key };
-        let Some(record) = self.reader().record(from).cloned() else { return Outcome::NIL };
+        let Some(record) = self.reader().record(from).cloned() else { return LazyReply::NIL };
         if !copy.replace && self.reader().record(key).is_some() {
-            return Outcome::integer(0);
+            return LazyReply::integer(0);
         }
         if copy.remove_source {
             self.keys.remove(from);
         }
         self.replace(key, record.value, record.deadline);
-        Outcome::integer(1)
+        LazyReply::integer(1)
     }
 
-    fn store(&mut self, key: RecordKey, Store { expression, goal }: &Store) -> Result<Outcome, Fault> {
+    fn store(&mut self, key: RecordKey, Store { expression, goal }: &Store) -> Result<LazyReply, Fault> {
         let result = self.reader().evaluate(key, expression)?;
-        let outcome = Outcome::integer(if goal.reply_count { result.count() } else { result.len() });
+        let reply = LazyReply::integer(if goal.reply_count { result.count() } else { result.len() });
         if result.is_empty() {
             self.keys.remove(key);
         } else {
             self.replace(key, Value::Bitmap(result), self.deadline(key, goal.expiry));
         }
-        Ok(outcome)
+        Ok(reply)
     }
 
-    fn assign(&mut self, key: RecordKey, names: &[Bytes]) -> Result<Outcome, Fault> {
+    fn assign(&mut self, key: RecordKey, names: &[Bytes]) -> Result<LazyReply, Fault> {
         if !self.reader().names(key)?.has_room_for(names) {
             return Err(Fault::DictionaryFull);
         }
         if names.is_empty() {
-            return Ok(Outcome::integers([]));
+            return Ok(LazyReply::integers([]));
         }
-        self.edit_names(key, |dictionary| Outcome::integers(names.iter().map(|name| dictionary.assign(name).into())))
+        self.edit_names(key, |dictionary| LazyReply::integers(names.iter().map(|name| dictionary.assign(name).into())))
     }
 
     fn forget(&mut self, key: RecordKey, names: &[Bytes]) -> Result<usize, Fault> {
@@ -286,13 +286,13 @@ impl Writer<'_> {
     }
 
     /// Each slot gets its own receipt, because the slots may belong to other shards by the time of a retry.
-    fn flush(&mut self, command: &Command, flush: &Flush) -> Outcome {
+    fn flush(&mut self, command: &Command, flush: &Flush) -> LazyReply {
         let slots = self.ownership.served_of(&flush.slots);
         let is_flushed = |db| flush.all_databases || db == command.key.db();
         for slot in slots.iter() {
             if self.reader().recall(slot, command).is_none() {
                 self.keys.retain(slot, |record| !record.db().is_some_and(is_flushed));
-                self.leave_receipt(slot, command, &Outcome::OK);
+                self.leave_receipt(slot, command, &LazyReply::OK);
             }
         }
         ShardReply::Slots(slots).into()

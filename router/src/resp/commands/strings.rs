@@ -67,7 +67,8 @@ fn narrow(conditions: &mut Option<Conditions>, given: Condition) -> Result<(), E
     Ok(())
 }
 
-/// Takes a digest, cut to one byte more than a valid one has. The shard checks it, since it matters only if the key exists.
+/// Takes a digest, cut to one byte more than a valid one has. The shard checks it, since it matters only if the key
+/// exists.
 fn digest(args: &mut Args) -> Result<Bytes, ErrorReply> {
     let mut digest = args.bytes()?;
     digest.truncate(17);

@@ -1,4 +1,4 @@
-//! A batch: consecutive requests of one client that are plain commands, and so can be sent together.
+//! Consecutive requests of one client that are plain commands, and so can be sent together.
 //!
 //! This module turns each request into its commands, and their outcomes back into the request's. There is no I/O here.
 
@@ -19,8 +19,8 @@ use super::{
     receipt::RequestId,
 };
 
-pub struct Batch {
-    /// The batch is a transaction within one slot, which must stay one shard batch.
+pub struct PlainRequests {
+    /// The requests are a transaction within one slot, which must stay one shard batch.
     is_one_step: bool,
     commands: Vec<Command>,
     /// One for each request.
@@ -50,7 +50,7 @@ pub fn is_one_step(requests: &[Request]) -> bool {
     requests.iter().all(|request| request.add_slots(&mut slots)) && slots.iter().all(|slot| *slot == slots[0])
 }
 
-impl Batch {
+impl PlainRequests {
     pub fn new(is_one_step: bool, requests: usize) -> Self {
         Self { is_one_step, commands: Vec::with_capacity(requests), folds: Vec::with_capacity(requests), bytes: 0 }
     }
@@ -109,7 +109,7 @@ impl Batch {
         mem::take(&mut self.commands)
     }
 
-    /// Takes one outcome for each of the batch's commands, and appends one for each of its requests to `outcomes`.
+    /// Takes one outcome for each of the commands, and appends one for each request to `outcomes`.
     pub fn finish(&mut self, command_outcomes: Vec<Outcome>, outcomes: &mut Vec<Outcome>) {
         let mut command_outcomes = command_outcomes.into_iter();
         outcomes.extend(self.folds.drain(..).map(|fold| fold.apply(&mut command_outcomes)));
