@@ -1,4 +1,5 @@
 //! A cluster of the first release goes to this one, and back, node by node and under writes.
+#![allow(clippy::needless_update, reason = "`identified!` cannot know that it was given every field")]
 
 use bitshard_proto::v1::{bitmaps_client::BitmapsClient, command::Request, command_result::Response, *};
 use bitshard_tests::{Cluster, Launch, Load, Options, Resp, Value, wait_until};
