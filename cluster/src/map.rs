@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, ops::Index, sync::Arc};
 
 use bitshard_core::{
-    ClusterId, FeatureLevel, Incarnation, Malformed, NodeId, ShardId, Wire, limits,
+    ClusterId, FeatureLevel, Incarnation, Malformed, NodeId, ShardId, UnixMs, Wire, limits,
     slot::{SLOTS, Slot, SlotSet},
     wire::{check, required},
     wire_struct,
@@ -31,6 +31,8 @@ pub struct ClusterMap {
     pub retired: Retired,
     /// The feature level that new shards start at, and that the controller raises the others to.
     pub level: FeatureLevel,
+    /// When the last complete backup began. It is recorded from feature level 2 on.
+    pub last_backup: Option<UnixMs>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -268,6 +270,7 @@ impl Wire for ClusterMap {
             wanted: required(message.wanted, "the wanted layout")?,
             retired: Retired(message.retired),
             level: FeatureLevel::new(message.feature_level),
+            last_backup: (message.last_backup_ms > 0).then_some(UnixMs(message.last_backup_ms)),
             shards,
             moving,
         })
@@ -283,6 +286,7 @@ impl Wire for ClusterMap {
             moving: self.moving.to_message(),
             retired: self.retired.0.clone(),
             feature_level: self.level.zero_if_first(),
+            last_backup_ms: self.last_backup.map_or(0, |time| time.0),
         }
     }
 }

@@ -57,7 +57,11 @@ pub struct ReplicaStatus {
     pub slots: u32,
     pub keys: u64,
     pub memory_bytes: u64,
+    /// The node's `--max-memory`, or zero if it has none.
+    pub max_memory_bytes: u64,
     pub disk_bytes: u64,
+    /// Whether the node's disk is too full for writes that add data.
+    pub disk_full: bool,
     /// The size of every slot, if the caller asked for it.
     pub slot_bytes: Vec<u64>,
     pub slot_keys: Vec<u64>,
@@ -68,8 +72,8 @@ pub struct ReplicaStatus {
 }
 
 wire_struct!(ReplicaStatus = pb::ReplicaStatus {
-    leading, term, last_log, applied_index, slots, keys, memory_bytes, disk_bytes, slot_bytes, slot_keys, founded,
-    feature_level; membership
+    leading, term, last_log, applied_index, slots, keys, memory_bytes, max_memory_bytes, disk_bytes, disk_full,
+    slot_bytes, slot_keys, founded, feature_level; membership
 });
 
 /// Identifies an entry of a shard's log. The order of ids is Raft's: a greater id belongs to a more current log.

@@ -27,6 +27,7 @@ pub fn status(map: &ClusterMap, survey: &Survey) -> StatusResponse {
         slots_to_move: map.misplaced_slots().count() as u32,
         obstacle: survey.obstacle().cloned().unwrap_or_default(),
         upgrade_steps: upgrade::remedy(map, survey, FeatureLevel::LATEST).filter(|_| is_behind).unwrap_or_default(),
+        last_backup_ms: map.last_backup.map_or(0, |time| time.0),
     }
 }
 
@@ -55,6 +56,7 @@ fn shard_status(info: &ShardInfo, survey: &Survey, slots: u32) -> ShardStatus {
             cause: node.err().unwrap_or_default().into(),
             version: node.map(|node| node.version.clone()).unwrap_or_default(),
             max_feature_level: node.map_or(0, |node| node.max_level.number()),
+            disk_full: replica.is_some_and(|replica| replica.disk_full),
         }
     };
     let statuses: Vec<ReplicaStatus> = info.members.iter().map(member_status).collect();

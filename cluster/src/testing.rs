@@ -21,7 +21,17 @@ pub fn map_of(shards: u64, replicas: u64, level: FeatureLevel) -> ClusterMap {
     let addresses = |info: &ShardInfo| info.members.iter().map(|member| member.address.clone()).collect();
     let wanted = Layout { shards: shards.iter().map(addresses).collect(), owners: place(shards.len()) };
     let (owners, retired) = (wanted.owners.clone(), Default::default());
-    ClusterMap { cluster: ClusterId(7), epoch: 1, shards, owners, wanted, moving: None, retired, level }
+    ClusterMap {
+        cluster: ClusterId(7),
+        epoch: 1,
+        shards,
+        owners,
+        wanted,
+        moving: None,
+        retired,
+        level,
+        last_backup: None,
+    }
 }
 
 /// Returns the status of a blank node of this release.
@@ -53,7 +63,9 @@ pub fn healthy_survey(map: &ClusterMap) -> Survey {
                 slots: 0,
                 keys: 0,
                 memory_bytes: 0,
+                max_memory_bytes: 0,
                 disk_bytes: 0,
+                disk_full: false,
                 slot_bytes: Vec::new(),
                 slot_keys: Vec::new(),
                 founded: true,

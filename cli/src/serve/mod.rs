@@ -9,6 +9,7 @@ mod node;
 mod resources;
 mod router;
 mod services;
+mod storage;
 mod up;
 
 use std::{num::NonZero, process::ExitCode, thread};

@@ -29,9 +29,9 @@ use super::{
     ProcessArgs,
     http::{self, Health, Metrics},
     listen,
-    node::StorageArgs,
     router::{FrontendArgs, Frontends},
     services::Services,
+    storage::StorageArgs,
 };
 use crate::client;
 

@@ -100,6 +100,7 @@ impl Planner<'_> {
             wanted: Layout { shards: Vec::new(), owners },
             moving: None,
             retired: Default::default(),
+            last_backup: None,
             level: listed.map(|node| node.max_level).fold(FeatureLevel::LATEST, Ord::min),
         };
         map.wanted.shards = self.wanted_shards(&map)?;

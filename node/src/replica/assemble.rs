@@ -51,8 +51,8 @@ impl Replica {
         let (heavy_work, others) = (Arc::new(HeavyWork::default()), OtherShards::new(directory.clone()));
         let stager = Arc::new(Stager::new(&state, &leadership, &room, &proposer, env));
         let mover = Arc::new(Mover::new(shard, &leadership, &proposer, &barrier, &others, metrics, env));
-        let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &stored, incarnation));
-        reporter.update_gauges(metrics, &room, &heavy_work, directory).await;
+        let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &room, &stored, incarnation));
+        reporter.update_gauges(metrics, &heavy_work, directory).await;
         tracing::info!(shard = shard.number(), keys = metrics.keys.get(), "the replica has loaded its data");
 
         let mut tasks = Tasks::default();
@@ -62,12 +62,7 @@ impl Replica {
         tasks.spawn(proposer.clone().keep_ticking());
         tasks.spawn(proposer.clone().keep_syncing());
         tasks.spawn(mover.clone().keep_finishing_frozen_moves());
-        tasks.spawn(reporter.clone().keep_measuring(
-            metrics.clone(),
-            room.clone(),
-            heavy_work.clone(),
-            directory.clone(),
-        ));
+        tasks.spawn(reporter.clone().keep_measuring(metrics.clone(), heavy_work.clone(), directory.clone()));
         if shard == ShardId::FIRST {
             tasks.spawn(keep_publishing(applied_maps, directory.clone()));
             tasks.spawn(Controller::new(&leadership, &proposer, &barrier, host).run());

@@ -19,6 +19,7 @@ pub struct Reporter {
     raft: Raft,
     state: StateView,
     leadership: Arc<Leadership>,
+    room: Arc<Room>,
     stored: Stored,
     incarnation: Incarnation,
 }
@@ -28,10 +29,12 @@ impl Reporter {
         raft: Raft,
         state: &StateView,
         leadership: &Arc<Leadership>,
+        room: &Arc<Room>,
         stored: &Stored,
         incarnation: Incarnation,
     ) -> Self {
-        Self { raft, state: state.clone(), leadership: leadership.clone(), stored: stored.clone(), incarnation }
+        let (state, leadership, room, stored) = (state.clone(), leadership.clone(), room.clone(), stored.clone());
+        Self { raft, state, leadership, room, stored, incarnation }
     }
 
     pub async fn status(&self, with_slot_sizes: bool) -> ReplicaStatus {
@@ -48,7 +51,9 @@ impl Reporter {
             slots: state.ownership.owned().len() as u32,
             keys: state.keys.keys(),
             memory_bytes: state.memory_bytes(),
+            max_memory_bytes: self.room.max_memory_bytes().unwrap_or(0),
             disk_bytes,
+            disk_full: self.room.is_disk_full(),
             slot_bytes,
             slot_keys,
             founded: state.incarnation == Some(self.incarnation),
@@ -56,27 +61,20 @@ impl Reporter {
         }
     }
 
-    /// Keeps the gauges current, and with them what `room` knows of the disk.
+    /// Keeps the gauges current, and with them what [`Room`] knows of the disk.
     pub(super) async fn keep_measuring(
         self: Arc<Self>,
         metrics: Arc<Metrics>,
-        room: Arc<Room>,
         heavy_work: Arc<HeavyWork>,
         directory: Arc<Directory>,
     ) {
         loop {
-            self.update_gauges(&metrics, &room, &heavy_work, &directory).await;
+            self.update_gauges(&metrics, &heavy_work, &directory).await;
             sleep(MEASURE_EVERY).await;
         }
     }
 
-    pub(super) async fn update_gauges(
-        &self,
-        metrics: &Metrics,
-        room: &Room,
-        heavy_work: &HeavyWork,
-        directory: &Directory,
-    ) {
+    pub(super) async fn update_gauges(&self, metrics: &Metrics, heavy_work: &HeavyWork, directory: &Directory) {
         let status = self.status(false).await;
         let last = status.last_log.map_or(0, |last| last.index);
         for (gauge, value) in [
@@ -86,7 +84,7 @@ impl Reporter {
             (&metrics.slots, status.slots.into()),
             (&metrics.feature_level, status.feature_level.number().into()),
             (&metrics.disk_bytes, status.disk_bytes),
-            (&metrics.disk_free_bytes, room.measure_disk()),
+            (&metrics.disk_free_bytes, self.room.measure_disk()),
             (
                 &metrics.replica_lag_entries,
                 raft::slowest_index(&self.raft).map_or(0, |index| last.saturating_sub(index)),

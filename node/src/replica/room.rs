@@ -38,9 +38,18 @@ impl Room {
         free_bytes
     }
 
+    pub fn max_memory_bytes(&self) -> Option<u64> {
+        self.max_memory_bytes
+    }
+
+    /// Returns whether the disk is too full for writes that add data.
+    pub fn is_disk_full(&self) -> bool {
+        self.free_disk_bytes.load(Relaxed) < Self::RESERVE_BYTES
+    }
+
     /// Returns why a shard that holds this much must refuse writes that add data, if it must.
     pub fn shortage(&self, memory_bytes: u64) -> Option<Fault> {
-        if self.free_disk_bytes.load(Relaxed) < Self::RESERVE_BYTES {
+        if self.is_disk_full() {
             return Some(Fault::DiskFull);
         }
         (memory_bytes >= self.max_memory_bytes?).then_some(Fault::OutOfMemory)

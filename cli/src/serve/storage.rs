@@ -1,0 +1,56 @@
+//! The settings of a node's replica, which `node` and `up` share.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use bitshard_cluster::{Environment, Security};
+use bitshard_core::FeatureLevel;
+use bitshard_node::{Config, Fsync, Node, SystemDisk};
+
+use crate::units;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Storage")]
+pub struct StorageArgs {
+    /// When a shard of one node syncs a write to disk; a replicated shard always does
+    #[arg(long, value_name = "WHEN", default_value = "always", ignore_case = true)]
+    fsync: FsyncPolicy,
+    /// Refuse writes that grow a node's data past this size, such as 4GiB [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
+    max_memory: Option<u64>,
+    /// The most that a node keeps of operands and results, beyond its data; 0 turns the cache off
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = units::bytes)]
+    cache_size: u64,
+    /// Keep the cluster at or below this feature level, so that an upgrade can be rolled back [default: no limit]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u32).range(1..))]
+    max_feature_level: Option<u32>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FsyncPolicy {
+    /// Before the write is acknowledged
+    Always,
+    /// Within a second; a power cut can lose that second
+    Everysec,
+}
+
+impl StorageArgs {
+    pub async fn open(&self, data: PathBuf, advertise: Option<String>, security: Security) -> Result<Node> {
+        let fsync = match self.fsync {
+            FsyncPolicy::Always => Fsync::Always,
+            FsyncPolicy::Everysec => Fsync::EverySec,
+        };
+        let config = Config {
+            data,
+            advertise,
+            fsync,
+            max_memory_bytes: self.max_memory,
+            cache_bytes: self.cache_size,
+            security,
+            max_feature_level: self.max_feature_level.map(FeatureLevel::new),
+            environment: Environment::system(),
+            disk: Arc::new(SystemDisk),
+        };
+        Ok(Node::open(config).await?)
+    }
+}
