@@ -1,6 +1,7 @@
 //! `bitshard cluster`. It talks to nodes, not routers, so it works on a cluster that serves nothing.
 
 mod apply;
+mod health;
 mod status;
 
 #[derive(clap::Subcommand)]

@@ -3,6 +3,7 @@
 use std::{
     io::{self, Write},
     num::NonZeroU32,
+    process,
 };
 
 use anyhow::Result;
@@ -11,8 +12,10 @@ use bitshard_proto::v1::{
     ReplicaStatus, ShardStatus, SlotMove, StatusRequest, StatusResponse, admin_client::AdminClient,
 };
 use bytesize::ByteSize;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::health::Verdict;
 use crate::{
     analytics::{Cell, Style, Table},
     client::{self, ClientArgs, SecurityArgs, refused},
@@ -23,6 +26,9 @@ pub struct Args {
     /// Any of the cluster's nodes [default: ask the router at --server]
     #[arg(long, value_name = "ADDR,…", value_delimiter = ',', value_parser = client::address)]
     nodes: Vec<String>,
+    /// End with a verdict and its reasons, and exit with 0 if healthy, 3 if degraded, or 4 if some keys are down
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     client: ClientArgs,
     #[command(flatten)]
@@ -36,21 +42,46 @@ pub async fn run(args: Args) -> Result<()> {
         let (map, survey) = find_cluster(&client::peers(args.security.load()?), &args.nodes).await?;
         bitshard_cluster::status(&map, &survey)
     };
-    Ok(print(&status, args.client.json)?)
+    let printed = print(&status, args.client.json);
+    if args.check {
+        let verdict = Verdict::of(&status);
+        // The exit code is the answer, even for a caller that has stopped reading.
+        if !args.client.json {
+            let _ = print_verdict(&verdict);
+        }
+        process::exit(verdict.health.exit_code());
+    }
+    Ok(printed?)
+}
+
+fn print_verdict(Verdict { health, reasons }: &Verdict) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(out, "The cluster is {health}{}", if reasons.is_empty() { '.' } else { ':' })?;
+    reasons.iter().try_for_each(|reason| writeln!(out, "  {reason}"))
 }
 
 pub fn print(status: &StatusResponse, as_json: bool) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    write(&mut io::stdout().lock(), status, as_json)
+}
+
+fn write(out: &mut impl Write, status: &StatusResponse, as_json: bool) -> io::Result<()> {
     if as_json {
         return writeln!(out, "{}", to_json(status));
     }
     let headings = ["shard", "slots", "keys", "memory", "disk", "node", "role", "lag", "version", "level"]
         .map(String::from)
         .into();
-    Table { headings, rows: status.shards.iter().enumerate().flat_map(rows).collect() }
-        .print(&mut out, Style::Plain)?;
-    for replica in status.shards.iter().flat_map(|shard| &shard.replicas).filter(|replica| !replica.cause.is_empty()) {
-        writeln!(out, "{}: {}", replica.address, replica.cause)?;
+    Table { headings, rows: status.shards.iter().enumerate().flat_map(rows).collect() }.print(out, Style::Plain)?;
+    for replica in status.shards.iter().flat_map(|shard| &shard.replicas) {
+        if !replica.cause.is_empty() {
+            writeln!(out, "{}: {}", replica.address, replica.cause)?;
+        }
+        if replica.disk_full {
+            writeln!(out, "{}: its disk is full", replica.address)?;
+        }
+    }
+    if let Some(time) = last_backup(status) {
+        writeln!(out, "The last complete backup began at {time:.0}.")?;
     }
     if let Some(SlotMove { from_shard, to_shard, slots }) = status.moving {
         writeln!(out, "Moving {slots} slots from shard {from_shard} to shard {to_shard}.")?;
@@ -62,6 +93,10 @@ pub fn print(status: &StatusResponse, as_json: bool) -> io::Result<()> {
         writeln!(out, "To reach the next feature level: {}.", status.upgrade_steps)?;
     }
     if status.obstacle.is_empty() { Ok(()) } else { writeln!(out, "Waiting: {}", status.obstacle) }
+}
+
+fn last_backup(status: &StatusResponse) -> Option<Timestamp> {
+    Timestamp::from_millisecond(status.last_backup_ms.try_into().ok().filter(|&ms| ms > 0)?).ok()
 }
 
 fn role(replica: &ReplicaStatus) -> String {
@@ -100,6 +135,7 @@ fn to_json(status: &StatusResponse) -> Value {
             "cause": if_any(&replica.cause),
             "version": if_any(&replica.version),
             "max_feature_level": NonZeroU32::new(replica.max_feature_level),
+            "disk_full": replica.disk_full,
         })
     };
     let shard = |(number, shard): (usize, &ShardStatus)| {
@@ -114,6 +150,7 @@ fn to_json(status: &StatusResponse) -> Value {
             "replicas": shard.replicas.iter().map(replica).collect::<Vec<_>>(),
         })
     };
+    let Verdict { health, reasons } = Verdict::of(status);
     json!({
         "cluster": format!("{:016x}", status.cluster_id),
         "epoch": status.epoch,
@@ -122,5 +159,33 @@ fn to_json(status: &StatusResponse) -> Value {
         "slots_to_move": status.slots_to_move,
         "upgrade_steps": if_any(&status.upgrade_steps),
         "obstacle": if_any(&status.obstacle),
+        "last_backup": last_backup(status).map(|time| time.to_string()),
+        "health": health.to_string(),
+        "reasons": reasons,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use bitshard_cluster::testing::{healthy_survey, map_of};
+    use bitshard_core::{FeatureLevel, UnixMs};
+
+    use super::*;
+
+    #[test]
+    fn a_full_disk_and_the_last_backup_are_shown() {
+        let mut map = map_of(1, 3, FeatureLevel::TWO);
+        let mut survey = healthy_survey(&map);
+        assert_eq!(to_json(&bitshard_cluster::status(&map, &survey))["last_backup"], Value::Null);
+
+        map.last_backup = Some(UnixMs(1_772_359_200_250));
+        survey.edit_replica("s0:2", |replica| replica.disk_full = true);
+        let (status, mut text) = (bitshard_cluster::status(&map, &survey), Vec::new());
+        write(&mut text, &status, false).unwrap();
+        let (text, json) = (String::from_utf8(text).unwrap(), to_json(&status));
+        let end = "\ns0:2: its disk is full\nThe last complete backup began at 2026-03-01T10:00:00Z.\n";
+        assert!(text.ends_with(end), "{text}");
+        assert_eq!(json["shards"][0]["replicas"][2]["disk_full"], true);
+        assert_eq!([&json["last_backup"], &json["health"]], ["2026-03-01T10:00:00.25Z", "degraded"]);
+    }
 }

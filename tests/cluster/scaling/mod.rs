@@ -1,5 +1,6 @@
 //! `cluster apply`, while clients run.
 
+mod health;
 mod refusals;
 mod steps;
 
