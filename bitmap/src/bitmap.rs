@@ -84,6 +84,15 @@ impl Bitmap {
         }
     }
 
+    /// Returns an estimate of [`Self::heap_bytes`] that depends on the value alone, and not on how it was built. It is
+    /// too high for a value with long runs of both set and clear bits. Takes constant time.
+    pub fn nominal_bytes(&self) -> u64 {
+        match &self.0 {
+            Storage::Inline { .. } => 0,
+            Storage::Chunked(list) => list.nominal_bytes(),
+        }
+    }
+
     /// `GETBIT`. Bits past the end are clear.
     pub fn get(&self, offset: u32) -> bool {
         self.view(offset / CHUNK_BITS as u32).get(usize::from(offset as u16))

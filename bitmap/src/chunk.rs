@@ -100,6 +100,14 @@ impl Chunk {
         }
     }
 
+    /// Returns the size of the best form that a chunk with this many set bits is sure to have. It has no more runs than
+    /// clear bits between them.
+    pub fn nominal_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 48;
+        let (set, clear) = (self.count() as usize, CHUNK_BITS as usize - self.count() as usize);
+        if set == 0 { 0 } else { ENTRY_BYTES + (2 * set).min(4 * (clear + 1)).min(CHUNK_BYTES) }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Empty | Self::Full => 0,

@@ -23,18 +23,22 @@ pub struct ChunkList {
 #[derive(Clone, Default)]
 struct Totals {
     count: u64,
-    heap_bytes: usize,
+    // A value of 512 MiB fits 32 bits. Wider totals would put every list into the allocator's next size class.
+    heap_bytes: u32,
+    nominal_bytes: u32,
 }
 
 impl Totals {
     fn add(&mut self, chunk: &Chunk) {
         self.count += u64::from(chunk.count());
-        self.heap_bytes += chunk.heap_bytes();
+        self.heap_bytes += chunk.heap_bytes() as u32;
+        self.nominal_bytes += chunk.nominal_bytes() as u32;
     }
 
     fn remove(&mut self, chunk: &Chunk) {
         self.count -= u64::from(chunk.count());
-        self.heap_bytes -= chunk.heap_bytes();
+        self.heap_bytes -= chunk.heap_bytes() as u32;
+        self.nominal_bytes -= chunk.nominal_bytes() as u32;
     }
 }
 
@@ -49,7 +53,13 @@ impl ChunkList {
 
     pub fn heap_bytes(&self) -> usize {
         let entries = allocated(self.entries.capacity() * size_of::<Entry>());
-        allocated(ARC_HEADER + size_of::<Self>()) + entries + self.totals.heap_bytes
+        allocated(ARC_HEADER + size_of::<Self>()) + entries + self.totals.heap_bytes as usize
+    }
+
+    pub fn nominal_bytes(&self) -> u64 {
+        const LIST_BYTES: u64 = 96;
+        // A short value has only a part of a chunk. A long one pays about a hundredth for its entries.
+        LIST_BYTES + u64::from(self.totals.nominal_bytes).min(self.len + self.len / 128)
     }
 
     pub fn get(&self, index: u32) -> Option<&Chunk> {

@@ -6,6 +6,7 @@
 //! This crate is a part of the `bitshard` program. Its Rust items are not an API.
 #![doc(hidden)]
 
+pub mod block;
 pub mod command;
 pub mod evaluation;
 pub mod fragment;

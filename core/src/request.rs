@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::{
     Db, Error, FeatureLevel, Key, Kind, ShardId,
+    block::Block,
     command::{self as op, Command, Operation, ReplySize, Spec},
     evaluation::{Gathered, ListGoal, Query, StoreGoal},
     limits,
@@ -171,8 +172,7 @@ pub enum Reply {
     Ok,
     Integer(i64),
     Integers(Vec<Option<i64>>),
-    /// A value's bytes, in blocks of at most a megabyte.
-    Value(Vec<Bytes>),
+    Value(Vec<Block>),
     Names(Vec<Option<Bytes>>),
     Kind(Kind),
     Slots(SlotSet),
@@ -237,8 +237,14 @@ pub trait FromReply: Sized {
     fn from_reply(reply: Reply) -> Option<Self>;
 }
 
-/// A value's bytes, in blocks of at most a megabyte.
-pub struct Blocks(pub Vec<Bytes>);
+/// A value's bytes.
+pub struct Blocks(pub Vec<Block>);
+
+impl Blocks {
+    pub fn expanded_len(&self) -> usize {
+        self.0.iter().map(Block::len).sum()
+    }
+}
 
 macro_rules! from_reply {
     ($($type:ty: $pattern:pat => $value:expr;)*) => {$(

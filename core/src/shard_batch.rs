@@ -20,6 +20,9 @@ pub struct ShardBatch {
     pub commands: Vec<Command>,
     /// Whether the whole batch is refused if the shard is too full for one of its commands.
     pub atomic: bool,
+    /// Whether the leader may log only the first commands, if all of them would hold up other clients. The router then
+    /// sends the rest again. A logged batch never has this.
+    pub divisible: bool,
 }
 
 impl ShardBatch {
@@ -33,16 +36,16 @@ impl Wire for ShardBatch {
     type Message = pb::ShardBatch;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::ShardBatch { session, number, confirmed, commands, atomic } = message;
+        let pb::ShardBatch { session, number, confirmed, commands, atomic, divisible } = message;
         let (session, commands): (_, Vec<Command>) = (SessionId::unless_zero(session), Wire::from_message(commands)?);
         check(session.is_some() || !commands.iter().any(Command::writes), "a write without a session")?;
-        Ok(Self { session, number, confirmed, commands, atomic })
+        Ok(Self { session, number, confirmed, commands, atomic, divisible })
     }
 
     fn to_message(&self) -> Self::Message {
-        let Self { session, number, confirmed, ref commands, atomic } = *self;
+        let Self { session, number, confirmed, ref commands, atomic, divisible } = *self;
         let (session, commands) = (SessionId::or_zero(session), commands.to_message());
-        pb::ShardBatch { session, number, confirmed, commands, atomic }
+        pb::ShardBatch { session, number, confirmed, commands, atomic, divisible }
     }
 }
 
@@ -55,7 +58,7 @@ pub struct Answer {
 
 #[derive(Debug, PartialEq)]
 pub enum BatchAnswer {
-    /// One reply for each command.
+    /// One reply for each command, or for the first ones of a divisible batch.
     Replies(Vec<ShardReply>),
     /// A refusal that came out of the log is kept like a reply, and so holds for every attempt under this number. Any
     /// other refusal holds only for this attempt.

@@ -79,6 +79,8 @@ pub struct Metrics {
     pub is_leader: Gauge,
     pub has_leader: Gauge,
     pub replica_lag_entries: Gauge,
+    pub voters: Gauge,
+    pub voters_in_touch: Gauge,
     pub slots_to_move: Gauge,
 }
 
@@ -117,7 +119,7 @@ impl Metrics {
             registry.register(name, help, counter.clone());
         }
         for (name, help, gauge) in [
-            ("memory_bytes", "Memory that keys and staged values take", &self.memory_bytes),
+            ("memory_bytes", "Memory that keys, receipts, stages and kept replies take", &self.memory_bytes),
             ("max_memory_bytes", "The limit on that; 0 for none", &self.max_memory_bytes),
             ("cache_bytes", "Memory that cached operands take", &self.cache_bytes),
             ("evaluations", "BITOPs, queries and other long reads that run or wait", &self.evaluations),
@@ -129,6 +131,8 @@ impl Metrics {
             ("is_leader", "1 if this node leads its shard", &self.is_leader),
             ("has_leader", "1 if this node knows its shard's leader, or is blank", &self.has_leader),
             ("replica_lag_entries", "On a leader, how far its slowest replica is behind", &self.replica_lag_entries),
+            ("voters", "On a leader, how many voters its shard should have", &self.voters),
+            ("voters_in_touch", "On a leader, how many voters answer it and keep up", &self.voters_in_touch),
             ("slots_to_move", "Slots of the cluster that are not yet where they are wanted", &self.slots_to_move),
         ] {
             registry.register(name, help, gauge.clone());
@@ -142,6 +146,8 @@ impl Metrics {
             gauge.set(0);
         }
         self.slots_to_move.set(0);
+        self.voters.set(0);
+        self.voters_in_touch.set(0);
         self.feature_level.set(0);
         self.has_leader.set(is_blank.into());
     }

@@ -116,8 +116,14 @@ async fn start(disks: &[Arc<MemoryDisk>]) -> Resp {
     apply(&Peers::new(Default::default(), network.clone()), &layout, options, |_| {}).await.unwrap();
 
     let (security, timeout) = (Default::default(), Duration::from_secs(10));
-    let config =
-        bitshard_router::dispatch::Config { nodes, security, timeout, refuse_cross_slot_multi: false, environment };
+    let config = bitshard_router::dispatch::Config {
+        nodes,
+        security,
+        timeout,
+        refuse_cross_slot_multi: false,
+        max_unread_bytes: 1 << 30,
+        environment,
+    };
     let frontend = Frontend {
         dispatcher: Dispatcher::start(config),
         tokens: Tokens::default(),

@@ -19,6 +19,13 @@ pub fn raise_open_files_limit() {
     }
 }
 
+/// Returns the memory of the process's container, or else of its machine.
+pub fn memory_limit() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
 /// The allocator gives freed memory back only in the course of later allocations, so an idle server would keep it.
 pub fn keep_returning_memory() {
     // A worker must release its own empty pages. The system calls that follow take milliseconds, so they get a thread.

@@ -18,6 +18,7 @@ use super::{
     ProcessArgs,
     http::{self, Health, Metrics},
     listen::{self, Reach},
+    resources,
     services::Services,
 };
 use crate::client::{self, SecurityArgs, credential};
@@ -57,6 +58,9 @@ pub struct FrontendArgs {
     /// The most connections on each of the gRPC and Redis ports
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     max_connections: u32,
+    /// The most to hold of large values that clients have yet to read [default: a third of the container's memory]
+    #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
+    max_unread_values: Option<u64>,
     /// Log each command that takes this long
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     slow_threshold: Duration,
@@ -121,6 +125,7 @@ impl Frontends {
             security,
             timeout,
             refuse_cross_slot_multi,
+            max_unread_bytes: self.args.max_unread_values.unwrap_or_else(|| resources::memory_limit() / 3),
             environment: Environment::system(),
         })
     }

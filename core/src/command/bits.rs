@@ -102,8 +102,8 @@ pub struct FillBits {
 }
 
 impl FillBits {
-    /// Filling more chunks than this is heavy.
-    const LIGHT_CHUNKS: u64 = 64;
+    /// Filling a chunk takes as long as setting this many bits.
+    const ITEMS_PER_CHUNK: u64 = 64;
 
     /// Both ends are included. Returns `None` if the first is after the last.
     pub fn new(first: Offset, last: Offset, value: bool) -> Option<Self> {
@@ -120,8 +120,8 @@ impl Operation for FillBits {
 
     fn effects(&self) -> Effects<'_> {
         let chunks = u64::from(self.last.0 - self.first.0) / bitshard_bitmap::CHUNK_BITS;
-        let cost = Cost { work: Work::heavy_if(chunks > Self::LIGHT_CHUNKS), reply: ReplySize::Small };
-        Effects { keys: Keys::Own, growth: Growth::Data, cost }
+        let cost = Cost { work: Work::Items(chunks * Self::ITEMS_PER_CHUNK), reply: ReplySize::Small };
+        Effects { keys: Keys::Own, growth: Growth::Value, cost }
     }
 }
 
@@ -185,7 +185,8 @@ impl Operation for ListBits {
     const SPEC: Spec = Spec { name: "list_bits", access: Access::Read, level: FeatureLevel::ONE };
 
     fn effects(&self) -> Effects<'_> {
-        let cost = Cost { work: Work::of_items(self.limit.unwrap_or(u64::MAX)), reply: ReplySize::Large };
+        let work = Work::whole_value_if(self.limit.is_none_or(|limit| limit > Work::LIGHT_ITEMS));
+        let cost = Cost { work, reply: ReplySize::Large };
         Effects { keys: Keys::Own, growth: Growth::Nothing, cost }
     }
 }
@@ -220,7 +221,7 @@ impl Operation for Claim {
 
     fn effects(&self) -> Effects<'_> {
         let count = self.count.get();
-        let cost = Cost { work: Work::of_items(count.into()), reply: ReplySize::large_if(count > Self::SMALL_COUNT) };
+        let cost = Cost { work: Work::Items(count.into()), reply: ReplySize::large_if(count > Self::SMALL_COUNT) };
         Effects { keys: Keys::Own, growth: Growth::Data, cost }
     }
 

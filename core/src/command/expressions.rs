@@ -26,7 +26,8 @@ impl From<Query> for Expression {
 
 impl Expression {
     fn effects(&self, growth: Growth, reply: ReplySize) -> Effects<'_> {
-        Effects { keys: Keys::OwnAndOperands(&self.operands), growth, cost: Cost { work: Work::Heavy, reply } }
+        let work = Work::Values { passes: self.program.steps().len() as u64 };
+        Effects { keys: Keys::OwnAndOperands(&self.operands), growth, cost: Cost { work, reply } }
     }
 
     fn from_message(message: pb::Combine) -> Result<(Self, Goal), Malformed> {
@@ -125,7 +126,7 @@ impl Operation for Store {
     const SPEC: Spec = Spec { name: "combine", access: Access::Write, level: FeatureLevel::ONE };
 
     fn effects(&self) -> Effects<'_> {
-        self.expression.effects(Growth::Data, ReplySize::Small)
+        self.expression.effects(Growth::Value, ReplySize::Small)
     }
 }
 

@@ -3,8 +3,8 @@
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
-use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work};
-use crate::{Db, Expiry, FeatureLevel, Version, slot::SlotSet, wire::wire_enum, wire_struct};
+use super::{Access, Cost, Effects, Growth, Keys, Operation, Spec};
+use crate::{Db, Expiry, FeatureLevel, Version, limits, slot::SlotSet, wire::wire_enum, wire_struct};
 
 /// Tells one fact about a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +111,7 @@ impl Operation for CopyFrom {
     const SPEC: Spec = Spec { name: "copy", access: Access::Write, level: FeatureLevel::ONE };
 
     fn effects(&self) -> Effects<'_> {
-        let growth = if self.remove_source { Growth::Nothing } else { Growth::Data };
+        let growth = if self.remove_source { Growth::Nothing } else { Growth::Value };
         Effects { keys: Keys::OwnAnd(self.from_db, &self.from_key), growth, cost: Cost::SMALL }
     }
 }
@@ -128,7 +128,7 @@ impl Operation for Flush {
     const SPEC: Spec = Spec { name: "flush", access: Access::Wipe, level: FeatureLevel::ONE };
 
     fn effects(&self) -> Effects<'_> {
-        let cost = Cost { work: Work::Heavy, reply: ReplySize::Small };
-        Effects { keys: Keys::WholeSlots, growth: Growth::Nothing, cost }
+        // A shard may have any number of keys, so this counts as the longest list.
+        Effects { keys: Keys::WholeSlots, growth: Growth::Nothing, cost: Cost::of_items(limits::ITEMS) }
     }
 }

@@ -123,7 +123,7 @@ impl Command {
 
     #[inline]
     pub fn is_heavy(&self) -> bool {
-        self.op.effects().cost.work == Work::Heavy
+        self.op.effects().cost.work.is_heavy()
     }
 
     #[inline]

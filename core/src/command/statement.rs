@@ -77,7 +77,16 @@ pub enum Growth {
     Nothing,
     /// The operation adds nothing to a key that exists, but creates a key that is missing.
     MissingKey,
+    /// The operation adds about as much as its arguments hold.
     Data,
+    /// The operation can add a whole value, however short its arguments are.
+    Value,
+}
+
+impl Growth {
+    pub fn adds_data(self) -> bool {
+        matches!(self, Self::Data | Self::Value)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,12 +95,16 @@ pub struct Cost {
     pub reply: ReplySize,
 }
 
-/// How long an operation keeps its thread.
+/// What the time that an operation takes grows with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     Light,
-    /// Long enough that a node runs it where it holds up no other task.
-    Heavy,
+    /// The operation handles this many offsets, names or fields, or takes about as long as that would.
+    Items(u64),
+    /// The operation reads whole values: about this many times the largest one that it names.
+    Values {
+        passes: u64,
+    },
 }
 
 /// How much longer than its request an operation's reply may be. Frontends limit how many large ones run together.
@@ -110,20 +123,25 @@ impl Cost {
 
     /// Returns the cost of work that grows with a list in the request.
     pub fn of_items(items: usize) -> Self {
-        Self { work: Work::of_items(items as u64), reply: ReplySize::Small }
+        Self { work: Work::Items(items as u64), reply: ReplySize::Small }
     }
 }
 
 impl Work {
     /// Handling more offsets, names or fields than this is heavy.
-    const LIGHT_ITEMS: u64 = 4096;
+    pub const LIGHT_ITEMS: u64 = 4096;
 
-    pub fn of_items(items: u64) -> Self {
-        Self::heavy_if(items > Self::LIGHT_ITEMS)
+    pub fn whole_value_if(reads_it: bool) -> Self {
+        if reads_it { Self::Values { passes: 1 } } else { Self::Light }
     }
 
-    pub fn heavy_if(is_heavy: bool) -> Self {
-        if is_heavy { Self::Heavy } else { Self::Light }
+    /// Returns whether the work may take long enough to hold up other commands.
+    pub fn is_heavy(self) -> bool {
+        match self {
+            Self::Light => false,
+            Self::Items(items) => items > Self::LIGHT_ITEMS,
+            Self::Values { .. } => true,
+        }
     }
 }
 

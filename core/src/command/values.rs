@@ -78,7 +78,7 @@ impl Operation for Put {
     fn effects(&self) -> Effects<'_> {
         let reads_old_value =
             !matches!(self.condition, Condition::Always | Condition::IfMissing | Condition::IfPresent);
-        let cost = Cost { work: Work::heavy_if(reads_old_value), reply: ReplySize::large_if(self.get) };
+        let cost = Cost { work: Work::whole_value_if(reads_old_value), reply: ReplySize::large_if(self.get) };
         Effects { keys: Keys::Own, growth: Growth::Data, cost }
     }
 
@@ -141,7 +141,8 @@ impl Operation for WriteRange {
 
     fn effects(&self) -> Effects<'_> {
         // Only a large value is staged.
-        let cost = Cost { work: Work::heavy_if(matches!(self.source, Source::Staged(_))), reply: ReplySize::Small };
+        let cost =
+            Cost { work: Work::whole_value_if(matches!(self.source, Source::Staged(_))), reply: ReplySize::Small };
         Effects { keys: Keys::Own, growth: Growth::Data, cost }
     }
 

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     disk::Snapshots,
-    state::{BatchResults, State, proposal::Proposal},
+    state::{AboveLevel, BatchResults, State, proposal::Proposal},
 };
 
 #[derive(Clone)]
@@ -67,18 +67,31 @@ impl Machine {
             EntryPayload::Normal(proposed) => Some(Proposal::decode(&proposed.bytes).map_err(|cause| failed(&cause))?),
             EntryPayload::Blank | EntryPayload::Membership(_) => None,
         };
-        let (mut state, mut results) = (self.state.write().await, BatchResults::new());
-        if let Some(proposal) = proposal {
-            let (is_heavy, position) = (proposal.action.is_heavy(), LogPosition { term: id.term, index: id.index });
-            let applied = self.threads.in_place(is_heavy, || state.apply(proposal, position));
-            results = applied.map_err(|cause| failed(&cause))?;
-            self.publish_map(&state);
-        }
-        if let EntryPayload::Membership(membership) = &entry.payload {
-            (state.membership_id, state.membership) = (Some(id), Membership::from_raft(membership));
-        }
-        state.applied = Some(id);
-        Ok(results)
+        let mut state = self.state.write().await;
+        let is_slow = proposal.as_ref().is_some_and(|proposal| state.is_slow_to_apply(&proposal.action));
+        let apply = move |state: &mut State| {
+            let position = LogPosition { term: id.term, index: id.index };
+            let results = proposal.map(|proposal| state.apply(proposal, position)).transpose()?;
+            if let EntryPayload::Membership(membership) = &entry.payload {
+                (state.membership_id, state.membership) = (Some(id), Membership::from_raft(membership));
+            }
+            state.applied = Some(id);
+            Ok::<_, AboveLevel>(results.unwrap_or_default())
+        };
+        let results = if is_slow {
+            // The entry is applied to a clone. Reads go on meanwhile, since nobody has been told of its writes yet.
+            let mut clone = state.clone();
+            drop(state);
+            let (results, changed) = self.threads.blocking(move || (apply(&mut clone), clone)).await;
+            state = self.state.write().await;
+            let old = mem::replace(&mut *state, changed);
+            self.threads.spawn_blocking(|| drop(old));
+            results
+        } else {
+            apply(&mut state)
+        };
+        self.publish_map(&state);
+        results.map_err(|cause| failed(&cause))
     }
 
     fn publish_map(&self, state: &State) {

@@ -9,13 +9,13 @@ mod machine;
 pub mod messages;
 mod network;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use bitshard_cluster::environment::Random;
 use bitshard_core::NodeId;
 use bytes::Bytes;
 use openraft::{
-    EmptyNode, SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal, impls::TokioRuntime,
+    EmptyNode, Instant as _, SnapshotPolicy, async_runtime::WatchReceiver, errors::Fatal, impls::TokioRuntime,
     rt::deterministic_rng::DeterministicRng,
 };
 
@@ -83,6 +83,19 @@ pub async fn start(
 pub fn slowest_index(raft: &Raft) -> Option<u64> {
     let data = raft.data_metrics();
     data.borrow_watched().replication.as_ref()?.values().map(|id| id.map_or(0, |id| id.index)).min()
+}
+
+/// On a leader, returns the nodes that answer it and keep up with its log. The leader is among them.
+pub fn in_touch(raft: &Raft) -> BTreeSet<NodeId> {
+    const SILENCE: Duration = Duration::from_secs(5);
+    const LAG_ENTRIES: u64 = 10_000;
+    let data = raft.data_metrics().borrow_watched().clone();
+    let (last, heartbeats) = (data.last_log.map_or(0, |last| last.index), data.heartbeat.unwrap_or_default());
+    let answers = |node: &NodeId| {
+        node == raft.node_id() || heartbeats.get(node).copied().flatten().is_some_and(|at| at.elapsed() < SILENCE)
+    };
+    let matched = data.replication.unwrap_or_default().into_iter().filter_map(|(node, id)| Some((node, id?.index)));
+    matched.filter(|(node, index)| answers(node) && index + LAG_ENTRIES >= last).map(|(node, _)| node).collect()
 }
 
 fn config() -> Arc<openraft::Config> {

@@ -1,7 +1,7 @@
 //! Reading without the log, yet linearizably.
 //!
 //! A read waits for a *barrier* that began after the read arrived: a majority confirms that this node still leads, and
-//! the state catches up with what was committed by then. A node that is alone in its shard needs no barrier.
+//! the state has every write that was acknowledged by then. A node that is alone in its shard needs no barrier.
 
 use std::sync::Arc;
 
@@ -39,13 +39,32 @@ impl ReadBarrier {
         Self { raft, state, leadership, proposer, clock: env.clock.clone(), ticking: Mutex::default() }
     }
 
-    /// Waits for a barrier, and returns the state. Its keys may be due to expire: use [`Self::read`] for those.
+    /// Waits for a barrier and for every committed entry, and returns the state.
     pub async fn state(&self) -> Result<RwLockReadGuard<'_, State>, Refusal> {
+        self.state_after_barrier(true).await
+    }
+
+    /// Waits for a barrier, and returns the state. Its keys may be due to expire: use [`Self::read`] for those.
+    ///
+    /// This does not wait for a slow entry that is committed. A leader acknowledges a write only after it has applied
+    /// it, so once it has applied any entry of its own term, its state has every write that anyone knows of.
+    pub async fn acknowledged_state(&self) -> Result<RwLockReadGuard<'_, State>, Refusal> {
+        self.state_after_barrier(false).await
+    }
+
+    async fn state_after_barrier(&self, needs_committed: bool) -> Result<RwLockReadGuard<'_, State>, Refusal> {
         if let Some(state) = self.state_if_no_barrier_is_needed().await {
             return Ok(state);
         }
-        let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
-        let confirmed = async { confirmed.await.map_err(|_| self.leadership.status().refusal()) };
+        let confirmed = async {
+            let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+            let term = linearizer.read_log_id().committed_leader_id().term;
+            if needs_committed || self.state.read().await.applied.is_none_or(|applied| applied.term < term) {
+                linearizer.await_ready(&self.raft).await.ok()?;
+            }
+            Some(())
+        };
+        let confirmed = async { confirmed.await.ok_or_else(|| self.leadership.status().refusal()) };
         self.leadership.while_leading(confirmed).await?;
         Ok(self.state.read().await)
     }
@@ -66,7 +85,7 @@ impl ReadBarrier {
 
     /// Waits for a barrier, and calls `read` under the state's lock. `read` may be called more than once.
     pub async fn read<T>(&self, read: impl Fn(&State, &Reader) -> Result<T, Refusal>) -> Result<T, Refusal> {
-        drop(self.state().await?);
+        drop(self.acknowledged_state().await?);
         self.read_at(self.clock.now(), read).await
     }
 

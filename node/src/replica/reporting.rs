@@ -77,7 +77,13 @@ impl Reporter {
     pub(super) async fn update_gauges(&self, metrics: &Metrics, heavy_work: &HeavyWork, directory: &Directory) {
         let status = self.status(false).await;
         let last = status.last_log.map_or(0, |last| last.index);
+        let map = directory.map();
+        let shard = map.iter().flat_map(|map| &map.shards).find(|shard| shard.incarnation == self.incarnation);
+        let voters = shard.filter(|_| status.leading).map_or(0, |shard| shard.members.len());
+        let in_touch = status.membership.newest_voters().intersection(&raft::in_touch(&self.raft)).count();
         for (gauge, value) in [
+            (&metrics.voters, voters as u64),
+            (&metrics.voters_in_touch, in_touch as u64),
             (&metrics.memory_bytes, status.memory_bytes),
             (&metrics.evaluations, heavy_work.load() as u64),
             (&metrics.keys, status.keys),
@@ -89,7 +95,7 @@ impl Reporter {
                 &metrics.replica_lag_entries,
                 raft::slowest_index(&self.raft).map_or(0, |index| last.saturating_sub(index)),
             ),
-            (&metrics.slots_to_move, directory.map().map_or(0, |map| map.misplaced_slots().count() as u64)),
+            (&metrics.slots_to_move, map.as_ref().map_or(0, |map| map.misplaced_slots().count() as u64)),
         ] {
             gauge.set(value as i64);
         }

@@ -139,9 +139,9 @@ impl Shard for Service {
     }
 
     async fn read_value(&self, request: Request<pb::ValueHandle>) -> Reply<Self::ReadValueStream> {
-        let blocks = self.replica(&request)?.forwarding.large_value(ValueHandle(request.get_ref().id));
-        let blocks = blocks.ok_or_else(|| Status::not_found("the value's handle has expired"))?;
-        Ok(Response::new(stream::iter(blocks.map(Ok)).boxed()))
+        let pb::ValueHandle { id, may_compress } = *request.get_ref();
+        let blocks = self.replica(&request)?.forwarding.large_value(ValueHandle(id), may_compress);
+        replies(stream::iter(blocks.ok_or_else(|| Status::not_found("the value's handle has expired"))?))
     }
 
     async fn stage(&self, request: Request<Streaming<pb::StageRequest>>) -> Reply<pb::Staged> {

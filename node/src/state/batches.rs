@@ -2,10 +2,17 @@
 
 use std::sync::Arc;
 
-use bitshard_core::{Fault, Refusal, command::Command, fragment::LogPosition, limits, shard_batch::ShardBatch};
+use bitshard_core::{
+    Fault, Refusal,
+    command::{Command, Growth},
+    fragment::LogPosition,
+    limits,
+    shard_batch::ShardBatch,
+};
 
 use super::{
     BatchResult, State,
+    budget::Budget,
     commands::{LazyReply, Reader, Writer, receipt_keys},
     keyspace::{Keyspace, RecordKey},
     sessions::Seen,
@@ -17,7 +24,7 @@ impl State {
     pub(super) fn apply_batch(
         &mut self,
         batch: &ShardBatch,
-        full: Option<Fault>,
+        budget: &mut Budget,
         position: LogPosition,
     ) -> Option<Arc<BatchResult>> {
         let session = match self.sessions.look_up(batch, self.clock) {
@@ -26,7 +33,7 @@ impl State {
             Seen::Kept(_, result) if !hooks::is_sabotaged(Sabotage::NoDeduplication) => return Some(result),
             Seen::Kept(session, _) | Seen::New(session) => session,
         };
-        let result = Arc::new(self.run_batch(batch, full, position));
+        let result = Arc::new(self.run_batch(batch, budget, position));
         // A router keeps its stages while it waits for a frozen slot. After any other result it stages afresh.
         if !self.stages.is_empty() && !matches!(*result, Err(Refusal::Frozen)) {
             batch.commands.iter().flat_map(Command::staged_values).for_each(|staged| self.stages.discard(staged.id));
@@ -35,18 +42,16 @@ impl State {
         Some(result)
     }
 
-    fn run_batch(&mut self, batch: &ShardBatch, full: Option<Fault>, position: LogPosition) -> BatchResult {
+    fn run_batch(&mut self, batch: &ShardBatch, budget: &mut Budget, position: LogPosition) -> BatchResult {
         self.admit(&batch.commands)?;
         let (stages, ownership, incarnation, clock) = (&self.stages, &self.ownership, self.incarnation, self.clock);
         let mut writer = Writer { keys: &mut self.keys, stages, ownership, incarnation, clock, position };
-        if let Some(fault) = full.filter(|_| batch.atomic) {
-            let is_new = |command: &Command| writer.reader().recall(command.key.slot(), command).is_none();
-            if batch.commands.iter().any(|command| writer.needs_room(command) && is_new(command)) {
-                return Err(fault.into());
-            }
+        if batch.atomic {
+            return Ok(writer.run_transaction(&batch.commands, budget)?);
         }
-        let full = full.filter(|_| !batch.atomic);
-        Ok(run_each(&batch.commands, |command| writer.run(command, full)))
+        Ok(run_each(&batch.commands, |command| {
+            writer.check_room(command, budget).and_then(|()| writer.run_and_charge(command, budget))
+        }))
     }
 
     /// Checks that the shard serves the commands' slots, and has the stages that they use.
@@ -66,6 +71,50 @@ impl State {
     }
 }
 
+impl Writer<'_> {
+    /// Runs all of the commands, or none if there is no room for one of them.
+    ///
+    /// A transaction that adds only about as much as it brings counts as one command, as in Redis. One that can make whole
+    /// values from nothing is checked before each command, and is undone if the room runs out.
+    fn run_transaction(&mut self, commands: &[Command], budget: &mut Budget) -> Result<Vec<LazyReply>, Fault> {
+        commands.iter().try_for_each(|command| self.check_room(command, budget))?;
+        if !budget.has_allowance() || commands.iter().all(|command| command.op.effects().growth != Growth::Value) {
+            return Ok(run_each(commands, |command| self.run_and_charge(command, budget)));
+        }
+        let records: Vec<_> = commands.iter().flat_map(keys_of).map(|key| (key, self.keys.get(key).cloned())).collect();
+        let (budget_before, mut room) = (*budget, Ok(()));
+        let replies = run_each(commands, |command| {
+            room = room.and_then(|()| self.check_room(command, budget));
+            room.and_then(|()| self.run_and_charge(command, budget))
+        });
+        if room.is_err() {
+            *budget = budget_before;
+            for (key, record) in records {
+                match record {
+                    Some(record) => self.keys.put(key, record.value, record.deadline, record.changed_at),
+                    None => _ = self.keys.remove(key),
+                }
+            }
+        }
+        room.map(|()| replies)
+    }
+
+    /// Runs a command, and charges what stays of it: its keys, its receipt, and its reply, which the session keeps.
+    fn run_and_charge(&mut self, command: &Command, budget: &mut Budget) -> Result<LazyReply, Fault> {
+        if !budget.has_allowance() {
+            return self.run(command);
+        }
+        let (bytes_before, receipts_before) = (self.keys.nominal_bytes(), self.keys.own_records());
+        let reply = self.run(command)?;
+        // The leader has counted the command's stages already, and they go when the batch ends.
+        let stages = command.staged_values().filter_map(|staged| self.stages.value(staged));
+        let freed = bytes_before + stages.map(|value| value.nominal_bytes()).sum::<u64>();
+        let receipts = self.keys.own_records().saturating_sub(receipts_before);
+        budget.charge(self.keys.nominal_bytes() + reply.nominal_bytes(), freed, receipts);
+        Ok(reply)
+    }
+}
+
 impl Reader<'_> {
     /// Runs the commands of a batch that only reads.
     pub fn run_all(&self, commands: &[Command]) -> Vec<LazyReply> {
@@ -75,18 +124,21 @@ impl Reader<'_> {
     /// Returns a clone of all that these commands can read, so that they can run without the state's lock.
     pub fn extract(&self, commands: &[Command]) -> Keyspace {
         let mut extract = Keyspace::new(self.hasher());
-        for command in commands {
-            let slot = command.key.slot();
-            let others = command.other_keys().map(|(db, name)| RecordKey { slot, namespace: db.into(), name });
-            let receipts = command.receipt.iter().flat_map(|receipt| receipt_keys(slot, receipt));
-            for key in others.chain(receipts).chain([(&command.key).into()]) {
-                if let Some(record) = self.record(key) {
-                    extract.put(key, record.value.clone(), record.deadline, record.changed_at);
-                }
+        for key in commands.iter().flat_map(keys_of) {
+            if let Some(record) = self.record(key) {
+                extract.put(key, record.value.clone(), record.deadline, record.changed_at);
             }
         }
         extract
     }
+}
+
+/// Returns every key that a command within one slot can read or change.
+fn keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
+    let slot = command.key.slot();
+    let others = command.other_keys().map(move |(db, name)| RecordKey { slot, namespace: db.into(), name });
+    let receipts = command.receipt.iter().flat_map(move |receipt| receipt_keys(slot, receipt));
+    others.chain(receipts).chain([(&command.key).into()])
 }
 
 /// Once the replies have outgrown one answer, the remaining commands fail without running.

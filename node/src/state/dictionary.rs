@@ -29,6 +29,8 @@ pub struct Dictionary {
     segments: Vec<Arc<Segment>>,
     index: Vec<Arc<HashTable<u32>>>,
     len: u64,
+    /// The length of all the names together.
+    name_bytes: u64,
     /// The memory that the segments and the index's tables take.
     table_bytes: usize,
     hasher: NameHasher,
@@ -85,7 +87,7 @@ fn index_table(hash: u64) -> usize {
 impl Dictionary {
     pub fn new(hasher: NameHasher) -> Self {
         let empty = Arc::<HashTable<u32>>::default();
-        Self { segments: Vec::new(), index: vec![empty; INDEX_TABLES], len: 0, table_bytes: 0, hasher }
+        Self { segments: Vec::new(), index: vec![empty; INDEX_TABLES], len: 0, name_bytes: 0, table_bytes: 0, hasher }
     }
 
     /// Returns how many names the dictionary knows.
@@ -100,6 +102,12 @@ impl Dictionary {
 
     pub fn heap_bytes(&self) -> usize {
         self.table_bytes + size_of::<usize>() * (INDEX_TABLES + self.segments.capacity())
+    }
+
+    pub fn nominal_bytes(&self) -> u64 {
+        const EMPTY_BYTES: u64 = 2048;
+        const BYTES_PER_NAME: u64 = 16;
+        EMPTY_BYTES + self.name_bytes + BYTES_PER_NAME * self.len
     }
 
     pub fn name(&self, offset: u32) -> Option<&[u8]> {
@@ -180,21 +188,23 @@ impl Dictionary {
 
     fn add_to_index(&mut self, offset: u32) {
         let hash = |name: &[u8]| self.hasher.hash(name);
-        let Some(own_hash) = self.name(offset).map(hash) else { return };
+        let Some((own_hash, bytes)) = self.name(offset).map(|name| (hash(name), name.len())) else { return };
         let table = &mut self.index[index_table(own_hash)];
         self.table_bytes -= table.allocation_size();
         let rehash = |&other: &u32| name_at(&self.segments, other).map_or(0, hash);
         Arc::make_mut(table).insert_unique(own_hash, offset, rehash);
         self.table_bytes += table.allocation_size();
         self.len += 1;
+        self.name_bytes += bytes as u64;
     }
 
     fn remove_from_index(&mut self, offset: u32) {
-        let Some(hash) = self.name(offset).map(|name| self.hasher.hash(name)) else { return };
+        let Some((hash, bytes)) = self.name(offset).map(|name| (self.hasher.hash(name), name.len())) else { return };
         let table = Arc::make_mut(&mut self.index[index_table(hash)]);
         if let Ok(entry) = table.find_entry(hash, |&other| other == offset) {
             entry.remove();
             self.len -= 1;
+            self.name_bytes -= bytes as u64;
         }
     }
 }

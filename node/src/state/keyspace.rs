@@ -73,6 +73,12 @@ impl Record {
     fn heap_bytes(&self) -> usize {
         self.name.heap_bytes() + self.value.heap_bytes() + self.deadline.map_or(0, |_| DEADLINE_BYTES)
     }
+
+    /// Returns an estimate of the record's memory that is the same on every replica, and in every release.
+    fn nominal_bytes(&self) -> u64 {
+        const RECORD_BYTES: u64 = 128;
+        RECORD_BYTES + self.name.bytes().len() as u64 + self.value.nominal_bytes()
+    }
 }
 
 /// The records of one slot.
@@ -83,6 +89,7 @@ pub struct Table {
     /// How many keys each database has.
     counts: [u32; limits::DATABASES as usize],
     heap_bytes: usize,
+    nominal_bytes: u64,
     hasher: NameHasher,
 }
 
@@ -93,6 +100,7 @@ impl Table {
             deadlines: BTreeSet::new(),
             counts: Default::default(),
             heap_bytes: 0,
+            nominal_bytes: 0,
             hasher,
         }
     }
@@ -130,6 +138,7 @@ impl Table {
         }
         self.counts.get_mut(usize::from(record.name.namespace())).into_iter().for_each(|count| *count += 1);
         self.heap_bytes += record.heap_bytes();
+        self.nominal_bytes += record.nominal_bytes();
         let hash = |record: &Record| self.hasher.hash(record.name.bytes());
         self.records.insert_unique(hash(&record), record, hash);
     }
@@ -142,6 +151,7 @@ impl Table {
         }
         self.counts.get_mut(usize::from(key.namespace)).into_iter().for_each(|count| *count -= 1);
         self.heap_bytes -= record.heap_bytes();
+        self.nominal_bytes -= record.nominal_bytes();
         if self.records.len() < self.records.capacity() / 8 {
             self.records.shrink_to(2 * self.records.len(), |record| self.hasher.hash(record.name.bytes()));
         }
@@ -154,14 +164,24 @@ pub struct Keyspace {
     /// The table of each slot, up to the highest slot that was ever used. No table is empty.
     tables: Vec<Option<Arc<Table>>>,
     keys: u64,
+    records: u64,
     memory_bytes: u64,
+    nominal_bytes: u64,
     earliest_deadline: UnixMs,
     hasher: NameHasher,
 }
 
 impl Keyspace {
     pub fn new(hasher: NameHasher) -> Self {
-        Self { tables: Vec::new(), keys: 0, memory_bytes: 0, earliest_deadline: UnixMs::NEVER, hasher }
+        Self {
+            tables: Vec::new(),
+            keys: 0,
+            records: 0,
+            memory_bytes: 0,
+            nominal_bytes: 0,
+            earliest_deadline: UnixMs::NEVER,
+            hasher,
+        }
     }
 
     pub fn hasher(&self) -> NameHasher {
@@ -175,6 +195,16 @@ impl Keyspace {
 
     pub fn memory_bytes(&self) -> u64 {
         self.memory_bytes
+    }
+
+    /// Returns how many records are the shard's own, and not users' keys.
+    pub fn own_records(&self) -> u64 {
+        self.records - self.keys
+    }
+
+    /// Returns an estimate of the memory that depends on the records alone. See `budget`.
+    pub fn nominal_bytes(&self) -> u64 {
+        self.nominal_bytes
     }
 
     /// Returns a time before which no record expires.
@@ -214,12 +244,14 @@ impl Keyspace {
     ) -> Option<T> {
         let table = Arc::make_mut(self.tables.get_mut(key.slot.index())?.as_mut()?);
         let record = table.records.find_mut(table.hasher.hash(key.name), |record| key.names(record))?;
-        let before = record.value.heap_bytes();
+        let (before, nominal_before) = (record.value.heap_bytes(), record.value.nominal_bytes());
         let result = edit(&mut record.value);
-        let after = record.value.heap_bytes();
+        let (after, nominal_after) = (record.value.heap_bytes(), record.value.nominal_bytes());
         record.changed_at = changed_at;
         table.heap_bytes = table.heap_bytes + after - before;
         self.memory_bytes = self.memory_bytes + after as u64 - before as u64;
+        table.nominal_bytes = table.nominal_bytes + nominal_after - nominal_before;
+        self.nominal_bytes = self.nominal_bytes + nominal_after - nominal_before;
         Some(result)
     }
 
@@ -283,7 +315,9 @@ impl Keyspace {
     fn take_table(&mut self, slot: Slot) -> Option<Arc<Table>> {
         let table = self.tables.get_mut(slot.index())?.take()?;
         self.keys -= table.keys();
+        self.records -= table.records.len() as u64;
         self.memory_bytes -= table.memory_bytes();
+        self.nominal_bytes -= table.nominal_bytes;
         Some(table)
     }
 
@@ -291,7 +325,9 @@ impl Keyspace {
         self.take_table(slot);
         let Some(table) = table.filter(|table| !table.records.is_empty()) else { return };
         self.keys += table.keys();
+        self.records += table.records.len() as u64;
         self.memory_bytes += table.memory_bytes();
+        self.nominal_bytes += table.nominal_bytes;
         if self.tables.len() <= slot.index() {
             self.tables.resize(slot.index() + 1, None);
         }

@@ -4,6 +4,7 @@
 //! is cheap, and is a consistent snapshot.
 
 mod batches;
+pub mod budget;
 pub mod commands;
 mod dictionary;
 pub mod fragments;
@@ -19,6 +20,7 @@ pub mod stages;
 #[cfg(test)]
 mod tests;
 pub mod value;
+pub mod work;
 
 use std::sync::Arc;
 
@@ -29,6 +31,7 @@ use bitshard_cluster::{
 use bitshard_core::{FeatureLevel, Incarnation, Refusal, UnixMs, Version, fragment::LogPosition, slot::SlotSet};
 
 use self::{
+    budget::Budget,
     commands::{LazyReply, Reader},
     keyspace::{Keyspace, Record},
     name::NameHasher,
@@ -36,12 +39,15 @@ use self::{
     proposal::{Action, Adopt, Found, Proposal},
     sessions::Sessions,
     stages::Stages,
+    work::WorkMeter,
 };
 
 /// How many expired keys one tick removes. The rest are already invisible, and go with the next ticks.
 const SWEEP_KEYS: usize = 20_000;
+/// More work than this takes over a millisecond, which is several times as long as cloning the state.
+const SLOW_WORK: u64 = 16 << 20;
 
-/// What became of a shard batch: an reply for each command, or why none of them ran.
+/// What became of a shard batch: a reply for each command, or why none of them ran.
 pub type BatchResult = Result<Vec<LazyReply>, Refusal>;
 /// One result for each shard batch of an entry. It is `None` for a late copy, whose answer nobody waits for.
 pub type BatchResults = Vec<Option<Arc<BatchResult>>>;
@@ -107,7 +113,8 @@ impl State {
         self.clock = self.clock.max(proposal.time);
         match proposal.action {
             Action::Batches(all) => {
-                return Ok(all.batches.iter().map(|batch| self.apply_batch(batch, all.full, position)).collect());
+                let mut budget = Budget::new(all.full, all.allowance);
+                return Ok(all.batches.iter().map(|batch| self.apply_batch(batch, &mut budget, position)).collect());
             }
             Action::Tick => {
                 self.keys.sweep(self.clock, SWEEP_KEYS);
@@ -132,8 +139,17 @@ impl State {
         Reader::new(&self.keys, &self.stages, self.clock, now)
     }
 
+    /// Returns the size of all that stays in memory: keys, receipts, stages, and the replies that sessions keep.
     pub fn memory_bytes(&self) -> u64 {
-        self.keys.memory_bytes() + self.stages.memory_bytes()
+        self.keys.memory_bytes() + self.stages.memory_bytes() + self.sessions.memory_bytes()
+    }
+
+    /// Returns whether applying an action may take long enough that reads should not wait for it.
+    pub fn is_slow_to_apply(&self, action: &Action) -> bool {
+        let Action::Batches(all) = action else { return matches!(action, Action::Release(_)) };
+        let mut meter = WorkMeter::new(self);
+        all.batches.iter().flat_map(|batch| &batch.commands).for_each(|command| meter.add(command));
+        meter.total() > SLOW_WORK
     }
 
     /// Returns when a tick will next have something to do.

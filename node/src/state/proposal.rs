@@ -17,6 +17,8 @@ use bitshard_proto::internal::{self as pb, proposal::Action as Message};
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::budget::Allowance;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proposal {
     pub time: UnixMs,
@@ -48,8 +50,9 @@ pub struct Batches {
     pub batches: Vec<ShardBatch>,
     /// Is set when the leader is out of room. Commands that would add data then fail with this fault.
     pub full: Option<Fault>,
+    pub allowance: Option<Allowance>,
 }
-wire_struct!(Batches = pb::ShardBatches { batches, full });
+wire_struct!(Batches = pb::ShardBatches { batches, full, allowance });
 
 /// Adds to a stage. An entry that is out of sequence discards the stage.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,7 +95,10 @@ impl Action {
     /// shard's level, and a replica applies nothing above it. There is no wildcard, so that a new action must choose.
     pub fn level(&self) -> FeatureLevel {
         match self {
-            Self::Batches(all) => all.batches.iter().map(ShardBatch::level).max().unwrap_or(FeatureLevel::ONE),
+            Self::Batches(all) => {
+                let own = if all.allowance.is_some() { FeatureLevel::TWO } else { FeatureLevel::ONE };
+                all.batches.iter().map(ShardBatch::level).fold(own, Ord::max)
+            }
             Self::PutMap(put) => put.map.highest_level(),
             // These two set the level themselves, and a replica that lacks it stops at them.
             Self::Found(_) | Self::RaiseLevel(_) => FeatureLevel::ONE,
@@ -103,15 +109,6 @@ impl Action {
             | Self::Freeze(_)
             | Self::Adopt(_)
             | Self::Release(_) => FeatureLevel::ONE,
-        }
-    }
-
-    /// Returns whether applying the action may take long enough to hold up the other tasks of its thread.
-    pub fn is_heavy(&self) -> bool {
-        match self {
-            Self::Batches(all) => all.batches.iter().flat_map(|batch| &batch.commands).any(Command::is_heavy),
-            Self::Release(_) => true,
-            _ => false,
         }
     }
 }
@@ -156,7 +153,7 @@ fn with_unreadable_commands(message: pb::ShardBatches) -> Result<Batches, Malfor
         Ok(ShardBatch { commands, ..Wire::from_message(message)? })
     };
     let batches = message.batches.into_iter().map(batch).collect::<Result<_, _>>()?;
-    Ok(Batches { batches, full: Wire::from_message(message.full)? })
+    Ok(Batches { batches, full: Wire::from_message(message.full)?, allowance: Wire::from_message(message.allowance)? })
 }
 
 /// On the wire, a stage is discarded by an entry that cannot be in sequence.

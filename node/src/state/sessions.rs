@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bitshard_core::{SessionId, UnixMs, shard_batch::ShardBatch};
 use bitshard_proto::internal as pb;
 
-use super::BatchResult;
+use super::{BatchResult, commands::LazyReply};
 
 /// A session that has not been used for this long is closed.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -24,6 +24,7 @@ struct Session {
     confirmed: u64,
     used_at: UnixMs,
     kept: BTreeMap<u64, Arc<BatchResult>>,
+    kept_bytes: u64,
 }
 
 /// What a shard knows about a batch that has just come out of its log.
@@ -42,7 +43,7 @@ impl Sessions {
             let oldest = self.0.iter().min_by_key(|(_, session)| session.used_at).map(|(&id, _)| id);
             self.0.retain(|&id, _| Some(id) != oldest);
         }
-        self.0.entry(id).or_insert(Session { confirmed: 1, used_at: clock, kept: BTreeMap::new() });
+        self.0.entry(id).or_insert(Session { confirmed: 1, used_at: clock, kept: BTreeMap::new(), kept_bytes: 0 });
     }
 
     /// Forgets the results that the batch confirms, and then looks the batch up.
@@ -53,7 +54,7 @@ impl Sessions {
         session.used_at = clock;
         session.confirmed = session.confirmed.max(batch.confirmed);
         while let Some(first) = session.kept.first_entry().filter(|first| *first.key() < session.confirmed) {
-            first.remove();
+            session.kept_bytes -= size_of_result(&first.remove());
         }
         if batch.number < session.confirmed {
             return Seen::Confirmed;
@@ -67,8 +68,14 @@ impl Sessions {
 
     pub fn keep(&mut self, session: SessionId, number: u64, result: Arc<BatchResult>) {
         if let Some(session) = self.0.get_mut(&session) {
-            session.kept.insert(number, result);
+            session.kept_bytes += size_of_result(&result);
+            session.kept_bytes -= session.kept.insert(number, result).map_or(0, |old| size_of_result(&old));
         }
+    }
+
+    /// Returns the size of the kept results. A value counts in full, though its key may still share it.
+    pub fn memory_bytes(&self) -> u64 {
+        self.0.values().map(|session| session.kept_bytes).sum()
     }
 
     pub fn expire(&mut self, clock: UnixMs) {
@@ -96,8 +103,12 @@ impl Sessions {
 
     pub fn from_header(infos: Vec<pb::SessionInfo>) -> Self {
         let session = |pb::SessionInfo { id, confirmed, used_ms }| {
-            (SessionId(id), Session { confirmed, used_at: UnixMs(used_ms), kept: BTreeMap::new() })
+            (SessionId(id), Session { confirmed, used_at: UnixMs(used_ms), kept: BTreeMap::new(), kept_bytes: 0 })
         };
         Self(infos.into_iter().map(session).collect())
     }
+}
+
+fn size_of_result(result: &BatchResult) -> u64 {
+    result.iter().flatten().map(LazyReply::nominal_bytes).sum()
 }

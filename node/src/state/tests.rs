@@ -35,8 +35,8 @@ fn founding(incarnation: u64, slots: SlotSet, map: Option<ClusterMap>) -> Action
 
 fn batch(number: u64, confirmed: u64, ops: impl IntoIterator<Item = Op>) -> Action {
     let commands = ops.into_iter().map(|op| Command::new(key(), op)).collect();
-    let batch = ShardBatch { session: Some(SESSION), number, confirmed, commands, atomic: false };
-    Action::Batches(Batches { batches: vec![batch], full: None })
+    let batch = ShardBatch { session: Some(SESSION), number, confirmed, commands, atomic: false, divisible: false };
+    Action::Batches(Batches { batches: vec![batch], full: None, allowance: None })
 }
 
 impl Shard {

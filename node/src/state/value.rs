@@ -62,6 +62,14 @@ impl Value {
         }
     }
 
+    /// Returns an estimate of the value's memory that depends on the value alone.
+    pub fn nominal_bytes(&self) -> u64 {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
+            Self::Dictionary(dictionary) => dictionary.nominal_bytes(),
+        }
+    }
+
     /// Returns at least one piece. Applied in order to an empty value, they rebuild this one.
     pub fn pieces(&self) -> Pieces {
         match self {

@@ -4,6 +4,8 @@
 //! answer comes out of that shard's log. Only a refusal that covers every attempt lets the write go elsewhere, and only
 //! a write that no attempt can have applied fails with an error which says that nothing changed.
 
+use std::ops::RangeInclusive;
+
 use bitshard_core::{
     Error, Refusal, ShardId,
     request::reply_does_not_fit,
@@ -13,7 +15,8 @@ use bitshard_core::{
 /// The attempts to deliver one shard batch under one number.
 pub struct Attempts {
     shard: ShardId,
-    commands: usize,
+    /// How many replies an answer may have.
+    replies: RangeInclusive<usize>,
     writes: bool,
     maybe_applied: bool,
 }
@@ -33,7 +36,7 @@ pub enum Attempt {
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// There is one reply for each command.
+    /// There is one reply for each command that ran.
     Finish(Vec<ShardReply>),
     /// Send the batch again, under the same number. The cause is reported if time runs out first.
     Repeat {
@@ -56,8 +59,8 @@ impl From<Error> for Undelivered {
 }
 
 impl Attempts {
-    pub fn new(shard: ShardId, commands: usize, writes: bool) -> Self {
-        Self { shard, commands, writes, maybe_applied: false }
+    pub fn new(shard: ShardId, replies: RangeInclusive<usize>, writes: bool) -> Self {
+        Self { shard, replies, writes, maybe_applied: false }
     }
 
     pub fn after(&mut self, attempt: Attempt) -> Next {
@@ -65,7 +68,7 @@ impl Attempts {
             Attempt::Answered(BatchAnswer::Replies(replies)) => {
                 // The caller may yet lose a large value that a reply refers to, and try again.
                 self.maybe_applied |= self.writes;
-                let fits = replies.len() == self.commands;
+                let fits = self.replies.contains(&replies.len());
                 if fits { Next::Finish(replies) } else { Next::Stop(reply_does_not_fit().into()) }
             }
             Attempt::Answered(BatchAnswer::Unknown) => self.repeat(true, "its leader changed".into()),
@@ -107,7 +110,7 @@ mod tests {
     const UNKNOWN: Error = Error::OutcomeUnknown { shard: SHARD };
 
     fn write() -> Attempts {
-        Attempts::new(SHARD, 1, true)
+        Attempts::new(SHARD, 1..=1, true)
     }
 
     fn lost(was_sent: bool) -> Attempt {
@@ -165,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_read_is_never_in_doubt() {
-        let mut attempts = Attempts::new(SHARD, 1, false);
+        let mut attempts = Attempts::new(SHARD, 1..=1, false);
         assert!(matches!(attempts.after(lost(true)), Next::Repeat { .. }));
         assert!(matches!(attempts.out_of_time("why".into()), Error::Unavailable { .. }));
         assert_eq!(attempts.after(refused(Refusal::Frozen, false)), Next::Stop(Undelivered::Refused(Refusal::Frozen)));

@@ -43,13 +43,15 @@ impl Dispatcher {
         self.deliver(shard, &[command], false).await.map(only)
     }
 
-    /// Runs commands at a shard, in order and in one step, and returns one outcome for each.
+    /// Runs commands at a shard, in order and in one step, and returns one outcome for each. Unless they are `atomic`, it
+    /// may stop after a heavy command, so that other clients get a turn. The caller must then deliver the rest.
     pub(super) async fn deliver(
         &self,
         shard: ShardId,
-        commands: &[Command],
+        all: &[Command],
         atomic: bool,
     ) -> Result<Vec<Outcome>, Undelivered> {
+        let commands = if atomic { all } else { large_values::before_idle_stage(all) };
         let staged;
         let mut payload = Payload::new(commands);
         if payload.bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(large_values::has_large_source) {
@@ -85,7 +87,8 @@ impl Dispatcher {
         let session = write.as_ref().map(|write| write.session);
         let number = write.as_ref().map_or_else(|| link.sequencer.number_read(), |write| write.number);
 
-        let mut attempts = Attempts::new(shard, payload.commands.len(), writes);
+        let (divisible, count) = (writes && !atomic, payload.commands.len());
+        let mut attempts = Attempts::new(shard, if divisible { 1..=count } else { count..=count }, writes);
         let mut backoff = Backoff::until(deadline);
         loop {
             let stream = link.stream();
@@ -94,7 +97,7 @@ impl Dispatcher {
                 Some(stream) => {
                     let confirmed = if writes { link.sequencer.floor_to_send() } else { 0 };
                     let (session, commands) = (SessionId::or_zero(session), payload.messages());
-                    let batch = pb::ShardBatch { session, number, confirmed, commands, atomic };
+                    let batch = pb::ShardBatch { session, number, confirmed, commands, atomic, divisible };
                     match stream.exchange(batch, payload.bytes, deadline).await.map(Answer::from_message) {
                         Ok(answer) => Attempt::Answered(answer.map_err(|_| reply_does_not_fit())?.result),
                         Err(lost) => Attempt::Lost { was_sent: lost.was_sent, cause: lost.cause },

@@ -1,7 +1,7 @@
 //! Sends commands to the shards of their keys: one shard batch for each shard, and all of those at once.
 //!
-//! A key's commands are always in the same shard batch, and that runs whole or not at all. So they keep their order
-//! through any retry.
+//! A key's commands are always in the same shard batch, and what is sent again is always the end of that batch. So they
+//! keep their order through any retry.
 
 use bitshard_cluster::Backoff;
 use bitshard_core::{
@@ -34,18 +34,23 @@ impl Dispatcher {
         while !pending.is_empty() {
             let deliveries = pending.iter().map(|routed| self.deliver(routed.shard, &routed.commands, atomic));
             let results = join_all(deliveries).await;
-            let mut refused = Vec::new();
+            let mut again = Vec::new();
             for (Routed { shard, commands, indexes }, result) in pending.into_iter().zip(results) {
                 let error = match result {
                     Ok(delivered) => {
-                        indexes.into_iter().zip(delivered).for_each(|(index, outcome)| outcomes[index] = outcome);
+                        let ran = delivered.len();
+                        indexes.iter().zip(delivered).for_each(|(&index, outcome)| outcomes[index] = outcome);
+                        if ran < commands.len() {
+                            again.extend(indexes.into_iter().zip(commands).skip(ran));
+                            backoff = Backoff::lasting(self.0.patience);
+                        }
                         continue;
                     }
                     Err(Undelivered::Failed(error)) => error,
                     Err(Undelivered::Refused(refusal)) => {
                         match self.prepare_retry(refusal, shard, &mut backoff).await {
                             Ok(()) => {
-                                refused.extend(indexes.into_iter().zip(commands));
+                                again.extend(indexes.into_iter().zip(commands));
                                 continue;
                             }
                             Err(error) => error,
@@ -54,7 +59,7 @@ impl Dispatcher {
                 };
                 indexes.into_iter().for_each(|index| outcomes[index] = Err(error.clone()));
             }
-            pending = self.route(refused.into_iter());
+            pending = self.route(again.into_iter());
         }
         outcomes
     }

@@ -2,16 +2,17 @@
 //! command.
 //!
 //! A large value that is written is staged first, and its command names the stage. One that is read comes as a handle,
-//! with which the router fetches it.
+//! with which the router fetches it. Its sparse parts stay compressed until the client reads them.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Route,
-    peers::{Traffic, cause, cut_off},
+    peers::{Traffic, cause, next_message},
 };
 use bitshard_core::{
     Error, Fault, Refusal, ShardId, ValueHandle, Wire,
+    block::{Block, StreamedBlock},
     command::Command,
     fragment::{StageContent, StageRequest},
     limits,
@@ -30,16 +31,25 @@ use tonic::Status;
 
 use super::Dispatcher;
 
-/// The most that a router holds of large values that its clients have yet to read.
-const BUDGET_KIB: usize = 4 << 20;
 const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
 
-/// One permit for each KiB of [`BUDGET_KIB`].
-pub struct ValueBudget(Arc<Semaphore>);
+/// The most that a router holds of large values that its clients have yet to read.
+pub struct ValueBudget {
+    /// One permit for each KiB.
+    permits: Arc<Semaphore>,
+    kib: u32,
+}
 
-impl Default for ValueBudget {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET_KIB)))
+impl ValueBudget {
+    pub fn new(bytes: u64) -> Self {
+        let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).max(1);
+        Self { permits: Arc::new(Semaphore::new(kib as usize)), kib }
+    }
+
+    /// Waits a while for room. A value that is larger than the budget takes all of it.
+    async fn take(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+        let kib = (bytes >> 10).min(self.kib.into()) as u32;
+        timeout(BUDGET_PATIENCE, self.permits.clone().acquire_many_owned(kib)).await.ok()?.ok()
     }
 }
 
@@ -57,6 +67,13 @@ impl AsRef<[u8]> for Budgeted {
 
 pub fn has_large_source(command: &Command) -> bool {
     command.op.sources().any(is_large)
+}
+
+/// Returns the commands before the first large value that follows a heavy command. The shard may stop after the heavy
+/// one, and the value would then have been staged for nothing.
+pub fn before_idle_stage(commands: &[Command]) -> &[Command] {
+    let light = commands.iter().position(Command::is_heavy).map_or(commands.len(), |heavy| heavy + 1);
+    &commands[..light + commands[light..].iter().take_while(|command| !has_large_source(command)).count()]
 }
 
 fn is_large(source: &Source) -> bool {
@@ -99,7 +116,7 @@ impl Dispatcher {
                 ShardReply::Ok => Ok(Reply::Ok),
                 ShardReply::Integer(integer) => Ok(Reply::Integer(integer)),
                 ShardReply::Integers(integers) => Ok(Reply::Integers(integers)),
-                ShardReply::Value(bytes) => Ok(Reply::Value(vec![bytes])),
+                ShardReply::Value(bytes) => Ok(Reply::Value(vec![Block::Raw(bytes)])),
                 ShardReply::Names(names) => Ok(Reply::Names(names)),
                 ShardReply::Kind(kind) => Ok(Reply::Kind(kind)),
                 ShardReply::Slots(slots) => Ok(Reply::Slots(slots)),
@@ -114,26 +131,25 @@ impl Dispatcher {
 
     async fn fetch_value(&self, route: &Route, handle: ValueHandle, wrote: bool) -> Result<Outcome, Status> {
         let mut client = self.0.directory.peers().shard(&route.address, Traffic::Bulk, route.target)?;
-        let mut stream = client.read_value(pb::ValueHandle { id: handle.0 }).await?.into_inner();
-        let mut block = stream.message().await?.ok_or_else(cut_off)?;
-        let total = usize::try_from(block.total).unwrap_or(usize::MAX);
-
-        let kib = (total >> 10).min(BUDGET_KIB) as u32;
-        let permits = timeout(BUDGET_PATIENCE, self.0.value_budget.0.clone().acquire_many_owned(kib)).await;
-        let mut permits = permits.ok().and_then(Result::ok);
+        let mut stream = client.read_value(pb::ValueHandle { id: handle.0, may_compress: true }).await?.into_inner();
+        let StreamedBlock { mut block, total, total_sent } = next_message(&mut stream).await?;
+        let mut permits = self.0.value_budget.take(total_sent).await;
         // An error would tell the client that nothing changed, so a write's reply goes over the budget instead.
         if permits.is_none() && !wrote {
             return Ok(Err(Error::Busy("large values being read")));
         }
         let (mut blocks, mut received) = (Vec::new(), 0);
         loop {
-            received += block.data.len();
-            let _permits = permits.as_mut().and_then(|permits| permits.split(block.data.len() >> 10));
-            blocks.push(Bytes::from_owner(Budgeted { block: block.data, _permits }));
+            received += block.len() as u64;
+            let held = block.held_mut();
+            let kib = permits.as_ref().map_or(0, OwnedSemaphorePermit::num_permits).min(held.len().div_ceil(1024));
+            let _permits = permits.as_mut().and_then(|permits| permits.split(kib));
+            *held = Bytes::from_owner(Budgeted { block: mem::take(held), _permits });
+            blocks.push(block);
             if received >= total {
                 return Ok(Ok(Reply::Value(blocks)));
             }
-            block = stream.message().await?.ok_or_else(cut_off)?;
+            block = next_message::<StreamedBlock>(&mut stream).await?.block;
         }
     }
 }

@@ -57,6 +57,8 @@ pub struct Config {
     /// How long a request waits for a shard that has no leader, or a slot that is frozen.
     pub timeout: Duration,
     pub refuse_cross_slot_multi: bool,
+    /// The most that the router holds of large values that its clients have yet to read.
+    pub max_unread_bytes: u64,
     pub environment: Environment,
 }
 
@@ -97,7 +99,7 @@ impl Dispatcher {
             directory,
             patience: config.timeout,
             refuse_cross_slot_multi: config.refuse_cross_slot_multi,
-            value_budget: ValueBudget::default(),
+            value_budget: ValueBudget::new(config.max_unread_bytes),
             retries: Counter::default(),
             _map_follower: AbortOnDropHandle::new(map_follower),
         }))

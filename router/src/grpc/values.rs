@@ -70,10 +70,9 @@ async fn upload(context: &Context, mut messages: Streaming<SetStreamRequest>) ->
 }
 
 fn download(value: Option<Blocks>) -> BoxStream<GetStreamResponse> {
-    let blocks = value.map(|Blocks(blocks)| blocks);
     produce(|out| async move {
-        let length = blocks.as_deref().map(|blocks| blocks.iter().map(|block| block.len() as u64).sum());
-        let mut blocks = blocks.unwrap_or_default().into_iter();
+        let length = value.as_ref().map(|value| value.expanded_len() as u64);
+        let mut blocks = value.into_iter().flat_map(|Blocks(blocks)| blocks).map(|block| block.expand());
         out.send(GetStreamResponse { length, data: blocks.next().unwrap_or_default() }).await?;
         for data in blocks {
             out.send(GetStreamResponse { length: None, data }).await?;

@@ -109,6 +109,7 @@ mod tests {
             security: Default::default(),
             timeout,
             refuse_cross_slot_multi: false,
+            max_unread_bytes: 1 << 30,
             environment: Environment::system(),
         };
         let frontend = Frontend {

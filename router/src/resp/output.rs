@@ -1,11 +1,13 @@
 //! Replies that are waiting for the socket, spelled in RESP2 or RESP3.
 //!
 //! Small replies are packed together, so that a group leaves in one write. Large strings are never copied: their blocks
-//! are queued as they are, and each is freed once it is sent.
+//! are queued as they are, and each is freed once it is sent. A compressed block is expanded only when it is the next
+//! to be sent.
 
 use std::{collections::VecDeque, io::IoSlice, mem};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bitshard_core::block::Block;
+use bytes::{Buf, BufMut, BytesMut};
 
 use super::value::Value;
 
@@ -21,8 +23,8 @@ pub enum Protocol {
 
 #[derive(Default)]
 pub struct Output {
-    /// None is empty.
-    blocks: VecDeque<Bytes>,
+    /// None is empty, and the first is not compressed.
+    blocks: VecDeque<Block>,
     block_bytes: usize,
     /// What follows the blocks.
     tail: BytesMut,
@@ -43,13 +45,13 @@ impl Output {
             }
             Value::Integer(integer) => self.number(b':', integer),
             Value::Double(double) if resp3 => self.line(b',', double.to_string().as_bytes()),
-            Value::Double(double) => self.string(b'$', &[double.to_string().into()]),
+            Value::Double(double) => self.string(b'$', [Block::Raw(double.to_string().into())]),
             Value::Boolean(flag) if resp3 => self.line(b'#', if flag { b"t" } else { b"f" }),
             Value::Boolean(flag) => self.number(b':', u8::from(flag)),
-            Value::Bulk(bytes) => self.string(b'$', &[bytes]),
-            Value::Blocks(blocks) => self.string(b'$', &blocks),
-            Value::Verbatim(text) if resp3 => self.string(b'=', &["txt:".into(), text.into()]),
-            Value::Verbatim(text) => self.string(b'$', &[text.into()]),
+            Value::Bulk(bytes) => self.string(b'$', [Block::Raw(bytes)]),
+            Value::Blocks(blocks) => self.string(b'$', blocks),
+            Value::Verbatim(text) if resp3 => self.string(b'=', ["txt:".into(), text.into()].map(Block::Raw)),
+            Value::Verbatim(text) => self.string(b'$', [Block::Raw(text.into())]),
             Value::Integers(integers) => {
                 self.begin_array(integers.len());
                 integers.into_iter().for_each(|item| self.write(item.map_or(Value::Nil, Value::Integer), protocol));
@@ -91,14 +93,14 @@ impl Output {
         self.tail.put_slice(b"\r\n");
     }
 
-    fn string(&mut self, marker: u8, pieces: &[Bytes]) {
-        self.number(marker, pieces.iter().map(Bytes::len).sum::<usize>());
-        for piece in pieces {
-            if piece.len() < BLOCK_BYTES {
-                self.tail.put_slice(piece);
+    fn string(&mut self, marker: u8, blocks: impl AsRef<[Block]> + IntoIterator<Item = Block>) {
+        self.number(marker, blocks.as_ref().iter().map(Block::len).sum::<usize>());
+        for block in blocks {
+            if block.len() < BLOCK_BYTES {
+                self.tail.put_slice(&block.expand());
             } else {
                 self.seal();
-                self.queue(piece.clone());
+                self.queue(block);
             }
         }
         self.tail.put_slice(b"\r\n");
@@ -107,13 +109,27 @@ impl Output {
     fn seal(&mut self) {
         if !self.tail.is_empty() {
             let block = mem::take(&mut self.tail).freeze();
-            self.queue(block);
+            self.queue(Block::Raw(block));
         }
     }
 
-    fn queue(&mut self, block: Bytes) {
+    fn queue(&mut self, block: Block) {
         self.block_bytes += block.len();
         self.blocks.push_back(block);
+        self.expand_first();
+    }
+
+    fn expand_first(&mut self) {
+        if let Some(first @ Block::Compressed { .. }) = self.blocks.front_mut() {
+            *first = Block::Raw(first.expand());
+        }
+    }
+
+    /// Returns the bytes that can be sent now: all those before the next compressed block.
+    fn ready(&self) -> impl Iterator<Item = &[u8]> {
+        let blocks =
+            self.blocks.iter().map(|block| if let Block::Raw(bytes) = block { Some(&bytes[..]) } else { None });
+        blocks.chain([Some(&self.tail[..])]).map_while(|chunk| chunk).filter(|chunk| !chunk.is_empty())
     }
 }
 
@@ -123,17 +139,15 @@ impl Buf for Output {
     }
 
     fn chunk(&self) -> &[u8] {
-        self.blocks.front().map_or(&self.tail, |block| block)
+        self.ready().next().unwrap_or_default()
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.blocks.iter().map(|block| &block[..]).chain([&self.tail[..]]);
-        let chunks = chunks.filter(|chunk| !chunk.is_empty());
-        slices.iter_mut().zip(chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
+        slices.iter_mut().zip(self.ready()).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
     }
 
     fn advance(&mut self, mut count: usize) {
-        while let Some(block) = self.blocks.front_mut() {
+        while let Some(Block::Raw(block)) = self.blocks.front_mut() {
             let taken = count.min(block.len());
             block.advance(taken);
             self.block_bytes -= taken;
@@ -142,6 +156,7 @@ impl Buf for Output {
                 return;
             }
             self.blocks.pop_front();
+            self.expand_first();
         }
         self.tail.advance(count);
     }

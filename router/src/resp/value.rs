@@ -2,6 +2,7 @@
 
 use bitshard_core::{
     Kind,
+    block::Block,
     request::{Reply, reply_does_not_fit},
 };
 use bytes::Bytes;
@@ -22,8 +23,8 @@ pub enum Value {
     /// 1 or 0 in RESP2.
     Boolean(bool),
     Bulk(Bytes),
-    /// One string, in pieces.
-    Blocks(Vec<Bytes>),
+    /// One string, in blocks.
+    Blocks(Vec<Block>),
     /// A string for people, which RESP3 marks as such.
     Verbatim(String),
     Integers(Vec<Option<i64>>),

@@ -1,5 +1,8 @@
 //! Limits, probes, metrics and logs.
 
+mod heavy_work;
+mod memory;
+
 use bitshard_tests::{Cluster, Hooks, Launch, Options, Router, Value, wait_until};
 use serde_json::Value as Json;
 

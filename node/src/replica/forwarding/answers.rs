@@ -14,10 +14,10 @@ use bitshard_bitmap::Bitmap;
 use bitshard_cluster::{Environment, environment::Random};
 use bitshard_core::{
     ValueHandle,
+    block::{Block, StreamedBlock},
     limits::{INLINE_VALUE_BYTES, PIECE_BYTES},
     shard_batch::{Answer, BatchAnswer, ShardBatch, ShardReply},
 };
-use bitshard_proto::internal::Block;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -82,12 +82,22 @@ impl Answers {
         ShardReply::Handle(handle)
     }
 
-    /// Returns a large value's bytes, and decompresses each block only when it is asked for.
-    pub(super) fn take_value(&self, handle: ValueHandle) -> Option<impl Iterator<Item = Block> + Send + use<>> {
+    /// Returns a large value's bytes, and makes each block only when it is asked for.
+    pub(super) fn take_value(
+        &self,
+        handle: ValueHandle,
+        may_compress: bool,
+    ) -> Option<impl Iterator<Item = StreamedBlock> + Send + use<>> {
         let LargeValue { value, bytes, .. } = self.large_values().remove(&handle)?;
         let (end, total) = (bytes.end, bytes.end - bytes.start);
-        let block = move |start: u64| value.to_bytes(start..end.min(start + PIECE_BYTES as u64));
-        Some(bytes.step_by(PIECE_BYTES).map(move |start| Block { data: block(start).into(), total }))
+        let ranges = bytes.step_by(PIECE_BYTES).map(move |start| start..end.min(start + PIECE_BYTES as u64));
+        let size = |bytes| Block::compressed_size(&value, &bytes).unwrap_or(bytes.end - bytes.start);
+        let total_sent = if may_compress { ranges.clone().map(size).sum() } else { total };
+        Some(ranges.map(move |bytes| StreamedBlock {
+            block: Block::of(&value, bytes, may_compress),
+            total,
+            total_sent,
+        }))
     }
 
     pub(super) async fn keep_expiring_handles(self: Arc<Self>) {

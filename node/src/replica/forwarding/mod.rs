@@ -15,9 +15,10 @@ use std::{
 
 use bitshard_core::{
     Refusal, ValueHandle,
+    block::StreamedBlock,
+    command::Command,
     shard_batch::{Answer, BatchAnswer, ShardBatch},
 };
-use bitshard_proto::internal::Block;
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -29,6 +30,8 @@ use crate::raft::StateView;
 
 /// How many messages from routers may wait for the log, and as many for a read barrier. Then their streams wait.
 const QUEUED_JOBS: usize = 1024;
+/// How many batches with heavy writes may wait for their turn.
+const QUEUED_HEAVY_BATCHES: usize = 4096;
 /// A shard that is leaving waits until routers have been silent this long, but no longer than the limit in all.
 const DRAIN_SILENCE: Duration = Duration::from_millis(300);
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
@@ -38,6 +41,8 @@ pub type AnswerSink = mpsc::Sender<Vec<Answer>>;
 
 pub struct Forwarding {
     write_queue: mpsc::Sender<Job>,
+    /// Each job here is one batch that writes and has a heavy command.
+    heavy_write_queue: mpsc::Sender<Job>,
     read_queue: mpsc::Sender<Job>,
     reads: Arc<Reads>,
     answers: Arc<Answers>,
@@ -49,7 +54,7 @@ pub struct Forwarding {
 /// Batches from one message of a router, and room for their answers.
 struct Job {
     batches: Vec<ShardBatch>,
-    /// The encoded size of the batches, if they write.
+    /// About the encoded size of the batches, if they write.
     write_bytes: usize,
     sink: mpsc::OwnedPermit<Vec<Answer>>,
 }
@@ -69,19 +74,27 @@ impl Forwarding {
     ) -> Self {
         let ((write_queue, write_jobs), (read_queue, read_jobs)) =
             (mpsc::channel(QUEUED_JOBS), mpsc::channel(QUEUED_JOBS));
-        let reads = Arc::new(reads);
-        tasks.spawn(writes.run(write_jobs));
+        let ((heavy_write_queue, heavy_write_jobs), reads) = (mpsc::channel(QUEUED_HEAVY_BATCHES), Arc::new(reads));
+        tasks.spawn(writes.run(write_jobs, heavy_write_jobs));
         tasks.spawn(reads.clone().run(read_jobs));
         tasks.spawn(answers.clone().keep_expiring_handles());
-        Self { write_queue, read_queue, reads, answers, state: state.clone(), messages: 0.into() }
+        Self { write_queue, heavy_write_queue, read_queue, reads, answers, state: state.clone(), messages: 0.into() }
     }
 
     /// Takes the batches of one message, of which those that write took `write_bytes`. It waits while the router has
     /// too many unanswered messages, and returns `None` if the router or the replica has gone.
     pub async fn accept(&self, batches: Vec<ShardBatch>, write_bytes: usize, sink: &AnswerSink) -> Option<()> {
         self.messages.fetch_add(1, Relaxed);
-        let job = async |batches| Some(Job { batches, write_bytes, sink: sink.clone().reserve_owned().await.ok()? });
-        let (reads, writes): (Vec<_>, Vec<_>) = batches.into_iter().partition(|batch| batch.session.is_none());
+        let (reads, mut writes): (Vec<_>, Vec<_>) = batches.into_iter().partition(|batch| batch.session.is_none());
+        let bytes_per_batch = write_bytes / writes.len().max(1);
+        let job = async |batches: Vec<ShardBatch>| {
+            let sink = sink.clone().reserve_owned().await.ok()?;
+            Some(Job { write_bytes: batches.len() * bytes_per_batch, batches, sink })
+        };
+        let heavy: Vec<_> = writes.extract_if(.., |batch| batch.commands.iter().any(Command::is_heavy)).collect();
+        for batch in heavy {
+            self.heavy_write_queue.send(job(vec![batch]).await?).await.ok()?;
+        }
         if !writes.is_empty() {
             self.write_queue.send(job(writes).await?).await.ok()?;
         }
@@ -94,8 +107,12 @@ impl Forwarding {
     }
 
     /// Returns the bytes of a large value that a reply has named, unless the handle has been used or has expired.
-    pub fn large_value(&self, handle: ValueHandle) -> Option<impl Iterator<Item = Block> + Send + use<>> {
-        self.answers.take_value(handle)
+    pub fn large_value(
+        &self,
+        handle: ValueHandle,
+        may_compress: bool,
+    ) -> Option<impl Iterator<Item = StreamedBlock> + Send + use<>> {
+        self.answers.take_value(handle, may_compress)
     }
 
     /// Waits until no router can still need this shard to learn the outcome of a write.

@@ -49,7 +49,7 @@ impl Reads {
         let mut jobs = Vec::new();
         while queue.recv_many(&mut jobs, usize::MAX).await > 0 {
             let start = Instant::now();
-            match self.barrier.state().await {
+            match self.barrier.acknowledged_state().await {
                 Ok(state) => jobs.drain(..).for_each(|job| self.answer(&state, job, start)),
                 Err(refusal) => jobs.drain(..).for_each(|job| job.refuse(&refusal)),
             }

@@ -2,12 +2,15 @@
 //!
 //! One entry of batches is in flight at a time, and the next takes all that have arrived meanwhile. That is the group
 //! commit. It has no timer, and its entries grow with the load.
+//!
+//! An entry takes only so much work. Batches with heavy commands wait in a queue of their own, which the others pass,
+//! and a long one is cut short. So small writes wait for about one heavy command, however many are being sent.
 
-use std::sync::Arc;
+use std::{iter, mem, sync::Arc};
 
 use bitshard_core::{
-    Fault, Refusal,
-    command::{Command, Growth},
+    Fault, FeatureLevel, Refusal,
+    command::Command,
     limits::PIECE_BYTES,
     shard_batch::{Answer, BatchAnswer, ShardBatch},
 };
@@ -21,7 +24,9 @@ use crate::{
     replica::{Leadership, Proposer, Room},
     state::{
         State,
+        budget::Allowance,
         proposal::{Action, Batches},
+        work::WorkMeter,
     },
 };
 
@@ -47,15 +52,17 @@ impl Writes {
         Self { state, leadership, room, proposer, answers: answers.clone(), timer: metrics.write_seconds.clone() }
     }
 
-    pub(super) async fn run(self, mut queue: mpsc::Receiver<Job>) {
-        while let Some(first) = queue.recv().await {
-            let (mut bytes, mut jobs) = (first.write_bytes, vec![first]);
-            while bytes < PIECE_BYTES
-                && let Ok(job) = queue.try_recv()
-            {
-                bytes += job.write_bytes;
-                jobs.push(job);
-            }
+    pub(super) async fn run(self, mut light: mpsc::Receiver<Job>, mut heavy: mpsc::Receiver<Job>) {
+        loop {
+            let (first_light, first_heavy) = tokio::select! {
+                biased;
+                Some(job) = heavy.recv() => (None, Some(job)),
+                Some(job) = light.recv() => (Some(job), None),
+                else => return,
+            };
+            let light = first_light.into_iter().chain(iter::from_fn(|| light.try_recv().ok()));
+            let heavy = first_heavy.into_iter().chain(iter::from_fn(|| heavy.try_recv().ok()));
+            let jobs = fill_entry(&*self.state.read().await, light, heavy);
             let start = Instant::now();
             self.write(jobs).await;
             self.timer.observe_since(start);
@@ -64,17 +71,20 @@ impl Writes {
 
     /// Logs the jobs' batches as one entry, and answers each job.
     async fn write(&self, mut jobs: Vec<Job>) {
-        let checked = self.check(&*self.state.read().await, &mut jobs);
+        let (checked, allowance) = {
+            let state = self.state.read().await;
+            (self.check(&state, &mut jobs), self.allowance(&state))
+        };
         let (full, mut answers) = match checked {
             Ok(checked) => checked,
             Err(refusal) => return jobs.into_iter().for_each(|job| job.refuse(&refusal)),
         };
         let counts: Vec<usize> = jobs.iter().map(|job| job.batches.len()).collect();
         let batches = jobs.iter_mut().flat_map(|job| job.batches.drain(..)).collect();
-        let mut logged = self.log(Batches { batches, full }).await.into_iter();
+        let mut logged = self.log(Batches { batches, full, allowance }).await.into_iter();
         for ((job, count), answers) in jobs.into_iter().zip(counts).zip(&mut answers) {
             answers.extend(logged.by_ref().take(count).flatten());
-            job.sink.send(std::mem::take(answers));
+            job.sink.send(mem::take(answers));
         }
     }
 
@@ -85,7 +95,7 @@ impl Writes {
         let full = self.room.shortage(state.memory_bytes());
         // Logging such batches only to fail them would use up the disk's reserve.
         let would_only_fail = |batch: &ShardBatch| {
-            let fails = |command: &Command| command.op.effects().growth == Growth::Data && command.receipt.is_none();
+            let fails = |command: &Command| command.op.effects().growth.adds_data() && command.receipt.is_none();
             !state.sessions.has_kept(batch) && batch.commands.iter().all(fails)
         };
         if full == Some(Fault::DiskFull) && jobs.iter().flat_map(|job| &job.batches).all(would_only_fail) {
@@ -96,6 +106,11 @@ impl Writes {
             above_level.map(|batch| refused(batch.number, Refusal::LevelTooLow)).collect()
         };
         Ok((full, jobs.iter_mut().map(refuse_above_level).collect()))
+    }
+
+    fn allowance(&self, state: &State) -> Option<Allowance> {
+        let limit = self.room.max_memory_bytes().filter(|_| state.level >= FeatureLevel::TWO)?;
+        Some(Allowance::under(limit, state.memory_bytes(), state.keys.own_records()))
     }
 
     /// Returns an answer for each batch, or `None` for a late copy, which nobody waits for.
@@ -124,4 +139,36 @@ impl Writes {
             Err(refusal) => batches.iter().map(|batch| Some(refused(batch.number, refusal.clone()))).collect(),
         }
     }
+}
+
+/// Takes the jobs of the next entry: at least one of each kind that is waiting. It cuts the last heavy batch short if
+/// that would take long, and if its router allows that.
+fn fill_entry(state: &State, light: impl Iterator<Item = Job>, heavy: impl Iterator<Item = Job>) -> Vec<Job> {
+    let (mut jobs, mut bytes) = (Vec::new(), 0);
+    for job in light {
+        bytes += job.write_bytes;
+        jobs.push(job);
+        if bytes >= PIECE_BYTES {
+            break;
+        }
+    }
+    let mut meter = WorkMeter::new(state);
+    for mut job in heavy {
+        for ShardBatch { commands, divisible, .. } in &mut job.batches {
+            if *divisible {
+                let taken = meter.add_until_full(commands);
+                commands.truncate(taken);
+            } else {
+                commands.iter().for_each(|command| meter.add(command));
+            }
+        }
+        bytes += job.write_bytes;
+        jobs.push(job);
+        if bytes >= PIECE_BYTES || meter.is_entry_full() {
+            break;
+        }
+    }
+    // The flag is the leader's alone, and format 1 has no place for it.
+    jobs.iter_mut().flat_map(|job| &mut job.batches).for_each(|batch| batch.divisible = false);
+    jobs
 }

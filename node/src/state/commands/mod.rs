@@ -13,6 +13,7 @@ use std::ops::Range;
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Fault,
+    limits::PIECE_BYTES,
     shard_batch::{ShardReply, names_to_message},
 };
 use prost::Message;
@@ -42,6 +43,27 @@ impl LazyReply {
     /// Returns all of a value, or nil if there is none.
     fn whole(value: Option<&Bitmap>) -> Self {
         value.map_or(Self::NIL, |value| Self::Value(value.clone(), 0..value.len()))
+    }
+
+    /// Lets go of a value of which the reply has only a small part, so that keeping the reply keeps little.
+    fn narrowed(self) -> Self {
+        match self {
+            Self::Value(value, bytes) if bytes.end - bytes.start < value.len().min(PIECE_BYTES as u64) => {
+                let part = Bitmap::from_bytes(&value.to_bytes(bytes)).expect("a part of a value is not too long");
+                Self::whole(Some(&part))
+            }
+            reply => reply,
+        }
+    }
+
+    /// Returns about what keeping the reply takes. Every replica counts it alike.
+    pub fn nominal_bytes(&self) -> u64 {
+        const REPLY_BYTES: u64 = 48;
+        match self {
+            Self::Value(value, _) => REPLY_BYTES + value.nominal_bytes(),
+            // An item takes about twice as much in memory as in an answer.
+            Self::Reply(_) => REPLY_BYTES + 2 * self.list_bytes() as u64,
+        }
     }
 
     /// Returns a list's size in an answer. Other replies are too small to matter, or travel apart. This size decides

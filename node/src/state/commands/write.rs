@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{LazyReply, Reader};
 use crate::state::{
+    budget::Budget,
     dictionary::Dictionary,
     keyspace::{Keyspace, Record, RecordKey},
     ownership::Ownership,
@@ -45,16 +46,12 @@ impl Writer<'_> {
         Reader::new(self.keys, self.stages, self.clock, self.clock)
     }
 
-    /// Runs any command. If the shard is `full`, a command that needs room fails with that fault, unless its receipt
-    /// shows that it has run before.
-    pub fn run(&mut self, command: &Command, full: Option<Fault>) -> Result<LazyReply, Fault> {
-        let Op::Write(op) = &command.op else { return self.reader().run(command) };
+    /// Runs any command, whatever room it takes.
+    pub fn run(&mut self, command: &Command) -> Result<LazyReply, Fault> {
+        let Op::Write(op) = &command.op else { return self.reader().run(command).map(LazyReply::narrowed) };
         let (key, receipt_slot) = (RecordKey::from(&command.key), command.required_slot());
         if let Some(recorded) = receipt_slot.and_then(|slot| self.reader().recall(slot, command)) {
             return Ok(recorded);
-        }
-        if let Some(fault) = full.filter(|_| self.needs_room(command)) {
-            return Err(fault);
         }
         let reply = match op {
             WriteOp::SetBit(set) => LazyReply::integer(self.edit_bits(key, |bits| bits.set(set.offset.0, set.value))?),
@@ -85,13 +82,21 @@ impl Writer<'_> {
         Ok(reply)
     }
 
-    /// Returns whether the command would add to the shard.
-    pub fn needs_room(&self, command: &Command) -> bool {
-        match command.op.effects().growth {
-            Growth::Nothing => false,
-            Growth::MissingKey => self.reader().record((&command.key).into()).is_none(),
-            Growth::Data => true,
-        }
+    /// Refuses a command that would add to a shard which has no room, unless its receipt shows that it has run before.
+    pub fn check_room(&self, command: &Command, budget: &Budget) -> Result<(), Fault> {
+        let Some(fault) = budget.shortage() else { return Ok(()) };
+        let (reader, effects) = (self.reader(), command.op.effects());
+        let exists = || reader.record((&command.key).into()).is_some();
+        let adds_data = effects.growth.adds_data() || (effects.growth == Growth::MissingKey && !exists());
+        // Whatever removes a key must always run, for it is the way to make room.
+        let removes_keys = || match command.op {
+            Op::Write(WriteOp::Delete(_)) => exists(),
+            Op::Write(WriteOp::Flush(_)) => self.keys.keys() > 0,
+            _ => false,
+        };
+        let adds_receipt = command.writes() && command.receipt.is_some();
+        let needs_room = adds_data || (adds_receipt && !budget.has_spare_receipt() && !removes_keys());
+        if needs_room && reader.recall(command.key.slot(), command).is_none() { Err(fault) } else { Ok(()) }
     }
 
     /// Edits a value in place, and creates it first if the key is missing. The key keeps its deadline.

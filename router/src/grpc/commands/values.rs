@@ -82,12 +82,17 @@ fn put(request: SetRequest, get: bool, now: UnixMs) -> Result<Request> {
 /// Returns a value that fits one response, or `None` for a missing key.
 fn small_value(reply: Reply) -> Result<Option<Bytes>> {
     let Some(value) = reply.expect::<Option<Blocks>>()? else { return Ok(None) };
-    if value.0.iter().map(Bytes::len).sum::<usize>() > RESPONSE_BYTES {
+    if value.expanded_len() > RESPONSE_BYTES {
         return Err(too_large("use GetStream"));
     }
     Ok(Some(join(value)))
 }
 
-fn join(Blocks(blocks): Blocks) -> Bytes {
-    <[Bytes; 1]>::try_from(blocks).map_or_else(|blocks| blocks.concat().into(), |[only]| only)
+fn join(value: Blocks) -> Bytes {
+    if let [only] = &value.0[..] {
+        return only.expand();
+    }
+    let mut bytes = Vec::with_capacity(value.expanded_len());
+    value.0.into_iter().for_each(|block| bytes.extend_from_slice(&block.expand()));
+    bytes.into()
 }
