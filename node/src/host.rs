@@ -1,12 +1,12 @@
 //! What a node has whether or not it is a replica: its folder, its identity and its view of the cluster.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use bitshard_cluster::{Directory, Peers, node_status::Identity};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Config, Error, controller::Obstacles, disk::Folder, metrics::Metrics, replica::Replica};
@@ -24,6 +24,8 @@ pub struct Host {
     /// Is cancelled once the replica has stopped, which ends the gRPC server.
     pub closing: CancellationToken,
     has_loaded: AtomicBool,
+    /// When the node last had reason to think that a shard lacks the replica at this address.
+    missed_at: Mutex<Instant>,
 }
 
 impl Host {
@@ -49,6 +51,7 @@ impl Host {
             obstacles: Arc::default(),
             closing: CancellationToken::new(),
             has_loaded: AtomicBool::new(identity.assignment.is_none()),
+            missed_at: Mutex::new(Instant::now()),
         })
     }
 
@@ -66,9 +69,17 @@ impl Host {
         self.has_loaded.load(Relaxed)
     }
 
-    /// A blank node is ready, since a cluster cannot be created until its nodes are.
+    /// Notes that a cluster expects a replica at this address, which this node is not.
+    pub fn note_missed(&self) {
+        *self.missed_at.lock().expect("no holder panics") = Instant::now();
+    }
+
+    /// A blank node cannot tell from its folder whether it is new or has lost its disk. But the peers of a lost replica
+    /// keep calling it, and so does the controller. So a blank node is ready only after a silence.
     pub fn is_ready(&self) -> bool {
-        let is_blank = self.identity.borrow().assignment.is_none();
-        is_blank || self.replica().is_some_and(|replica| replica.leadership.status().is_current)
+        if self.identity.borrow().assignment.is_none() {
+            return self.missed_at.lock().expect("no holder panics").elapsed() >= self.config.blank_ready_after;
+        }
+        self.replica().is_some_and(|replica| replica.leadership.status().is_current)
     }
 }

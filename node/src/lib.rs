@@ -58,6 +58,8 @@ pub struct Config {
     pub security: Security,
     /// Keeps the cluster's feature level from rising above this.
     pub max_feature_level: Option<FeatureLevel>,
+    /// A blank node is ready once no cluster has looked for a replica at its address for this long.
+    pub blank_ready_after: Duration,
     pub environment: Environment,
     /// The disk that `data` is on.
     pub disk: Arc<dyn Disk>,
@@ -95,7 +97,8 @@ impl Node {
         self.0.is_started()
     }
 
-    /// Returns whether the node is blank or up to date, so that another node of its shard may be stopped now.
+    /// Returns whether the node is an up-to-date voter, or is blank and missed by no shard. If so, another node may be
+    /// stopped now.
     pub fn is_ready(&self) -> bool {
         self.0.is_ready()
     }

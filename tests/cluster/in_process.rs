@@ -106,6 +106,7 @@ async fn start(disks: &[Arc<MemoryDisk>]) -> Resp {
             cache_bytes: 1 << 20,
             security: Default::default(),
             max_feature_level: None,
+            blank_ready_after: Duration::ZERO,
             environment: environment.clone(),
             disk: disk.clone(),
         };

@@ -53,7 +53,7 @@ impl Cluster {
         let mut cluster = Self::empty(options);
         let layout: Vec<_> = (0..shards).map(|_| cluster.add_nodes(replicas)).collect();
         for node in &mut cluster.nodes {
-            node.ready().await;
+            node.started().await;
         }
         cluster.apply(&layout).await;
         cluster.add_router().await;

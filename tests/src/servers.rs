@@ -32,9 +32,14 @@ impl Node {
         Self { address, http: Http(http), data: data.into(), process }
     }
 
-    /// Waits until it is blank, or a member that has caught up with a leader.
+    /// Waits until it listens and has loaded its data, if it has any.
+    pub async fn started(&mut self) {
+        self.http.passes("/startupz", &mut self.process).await;
+    }
+
+    /// Waits until it is a voter that has caught up with a leader, or has been blank for some seconds.
     pub async fn ready(&mut self) {
-        self.http.ready(&mut self.process).await;
+        self.http.passes("/readyz", &mut self.process).await;
     }
 
     /// Kills it and deletes its data. `start` brings it back blank.
@@ -82,7 +87,7 @@ impl Router {
 
     /// Waits until it has a cluster map.
     pub async fn ready(&mut self) {
-        self.http.ready(&mut self.process).await;
+        self.http.passes("/readyz", &mut self.process).await;
     }
 
     pub async fn resp(&self) -> Resp {
@@ -185,9 +190,9 @@ impl Http {
         chosen.map(|rest| rest.rsplit(' ').next().and_then(|value| value.parse::<f64>().ok()).expect("a number")).sum()
     }
 
-    async fn ready(&self, process: &mut Process) {
-        let wait = Wait::new(format!("{} to be ready", process.name()));
-        while !self.is_ok("/readyz").await {
+    async fn passes(&self, probe: &str, process: &mut Process) {
+        let wait = Wait::new(format!("{} to pass {probe}", process.name()));
+        while !self.is_ok(probe).await {
             assert!(process.is_running(), "{} has exited", process.name());
             wait.tick().await;
         }

@@ -1,6 +1,6 @@
 //! The settings of a node's replica, which `node` and `up` share.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bitshard_cluster::{Environment, Security};
@@ -24,6 +24,9 @@ pub struct StorageArgs {
     /// Keep the cluster at or below this feature level, so that an upgrade can be rolled back [default: no limit]
     #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u32).range(1..))]
     max_feature_level: Option<u32>,
+    /// How long a blank node stays unready, in case it has lost its disk and its shard has yet to find it
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::duration)]
+    blank_ready_after: Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,6 +51,7 @@ impl StorageArgs {
             cache_bytes: self.cache_size,
             security,
             max_feature_level: self.max_feature_level.map(FeatureLevel::new),
+            blank_ready_after: self.blank_ready_after,
             environment: Environment::system(),
             disk: Arc::new(SystemDisk),
         };

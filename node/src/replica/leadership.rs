@@ -49,7 +49,7 @@ pub struct LeaderStatus {
     pub is_serving: bool,
     /// The leader, if that is another node and is known.
     pub other_leader: Option<NodeId>,
-    /// The shard is founded, and this replica leads it or has caught up with its leader.
+    /// The shard is founded, and this replica leads it, or votes in it and has caught up with its leader.
     pub is_current: bool,
 }
 
@@ -134,13 +134,16 @@ impl Leadership {
             let committed = last_append.filter(|(at, _)| at.elapsed() < LEADER_PATIENCE).map(|(_, index)| index);
             let applied = data.last_applied.map_or(0, |applied| applied.index);
             let is_caught_up = committed.is_some_and(|committed| committed <= applied + CURRENT_LAG_ENTRIES);
+            // While the voters are changing, the old set must agree too, and a new voter adds nothing to that.
+            let configs = now.membership_config.membership().get_joint_config();
+            let is_voter = !configs.is_empty() && configs.iter().all(|voters| voters.contains(&self.me.node));
             let map = maps.borrow_and_update().clone();
             let is_founded_on_map = map.is_some_and(|map| map.shard(self.shard).is_some_and(|info| info.founded));
             let new = LeaderStatus {
                 led_term: leads.then_some(term),
                 is_serving: leads && is_founded && is_founded_on_map,
                 other_leader: leader.filter(|&leader| leader != self.me.node),
-                is_current: is_founded && (leads || is_caught_up),
+                is_current: is_founded && (leads || (is_voter && is_caught_up)),
             };
             self.status.send_if_modified(|old| std::mem::replace(old, new) != new);
             metrics.is_leader.set(leads.into());

@@ -30,7 +30,10 @@ impl Service {
         match self.0.replica() {
             Some(replica) if replica.target.is_named_in(request.metadata()) => Ok(replica),
             None if self.0.identity.borrow().assignment.is_some() => Err(Refusal::NotLeader(None)),
-            _ => Err(Refusal::WrongNode),
+            _ => {
+                self.0.note_missed();
+                Err(Refusal::WrongNode)
+            }
         }
     }
 }

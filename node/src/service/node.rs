@@ -52,6 +52,8 @@ impl Node for Service {
         let Announcement { map, addresses } = Wire::from_message(request.into_inner())?;
         let mut identity = self.0.identity.subscribe();
         let own = *identity.borrow();
+        // The controller announces each map to every address that the layout wants.
+        self.0.note_missed();
         // A blank node takes only a map that lists it, and then joins its shard.
         let is_for_me = |map: &ClusterMap| own.assignment.is_some() || map.assignment_of(own.node).is_some();
         if map.filter(is_for_me).is_some_and(|map| self.0.directory.offer(&map)) {

@@ -1,5 +1,7 @@
 //! Limits, probes, metrics and logs.
 
+mod readiness;
+
 mod heavy_work;
 mod memory;
 
@@ -61,7 +63,6 @@ async fn probes_tell_alive_from_ready() {
     let mut cluster = Cluster::empty(Options::default());
     let layout = [cluster.add_nodes(3)];
     let mut router = Router::spawn(&cluster.folder, "early", &cluster.addresses(), Launch::default());
-    cluster.nodes[0].ready().await;
     wait_until("the router to be alive", async || router.http.is_ok("/livez").await).await;
     assert!(!router.http.is_ok("/readyz").await);
     assert!(router.resp().await.run("GETBIT a 0").await.error().contains("run `bitshard cluster apply`"));

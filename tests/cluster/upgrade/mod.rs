@@ -82,11 +82,13 @@ async fn a_level_never_falls() {
     assert_eq!(client.run("INCR visits").await, Value::Int(1));
 
     let held = cluster.add_node_with(held_back());
-    cluster.nodes[held].ready().await;
+    cluster.nodes[held].started().await;
     let said = cluster.apply_command(&[vec![0], vec![held]]).fails().await;
     assert!(said.contains(&cluster.nodes[held].address) && said.contains("feature level"), "{said}");
 
-    relaunch(&mut cluster, held, Launch::default()).await;
+    cluster.nodes[held].launch = Launch::default();
+    cluster.nodes[held].restart();
+    cluster.nodes[held].started().await;
     cluster.apply(&[vec![0], vec![held]]).await;
     let key = cluster.key_on(1, "counter").await;
     assert_eq!(client.run(&format!("INCR {key}")).await, Value::Int(1));

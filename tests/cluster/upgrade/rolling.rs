@@ -74,7 +74,7 @@ async fn a_cluster_is_upgraded_node_by_node_under_writes() {
     cluster.options.admin = old();
     let layout = [cluster.layout.clone(), vec![cluster.add_nodes(3)]].concat();
     for node in &mut cluster.nodes {
-        node.ready().await;
+        node.started().await;
     }
     cluster.apply(&layout).await;
     cluster.options.admin = Launch::default();
