@@ -3,6 +3,7 @@
 //! | module | its job |
 //! |---|---|
 //! | `environment`, `socket` | The clock, random numbers, threads and network, which a process takes as inputs. |
+//! | `credentials`, `tls`, `live` | Secrets, tokens and certificates, which can change while a process runs. |
 //! | `security`, `peers` | Connections to nodes, and what each call carries. |
 //! | `map`, `directory` | The cluster map, and finding the shard of a slot and the leader of a shard. |
 //! | `node_status`, `survey`, `status` | What nodes say about themselves, one by one and put together. |
@@ -20,10 +21,13 @@ pub mod node_status;
 pub mod peers;
 pub mod socket;
 pub mod testing;
+pub mod tls;
 pub mod upgrade;
 
 mod backoff;
+mod credentials;
 mod directory;
+mod live;
 mod security;
 mod status;
 mod survey;
@@ -31,10 +35,12 @@ mod trace;
 
 pub use self::{
     backoff::Backoff,
+    credentials::{BadCredentials, Credentials},
     directory::{Directory, MAP_POLL, Route},
     environment::Environment,
+    live::Live,
     peers::Peers,
-    security::{MutualTls, Security},
+    security::Security,
     status::status,
     survey::{Detail, Survey},
     trace::TraceId,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fmt, io,
+    fmt,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -17,7 +17,7 @@ use tonic::{
     Request, Response, Status,
     metadata::{AsciiMetadataValue, MetadataMap},
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint, Server},
+    transport::{Channel, Endpoint, Server, Uri},
 };
 
 use crate::{Detail, Security, map::Announcement, node_status::NodeStatus, socket::Connector};
@@ -164,20 +164,23 @@ impl Peers {
     }
 
     fn new_channel(&self, address: &str, traffic: Traffic) -> Result<Channel, tonic::transport::Error> {
-        let scheme = if self.security.tls.is_some() { "https" } else { "http" };
-        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))?
+        // The scheme tells tonic to leave TLS to the connector.
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))?
             .max_frame_size(FRAME_BYTES)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .http2_keep_alive_interval(Duration::from_millis(500))
             .keep_alive_timeout(traffic.ping_timeout());
-        if let Some(tls) = &self.security.tls {
-            endpoint = endpoint.tls_config(tls.client_config().timeout(CONNECT_TIMEOUT))?;
-        }
-        let connector = self.connector.clone();
-        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |uri| {
-            let connecting = timeout(CONNECT_TIMEOUT, connector.connect(uri));
-            async { connecting.await.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map(TokioIo::new) }
+        let (connector, security) = (self.connector.clone(), self.security.clone());
+        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
+            let (connector, security) = (connector.clone(), security.clone());
+            async move {
+                let connect = || async { timeout(CONNECT_TIMEOUT, connector.connect(uri.clone())).await? };
+                match &security.tls {
+                    Some(tls) => tls.dial(&uri, CONNECT_TIMEOUT, connect).await.map(TokioIo::new),
+                    None => connect().await.map(TokioIo::new),
+                }
+            }
         })))
     }
 }

@@ -1,10 +1,14 @@
 //! Who may do what. A client shows a token, and the token gives it a role on either frontend.
+//!
+//! The tokens can be replaced while the router serves. A role lasts only as long as the token that gave it.
 
+use bitshard_cluster::{Credentials, Live};
 use bitshard_core::{
     Error,
     command::{Access, Spec},
 };
 use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
 
 /// Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,31 +46,74 @@ impl Role {
     }
 }
 
+/// The role that a client was given.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub role: Role,
+    /// Is cancelled once the client's token no longer gives this role. A router without tokens revokes nothing.
+    pub revoked: Option<CancellationToken>,
+}
+
 /// The router's tokens. It has no `Debug`, so that they cannot reach a log.
+///
+/// The default has none, and makes everyone an admin. Replacing the tokens never changes whether a router is open.
 #[derive(Clone, Default)]
-pub struct Tokens(Vec<(Role, String)>);
+pub struct Tokens(Option<Live<Vec<Token>>>);
+
+#[derive(Clone)]
+struct Token {
+    role: Role,
+    text: String,
+    revoked: CancellationToken,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("two roles have the same token, which would give the weaker role the stronger one's rights")]
+pub struct SharedToken;
 
 impl Tokens {
-    pub fn new(read: Option<String>, write: Option<String>, admin: Option<String>) -> Self {
-        let tokens = [(Role::Read, read), (Role::Write, write), (Role::Admin, admin)];
-        Self(tokens.into_iter().filter_map(|(role, token)| Some((role, token?))).collect())
+    /// With no roles at all, the router is open.
+    pub fn new(roles: &[(Role, Credentials)]) -> Result<Self, SharedToken> {
+        let tokens = Self((!roles.is_empty()).then(|| Live::new(Vec::new())));
+        tokens.replace(roles)?;
+        Ok(tokens)
     }
 
-    /// With no tokens at all, everyone is an admin.
+    /// Replaces all the tokens, and revokes the grants of each that is gone or has another role.
+    pub fn replace(&self, roles: &[(Role, Credentials)]) -> Result<(), SharedToken> {
+        let Some(live) = &self.0 else { return Ok(()) };
+        let (mut gone, mut tokens) = (live.get().to_vec(), Vec::<Token>::new());
+        for (role, text) in roles.iter().flat_map(|(role, texts)| texts.iter().map(|text| (*role, text))) {
+            match tokens.iter().find(|token| token.text == text) {
+                Some(token) if token.role != role => return Err(SharedToken),
+                Some(_) => continue,
+                None => {}
+            }
+            let kept = gone.extract_if(.., |token| token.role == role && token.text == text).next();
+            tokens.push(kept.unwrap_or_else(|| Token { role, text: text.into(), revoked: CancellationToken::new() }));
+        }
+        live.set(tokens);
+        gone.iter().for_each(|token| token.revoked.cancel());
+        Ok(())
+    }
+
     pub fn is_open(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
-    /// Returns the role of a client that has shown nothing.
-    pub fn anonymous(&self) -> Option<Role> {
-        self.is_open().then_some(Role::Admin)
+    /// Returns the grant of a client that has shown nothing.
+    pub fn anonymous(&self) -> Option<Grant> {
+        self.is_open().then_some(Grant { role: Role::Admin, revoked: None })
     }
 
-    /// Returns the strongest role that `shown` gives. Every token is compared, in a time that depends only on the
-    /// lengths.
-    pub fn role_of(&self, shown: &[u8]) -> Option<Role> {
-        let matches = |token: &String| bool::from(shown.ct_eq(token.as_bytes())) && !shown.is_empty();
-        self.0.iter().filter(|(_, token)| matches(token)).map(|(role, _)| *role).max().or(self.anonymous())
+    /// Returns what `shown` gives. Every token is compared, in a time that depends only on the lengths.
+    pub fn grant_for(&self, shown: &[u8]) -> Option<Grant> {
+        let Some(tokens) = self.0.as_ref().map(Live::get) else { return self.anonymous() };
+        let matches = tokens.iter().filter(|token| shown.ct_eq(token.text.as_bytes()).into());
+        // Each client watches a child, so that the clients of one token share no lock while they wait.
+        matches
+            .max_by_key(|token| token.role)
+            .map(|token| Grant { role: token.role, revoked: Some(token.revoked.child_token()) })
     }
 }
 
@@ -74,21 +121,46 @@ impl Tokens {
 mod tests {
     use super::*;
 
+    fn roles(read: &str, admin: &str) -> [(Role, Credentials); 2] {
+        [(Role::Read, read), (Role::Admin, admin)]
+            .map(|(role, text)| (role, Credentials::parse(text.as_bytes()).unwrap()))
+    }
+
+    fn role_of(tokens: &Tokens, shown: &str) -> Option<Role> {
+        tokens.grant_for(shown.as_bytes()).map(|grant| grant.role)
+    }
+
     #[test]
     fn only_a_whole_token_gives_its_role() {
-        let tokens = Tokens::new(Some("reader".into()), Some(String::new()), Some("root".into()));
-        assert_eq!(tokens.role_of(b"reader"), Some(Role::Read));
-        assert_eq!(tokens.role_of(b"root"), Some(Role::Admin));
+        let tokens = Tokens::new(&roles("reader", "root\nboss")).unwrap();
+        let given = ["reader", "root", "boss"].map(|shown| role_of(&tokens, shown));
+        assert_eq!(given, [Role::Read, Role::Admin, Role::Admin].map(Some));
         for wrong in ["", "roo", "roots", "ROOT"] {
-            assert_eq!(tokens.role_of(wrong.as_bytes()), None, "{wrong:?}");
+            assert_eq!(role_of(&tokens, wrong), None, "{wrong:?}");
         }
-        assert_eq!(tokens.anonymous(), None);
+        assert!(tokens.anonymous().is_none());
     }
 
     #[test]
     fn an_open_router_admits_everyone() {
-        let tokens = Tokens::new(None, None, None);
-        assert_eq!((tokens.anonymous(), tokens.role_of(b"anything")), (Some(Role::Admin), Some(Role::Admin)));
+        let tokens = Tokens::new(&[]).unwrap();
+        assert_eq!((tokens.anonymous().unwrap().role, role_of(&tokens, "anything")), (Role::Admin, Some(Role::Admin)));
+    }
+
+    #[test]
+    fn a_grant_ends_when_its_token_goes_or_changes_role() {
+        let tokens = Tokens::new(&roles("kept\nkept\ngone", "demoted")).unwrap();
+        let grants = ["kept", "gone", "demoted"].map(|shown| tokens.grant_for(shown.as_bytes()).unwrap());
+        let revoked = || grants.each_ref().map(|grant| grant.revoked.as_ref().unwrap().is_cancelled());
+
+        assert_eq!(tokens.replace(&roles("shared", "shared")), Err(SharedToken));
+        assert_eq!((revoked(), role_of(&tokens, "shared")), ([false; 3], None));
+
+        tokens.replace(&roles("demoted\nkept", "root")).unwrap();
+        assert_eq!((revoked(), role_of(&tokens, "demoted")), ([false, true, true], Some(Role::Read)));
+
+        tokens.replace(&[]).unwrap();
+        assert_eq!((revoked(), role_of(&tokens, "")), ([true; 3], None), "a router never falls open");
     }
 
     #[test]

@@ -1,17 +1,15 @@
 //! What the two frontends, gRPC and Redis, share.
 
-use std::{io, sync::Arc};
-
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        crypto::{CryptoProvider, ring},
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
+use bitshard_cluster::{
+    Live,
+    tls::{BadTls, HTTP2, Identity},
 };
+use bitshard_core::UnixMs;
+use tokio_rustls::TlsAcceptor;
 
 use crate::{auth::Tokens, dispatch::Dispatcher, telemetry::Telemetry};
+
+pub use bitshard_cluster::tls::cryptography;
 
 pub struct Frontend {
     pub dispatcher: Dispatcher,
@@ -23,33 +21,22 @@ pub struct Frontend {
     pub max_connections: usize,
 }
 
-/// What the router shows its clients, as PEM text.
 #[derive(Clone)]
 pub struct Tls {
-    pub certificate: Vec<u8>,
-    pub key: Vec<u8>,
+    pub acceptors: Live<Acceptors>,
+    /// Whether clients may connect in plain text too.
+    pub is_optional: bool,
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the other's time")]
-pub fn cryptography() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
+/// The router's certificate, ready for each frontend.
+pub struct Acceptors {
+    pub(crate) grpc: TlsAcceptor,
+    pub(crate) resp: TlsAcceptor,
+    pub expires: UnixMs,
 }
 
-impl Tls {
-    /// Fails if the text cannot be read, or the key is not the certificate's. `protocols` are offered by ALPN.
-    pub fn acceptor(&self, protocols: &[&[u8]]) -> io::Result<TlsAcceptor> {
-        let chain = CertificateDer::pem_slice_iter(&self.certificate)
-            .collect::<Result<_, _>>()
-            .map_err(|error| io::Error::other(format!("cannot read the TLS certificate: {error}")))?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key)
-            .map_err(|error| io::Error::other(format!("cannot read the TLS key: {error}")))?;
-        let mut config = ServerConfig::builder_with_provider(cryptography())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .map_err(|error| io::Error::other(format!("cannot use the TLS certificate with its key: {error}")))?;
-        config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-        Ok(Arc::new(config).into())
+impl Acceptors {
+    pub fn new(identity: &Identity) -> Result<Self, BadTls> {
+        Ok(Self { grpc: identity.acceptor(&[HTTP2])?, resp: identity.acceptor(&[])?, expires: identity.expires })
     }
 }

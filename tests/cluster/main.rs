@@ -1,6 +1,7 @@
 //! Tests of real processes, through real clients. They share one binary, so that it is linked once.
 
 mod analytics;
+mod credentials;
 mod durability;
 mod faults;
 mod grpc;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ProcessArgs,
+    ProcessArgs, expiry,
     http::{self, Health},
     listen::{self, Reach},
     services::Services,
@@ -38,20 +38,23 @@ pub struct Args {
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let security = args.security.load()?;
-    let reach = if security.secret.is_some() || security.tls.is_some() || args.process.allow_unauthenticated {
+    let reach = if security.authenticates() || args.process.allow_unauthenticated {
         Reach::Anywhere
+    } else if security.tls.is_some() {
+        Reach::Loopback("this --cluster-tls-mode admits plain text, so set a cluster secret (--cluster-secret-file)")
     } else {
         Reach::Loopback("set a cluster secret (--cluster-secret-file) or mutual TLS (--cluster-tls-cert)")
     };
     let listener = reach.bind("--listen", args.listen)?;
     let http = args.http.map(|address| reach.bind("--http", address)).transpose()?;
-    let node = args.storage.open(args.data.clone(), args.advertise, security).await?;
+    let node = args.storage.open(args.data.clone(), args.advertise, security.clone()).await?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %listener.local_addr()?, data = %args.data.display(), "node listening");
 
     if let Some(listener) = http {
         let (metrics, node, stop) = (http::metrics(), node.clone(), stop.clone());
         node.register(&mut metrics.lock().expect("no holder panics"));
+        expiry::register(&metrics, None, &security);
         http::spawn(listener, metrics, move || match node.is_started() {
             false => Health::Starting,
             true if node.is_ready() && !stop.is_cancelled() => Health::Ready,

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use bitshard_cluster::{Environment, Security};
 use bitshard_router::{
-    auth::Tokens,
+    auth::{Role, Tokens},
     dispatch::{Config, Dispatcher},
     frontend::{Frontend, Tls},
     grpc, resp,
@@ -15,14 +15,16 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ProcessArgs,
+    ProcessArgs, expiry,
     http::{self, Health, Metrics},
     listen::{self, Reach},
     resources,
     services::Services,
 };
-use crate::client::{self, SecurityArgs, credential};
-use crate::units;
+use crate::{
+    client::{self, SecurityArgs, input::Input, reload},
+    units,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,19 +66,22 @@ pub struct FrontendArgs {
     /// Log each command that takes this long
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     slow_threshold: Duration,
-    /// Serve gRPC and the Redis protocol over TLS only, with this PEM certificate chain
+    /// Serve gRPC and the Redis protocol over TLS, with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// Its PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// A file that holds the read-only token; or put the token itself in BITSHARD_READ_TOKEN
+    /// Serve clients without TLS too, on the same ports
+    #[arg(long)]
+    tls_optional: bool,
+    /// A file of read-only tokens, one a line; or put the tokens themselves in BITSHARD_READ_TOKEN
     #[arg(long, value_name = "FILE")]
     read_token_file: Option<PathBuf>,
-    /// A file that holds the read-write token; or put the token itself in BITSHARD_WRITE_TOKEN
+    /// A file of read-write tokens, one a line; or put the tokens themselves in BITSHARD_WRITE_TOKEN
     #[arg(long, value_name = "FILE")]
     write_token_file: Option<PathBuf>,
-    /// A file that holds the admin token; or put the token itself in BITSHARD_ADMIN_TOKEN
+    /// A file of admin tokens, one a line; or put the tokens themselves in BITSHARD_ADMIN_TOKEN
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }
@@ -86,7 +91,7 @@ pub struct Frontends {
     pub grpc: TcpListener,
     pub resp: TcpListener,
     tokens: Tokens,
-    tls: Option<Tls>,
+    pub tls: Option<Tls>,
     args: FrontendArgs,
 }
 
@@ -96,6 +101,8 @@ impl FrontendArgs {
         let tokens = self.tokens()?;
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = tls.map(|(certificate, key)| client::identity(certificate, key)).transpose()?;
+        ensure!(tls.is_some() || !self.tls_optional, "--tls-optional needs --tls-cert and --tls-key");
+        let tls = tls.map(|tls| Tls { is_optional: self.tls_optional, ..tls });
         let reach = if !tokens.is_open() || allow_unauthenticated {
             Reach::Anywhere
         } else {
@@ -106,13 +113,26 @@ impl FrontendArgs {
         Ok((Frontends { grpc, resp, tokens, tls, args: self }, http))
     }
 
+    /// The result follows its files for as long as the process runs.
     fn tokens(&self) -> Result<Tokens> {
-        let read = credential("BITSHARD_READ_TOKEN", self.read_token_file.as_deref())?;
-        let write = credential("BITSHARD_WRITE_TOKEN", self.write_token_file.as_deref())?;
-        let admin = credential("BITSHARD_ADMIN_TOKEN", self.admin_token_file.as_deref())?;
-        let shared = [(&read, &write), (&read, &admin), (&write, &admin)].iter().any(|(a, b)| a.is_some() && a == b);
-        ensure!(!shared, "two roles have the same token, which would give the weaker role the stronger one's rights");
-        Ok(Tokens::new(read, write, admin))
+        let (mut roles, mut inputs) = (Vec::new(), Vec::new());
+        for (role, variable, file) in [
+            (Role::Read, "BITSHARD_READ_TOKEN", &self.read_token_file),
+            (Role::Write, "BITSHARD_WRITE_TOKEN", &self.write_token_file),
+            (Role::Admin, "BITSHARD_ADMIN_TOKEN", &self.admin_token_file),
+        ] {
+            if let Some(input) = Input::of_credentials(variable, file.as_deref())? {
+                roles.push(role);
+                inputs.push(input);
+            }
+        }
+        let parse = move |inputs: &[Input]| -> Result<Vec<_>> {
+            roles.iter().zip(inputs).map(|(&role, input)| Ok((role, input.credentials()?))).collect()
+        };
+        let tokens = Tokens::new(&parse(&inputs)?)?;
+        let followed = tokens.clone();
+        reload::follow(inputs, move |inputs| Ok(followed.replace(&parse(inputs)?)?))?;
+        Ok(tokens)
     }
 }
 
@@ -157,7 +177,9 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         http = %http.local_addr()?,
         "router listening"
     );
-    let (dispatcher, metrics) = (frontends.dispatcher(args.nodes, security), http::metrics());
+    let metrics = http::metrics();
+    expiry::register(&metrics, frontends.tls.as_ref(), &security);
+    let dispatcher = frontends.dispatcher(args.nodes, security);
     let services = frontends.open(dispatcher.clone(), &metrics);
     let stopping = stop.clone();
     http::spawn(http, metrics, move || {

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use bitshard_cluster::{
-    Detail, Security,
+    Credentials, Detail, Live, Security,
     layout::{ApplyOptions, apply},
     map::ClusterMap,
 };
@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    ProcessArgs,
+    ProcessArgs, expiry,
     http::{self, Health, Metrics},
     listen,
     router::{FrontendArgs, Frontends},
@@ -100,6 +100,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     });
 
     let mut nodes = Nodes::new(args.data, args.storage)?;
+    expiry::register(&metrics, frontends.tls.as_ref(), &nodes.security);
     let mut router = Services::default();
     let serve = async {
         nodes.start_existing().await?;
@@ -138,7 +139,8 @@ impl Nodes {
         // Without a secret, other users of this machine could go round the tokens by calling a node.
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("cannot make a cluster secret: {error}"))?;
-        let security = Security { secret: Some(format!("{:032x}", u128::from_le_bytes(random))), tls: None };
+        let secrets = Credentials::parse(format!("{:032x}", u128::from_le_bytes(random)).as_bytes())?;
+        let security = Security { secrets: Some(Live::new(secrets)), tls: None };
         Ok(Self { data, storage, security, running: BTreeMap::new(), services: Services::default() })
     }
 

@@ -9,7 +9,7 @@ mod shard;
 
 use std::{sync::Arc, time::Duration};
 
-use bitshard_cluster::{peers, socket::Listener};
+use bitshard_cluster::{peers, socket::Listener, tls};
 use bitshard_core::{Refusal, limits};
 use bitshard_proto::internal::{node_server::NodeServer, raft_server::RaftServer, shard_server::ShardServer};
 use futures_util::stream;
@@ -41,19 +41,14 @@ impl Service {
 /// Serves until the host is closing and its calls have ended.
 pub async fn serve(host: Arc<Host>, listener: Box<dyn Listener>) -> Result<(), Error> {
     let (service, security) = (Service(host.clone()), host.config.security.clone());
-    let mut server = match &security.tls {
-        Some(tls) => peers::server().tls_config(tls.server_config())?,
-        None => peers::server(),
-    };
-    let connections = stream::unfold(&listener, |listener| async move {
-        Some((Ok::<_, std::convert::Infallible>(listener.accept().await.0), listener))
-    });
+    let accept = |()| async { Some((host.config.security.clone().accept(listener.accept().await.0), ())) };
+    let connections = tls::established(stream::unfold((), accept));
     let check = move |request: Request<()>| security.check(request.metadata()).map(|()| request);
     let shard = ShardServer::new(service.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
     // One record of a snapshot may hold a reply of the longest value.
     let raft = RaftServer::new(service.clone()).max_decoding_message_size(2 * limits::VALUE_BYTES);
     let (reporter, health) = tonic_health::server::health_reporter();
-    let routes = server
+    let routes = peers::server()
         .add_service(health)
         .add_service(InterceptedService::new(NodeServer::new(service), check.clone()))
         .add_service(InterceptedService::new(shard, check.clone()))

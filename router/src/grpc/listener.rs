@@ -1,30 +1,42 @@
-//! Accepts connections up to the limit, and drops those that never speak.
+//! Accepts connections up to the limit, answers their TLS handshakes, and drops those that never speak.
 
 use std::{
+    convert::Infallible,
     io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
-use bitshard_cluster::socket::{Listener, Socket};
-use futures_util::{Stream, stream};
+use bitshard_cluster::{
+    socket::{Listener, Socket},
+    tls,
+};
+use futures_util::{Stream, StreamExt, stream};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::{Instant, Sleep, sleep},
 };
-use tonic::transport::server::Connected;
 
 use super::{FRONTEND, limits};
-use crate::frontend::Frontend;
+use crate::frontend::{Frontend, Tls};
 
-pub fn accept(listener: Box<dyn Listener>, frontend: &Frontend) -> impl Stream<Item = io::Result<Connection>> {
+pub fn accept(listener: Box<dyn Listener>, frontend: &Frontend) -> impl Stream<Item = Result<Socket, Infallible>> {
+    tls::established(within_limit(listener, frontend).map(|client| handshake(Box::new(client), frontend.tls.clone())))
+}
+
+async fn handshake(socket: Socket, tls: Option<Tls>) -> io::Result<Socket> {
+    let Some(Tls { acceptors, is_optional }) = tls else { return Ok(socket) };
+    tls::accept(socket, acceptors.get().grpc.clone(), is_optional, limits::TLS_HANDSHAKE).await
+}
+
+fn within_limit(listener: Box<dyn Listener>, frontend: &Frontend) -> impl Stream<Item = Connection> {
     let (open, refused) = (frontend.telemetry.connections(FRONTEND), frontend.telemetry.refused_connections(FRONTEND));
     stream::unfold((listener, open, refused), move |(listener, open, refused)| async move {
         loop {
             let (stream, _) = listener.accept().await;
             if (open.get() as usize) < frontend.max_connections {
-                return Some((Ok(Connection::new(stream, open.clone())), (listener, open, refused)));
+                return Some((Connection::new(stream, open.clone()), (listener, open, refused)));
             }
             refused.inc();
         }
@@ -32,7 +44,7 @@ pub fn accept(listener: Box<dyn Listener>, frontend: &Frontend) -> impl Stream<I
 }
 
 /// A connection that is counted while it is open.
-pub struct Connection {
+struct Connection {
     stream: Socket,
     open: Gauge,
     /// HTTP/2's pings start only after its handshake, so they do not notice a client that never begins one.
@@ -50,12 +62,6 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.open.dec();
     }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
 }
 
 impl AsyncRead for Connection {

@@ -1,7 +1,7 @@
 //! What every call passes through: its token, its deadline, its trace id and its metrics.
 //!
 //! All of it is decided from the headers, so a call that is refused has none of its body read. An rpc that is not in
-//! the table here cannot be reached.
+//! the table here cannot be reached. A call is cut off when its deadline passes or its token is removed.
 
 use std::{
     collections::HashMap,
@@ -18,6 +18,7 @@ use bitshard_proto::v1;
 use bytes::Bytes;
 use http_body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::{
     Status,
     body::Body,
@@ -118,19 +119,22 @@ impl Service<Request<Body>> for Middleware {
         };
         let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok());
         let trace = header("traceparent").and_then(parent_trace).unwrap_or_else(|| rpc.frontend.dispatcher.new_trace());
-        let mut deadline = Deadline(header("grpc-timeout").and_then(timeout).map(|time| Box::pin(sleep(time))));
+        let deadline = header("grpc-timeout").and_then(timeout).map(|time| Box::pin(sleep(time)));
         let mut sample = Sample { rpc: rpc.clone(), trace, started: Instant::now(), latency: None, failed: true };
 
-        let role = rpc.frontend.tokens.role_of(bearer_token(request.headers()));
+        let grant = rpc.frontend.tokens.grant_for(bearer_token(request.headers()));
+        let role = grant.as_ref().map(|grant| grant.role);
         if let Some(Err(error)) = rpc.needs.map(|needs| needs.check(role)) {
             return refuse(error.into());
         }
+        let revoked = rpc.needs.and(grant).and_then(|grant| Some(Box::pin(grant.revoked?.cancelled_owned())));
+        let mut cutoff = Cutoff { deadline, revoked };
         request.extensions_mut().insert(Caller { role, trace });
         let handler = self.routes.call(request);
 
         Box::pin(async move {
             let mut handler = pin!(handler);
-            let mut response = poll_fn(|cx| match deadline.poll(cx) {
+            let mut response = poll_fn(|cx| match cutoff.poll(cx) {
                 Poll::Ready(status) => Poll::Ready(Ok(status.into_http())),
                 Poll::Pending => handler.as_mut().poll(cx),
             })
@@ -140,7 +144,7 @@ impl Service<Request<Body>> for Middleware {
             if let Ok(id) = HeaderValue::try_from(trace.to_string()) {
                 response.headers_mut().insert(TRACE_HEADER, id);
             }
-            Ok(response.map(|body| Body::new(WatchedBody { body, deadline, sample })))
+            Ok(response.map(|body| Body::new(WatchedBody { body, cutoff, sample })))
         })
     }
 }
@@ -178,16 +182,23 @@ fn is_failure(headers: &HeaderMap) -> bool {
     headers.get(Status::GRPC_STATUS).is_some_and(|code| code != "0")
 }
 
-/// The client's deadline. Tonic keeps one too, but answers CANCELLED, and stops watching once a stream has begun.
-struct Deadline(Option<Pin<Box<Sleep>>>);
+/// What ends a call before its work is done.
+#[derive(Default)]
+struct Cutoff {
+    /// Tonic keeps the client's deadline too, but answers CANCELLED, and stops watching once a stream has begun.
+    deadline: Option<Pin<Box<Sleep>>>,
+    revoked: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+}
 
-impl Deadline {
-    /// Becomes ready at most once.
+impl Cutoff {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Status> {
+        if self.revoked.take_if(|revoked| revoked.as_mut().poll(cx).is_ready()).is_some() {
+            return Poll::Ready(Status::unauthenticated("the call's token has been removed; a write may still apply"));
+        }
         // Tonic's timer is set just after this one, yet may fire first. The clock settles that race.
         let expired =
             |timer: &mut Pin<Box<Sleep>>| timer.deadline() <= Instant::now() || timer.as_mut().poll(cx).is_ready();
-        match self.0.take_if(expired) {
+        match self.deadline.take_if(expired) {
             Some(_) => Poll::Ready(Status::deadline_exceeded("the deadline has passed; a write may still apply")),
             None => Poll::Pending,
         }
@@ -212,10 +223,10 @@ impl Drop for Sample {
     }
 }
 
-/// A response body that ends at the deadline, and notes the status that it ends with.
+/// A response body that ends at the cutoff, and notes the status that it ends with.
 struct WatchedBody {
     body: Body,
-    deadline: Deadline,
+    cutoff: Cutoff,
     sample: Sample,
 }
 
@@ -224,7 +235,7 @@ impl http_body::Body for WatchedBody {
     type Error = Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = if let Poll::Ready(status) = self.deadline.poll(cx) {
+        let frame = if let Poll::Ready(status) = self.cutoff.poll(cx) {
             // Dropping the stream stops its work.
             self.body = Body::empty();
             let mut trailers = HeaderMap::new();
@@ -233,7 +244,7 @@ impl http_body::Body for WatchedBody {
             ready!(Pin::new(&mut self.body).poll_frame(cx))
         };
         if let Some(trailers) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.trailers_ref()) {
-            self.deadline = Deadline(None);
+            self.cutoff = Cutoff::default();
             self.sample.failed = is_failure(trailers);
         }
         Poll::Ready(frame)

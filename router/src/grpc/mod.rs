@@ -28,10 +28,7 @@ use bitshard_proto::v1::{
     bitmaps_server::{self, BitmapsServer},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{
-    service::Routes,
-    transport::{Identity, Server, ServerTlsConfig},
-};
+use tonic::{service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{middleware::Middleware, service::Api};
@@ -67,7 +64,7 @@ pub async fn serve(
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
-    let serving = server(&frontend)?.serve_with_incoming_shutdown(
+    let serving = server().serve_with_incoming_shutdown(
         Middleware::new(routes.prepare(), frontend.clone()),
         listener::accept(listener, &frontend),
         report_until_shutdown(reporter, &frontend.dispatcher, &shutdown),
@@ -85,18 +82,13 @@ pub async fn serve(
     }
 }
 
-fn server(frontend: &Frontend) -> io::Result<Server> {
+fn server() -> Server {
     // At its age a connection gets a GOAWAY, and its calls take as long as they need. `max_connection_age_grace` must
     // stay unset: with it, tonic 0.14 sends no GOAWAY and only cuts the connection.
-    let server = peers::server()
+    peers::server()
         .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
         .initial_connection_window_size(limits::UNREAD_BYTES_PER_CONNECTION)
-        .max_connection_age(limits::CONNECTION_AGE);
-    let Some(tls) = &frontend.tls else { return Ok(server) };
-    let config = ServerTlsConfig::new().identity(Identity::from_pem(&tls.certificate, &tls.key));
-    server.tls_config(config.timeout(limits::TLS_HANDSHAKE)).map_err(|error| {
-        io::Error::other(format!("cannot use the TLS certificate and key for gRPC: {}", peers::cause(&error)))
-    })
+        .max_connection_age(limits::CONNECTION_AGE)
 }
 
 /// Keeps the health checks true, and returns once their watchers have been told of the shutdown.

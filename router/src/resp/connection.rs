@@ -17,7 +17,8 @@ use super::{
     limits::{AUTH_TIMEOUT, READ_AHEAD_BYTES, STALL_TIMEOUT},
 };
 
-/// Serves a client until it leaves. On `shutdown`, the commands already read are run and answered first.
+/// Serves a client until it leaves. On `shutdown`, or when its token is removed, the commands already read are run and
+/// answered, and the connection closes.
 pub async fn serve(stream: impl ByteStream, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
     let mut socket = BufferedSocket::new(stream);
     let mut conversation = Conversation::new(server);
@@ -31,6 +32,7 @@ pub async fn serve(stream: impl ByteStream, server: Arc<Server>, shutdown: Cance
             if !socket.input.is_empty() {
                 // A client that always has more to run would otherwise never be stopped.
                 socket.input_ended |= shutdown.is_cancelled();
+                socket.input_ended |= conversation.revoked().is_some_and(CancellationToken::is_cancelled);
                 // A group that needed no shard never yielded its thread, and a client may send any number of those.
                 tokio::task::consume_budget().await;
             }
@@ -50,6 +52,7 @@ pub async fn serve(stream: impl ByteStream, server: Arc<Server>, shutdown: Cance
         tokio::select! {
             biased;
             () = &mut stopping, if is_reading => socket.input_ended = true,
+            () = cancellation(conversation.revoked()), if is_reading => socket.input_ended = true,
             () = expiry(deadline) => return Err(io::ErrorKind::TimedOut.into()),
             progress = poll_fn(|cx| socket.poll_move(cx, input_limit)) => if progress?.wrote {
                 stall_deadline = None;
@@ -74,6 +77,13 @@ async fn run_group(socket: &mut BufferedSocket<impl ByteStream>, conversation: &
     Ok(())
 }
 
+async fn cancellation(token: Option<&CancellationToken>) {
+    match token {
+        Some(token) => token.cancelled().await,
+        None => std::future::pending().await,
+    }
+}
+
 async fn expiry(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
@@ -85,7 +95,7 @@ async fn expiry(deadline: Option<Instant>) {
 mod tests {
     use std::time::Duration;
 
-    use bitshard_cluster::Environment;
+    use bitshard_cluster::{Credentials, Environment};
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
         task::JoinHandle,
@@ -94,7 +104,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        auth::Tokens,
+        auth::{Role, Tokens},
         dispatch::{Config, Dispatcher},
         frontend::Frontend,
         resp::limits::Limits,
@@ -114,7 +124,7 @@ mod tests {
         };
         let frontend = Frontend {
             dispatcher: Dispatcher::start(config),
-            tokens: Tokens::new(Some("secret".into()), None, None),
+            tokens: Tokens::new(&[(Role::Read, Credentials::parse(b"secret").unwrap())]).unwrap(),
             telemetry: Telemetry::new(timeout),
             tls: None,
             max_connections: 1,

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use bitshard_cluster::TraceId;
 use bitshard_core::{Db, Error};
 use bytes::{Bytes, BytesMut};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Server,
@@ -19,7 +20,10 @@ use super::{
     parser::Parser,
     value::Value,
 };
-use crate::{auth::Role, dispatch::Call};
+use crate::{
+    auth::{Grant, Role},
+    dispatch::Call,
+};
 
 /// What commands may read and change about their connection.
 #[derive(Clone, Debug, Default)]
@@ -27,10 +31,16 @@ pub struct Client {
     pub id: u64,
     pub db: Db,
     pub protocol: Protocol,
-    pub role: Option<Role>,
+    pub grant: Option<Grant>,
     pub name: Bytes,
     pub library_name: Bytes,
     pub library_version: Bytes,
+}
+
+impl Client {
+    fn role(&self) -> Option<Role> {
+        self.grant.as_ref().map(|grant| grant.role)
+    }
 }
 
 struct Transaction {
@@ -54,8 +64,11 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(server: Arc<Server>) -> Self {
-        let client =
-            Client { id: server.stats.next_client_id(), role: server.frontend.tokens.anonymous(), ..Client::default() };
+        let client = Client {
+            id: server.stats.next_client_id(),
+            grant: server.frontend.tokens.anonymous(),
+            ..Client::default()
+        };
         let (parser, group) = Default::default();
         Self { server, parser, client, group, queuing: None, executing: None, is_over: false }
     }
@@ -65,7 +78,12 @@ impl Conversation {
     }
 
     pub fn limits(&self) -> &'static Limits {
-        if self.client.role.is_some() { &Limits::AUTHENTICATED } else { &Limits::STRANGER }
+        if self.client.grant.is_some() { &Limits::AUTHENTICATED } else { &Limits::STRANGER }
+    }
+
+    /// Returns what is cancelled when the client's token is removed.
+    pub fn revoked(&self) -> Option<&CancellationToken> {
+        self.client.grant.as_ref()?.revoked.as_ref()
     }
 
     /// Returns whether the client has quit or broken the protocol. The connection closes once its replies are sent.
@@ -131,7 +149,7 @@ impl Conversation {
             return;
         }
         let definition = command.definition();
-        match (found.and_then(|()| definition.permits(self.client.role)), definition.action) {
+        match (found.and_then(|()| definition.permits(self.client.role())), definition.action) {
             (Err(error), _) => self.refuse(command, error),
             (Ok(()), Action::Control(control)) => self.control(command, control),
             (Ok(()), Action::Translate(translate)) => {
@@ -146,7 +164,7 @@ impl Conversation {
                         return self.refuse(command, error.into());
                     }
                     // An AUTH earlier in the transaction may have given up the role.
-                    let plan = definition.permits(client.role);
+                    let plan = definition.permits(client.role());
                     let plan = plan.and_then(|()| translate(&mut Context { client, server, definition }, &mut args));
                     group.push(Some(command), client.protocol, plan);
                 }
@@ -195,9 +213,9 @@ impl Conversation {
             (Control::Discard, None) => Err(ErrorReply::new("ERR DISCARD without MULTI")),
             (Control::Discard, Some(_)) => Ok(Value::OK),
             (Control::Reset, _) => {
-                let Client { db, protocol, role, name, .. } = &mut self.client;
+                let Client { db, protocol, grant, name, .. } = &mut self.client;
                 (*db, *protocol, *name) = Default::default();
-                *role = self.server.frontend.tokens.anonymous();
+                *grant = self.server.frontend.tokens.anonymous();
                 Ok(Value::Status("RESET"))
             }
             (Control::Quit, _) => {

@@ -19,13 +19,15 @@ mod value;
 
 use std::{io, sync::Arc, time::Duration};
 
-use bitshard_cluster::socket::{Listener, Socket};
+use bitshard_cluster::{
+    socket::{Listener, Socket},
+    tls,
+};
 use tokio::{io::AsyncWriteExt, task::JoinSet, time::timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    limits::{DRAIN_TIMEOUT, HANDSHAKE_TIMEOUT},
+    limits::{AUTH_TIMEOUT, DRAIN_TIMEOUT, HANDSHAKE_TIMEOUT},
     stats::Stats,
 };
 use crate::frontend::Frontend;
@@ -57,7 +59,6 @@ pub async fn serve(
     frontend: Arc<Frontend>,
     shutdown: CancellationToken,
 ) -> io::Result<()> {
-    let tls = frontend.tls.as_ref().map(|tls| tls.acceptor(&[])).transpose()?;
     let server = Arc::new(Server::new(frontend, listener.port()?));
     let mut connections = JoinSet::new();
     loop {
@@ -68,7 +69,7 @@ pub async fn serve(
             (socket, peer) = listener.accept() => if connections.len() >= server.frontend.max_connections {
                 refuse(socket, &server);
             } else {
-                let served = serve_client(socket, tls.clone(), server.clone(), shutdown.child_token());
+                let served = serve_client(socket, server.clone(), shutdown.child_token());
                 connections.spawn(async move {
                     if let Err(error) = served.await {
                         tracing::debug!(%peer, %error, "dropped a Redis client");
@@ -85,28 +86,23 @@ pub async fn serve(
     Ok(())
 }
 
-async fn serve_client(
-    socket: Socket,
-    tls: Option<TlsAcceptor>,
-    server: Arc<Server>,
-    shutdown: CancellationToken,
-) -> io::Result<()> {
-    let Some(tls) = tls else { return connection::serve(socket, server, shutdown).await };
-    // Boxed, so that plain connections do not pay for the size of TLS.
-    Box::pin(async {
-        let Some(stream) = shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, tls.accept(socket))).await else {
-            return Ok(());
-        };
-        connection::serve(stream??, server, shutdown).await
-    })
-    .await
+async fn serve_client(mut socket: Socket, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
+    if let Some(tls) = &server.frontend.tls {
+        // A pool's plain connection may be silent until it is first used. Only a router with tokens minds that.
+        let patience = if server.frontend.tokens.is_open() { Duration::MAX } else { AUTH_TIMEOUT };
+        let acceptor = tls.acceptors.get().resp.clone();
+        let accepted = timeout(patience, tls::accept(socket, acceptor, tls.is_optional, HANDSHAKE_TIMEOUT));
+        let Some(accepted) = shutdown.run_until_cancelled(accepted).await else { return Ok(()) };
+        socket = accepted??;
+    }
+    connection::serve(socket, server, shutdown).await
 }
 
-/// Tells a client that there is no room for it. A TLS client could be told only after a handshake, so it is just
-/// closed.
+/// Tells a client that there is no room for it. A TLS client could be told only after a handshake, so a port with
+/// nothing but TLS just closes.
 fn refuse(mut socket: Socket, server: &Server) {
     server.stats.refused.inc();
-    if server.frontend.tls.is_none() {
+    if server.frontend.tls.as_ref().is_none_or(|tls| tls.is_optional) {
         tokio::spawn(timeout(REFUSAL_TIMEOUT, async move {
             socket.write_all(b"-ERR max number of clients reached\r\n").await
         }));

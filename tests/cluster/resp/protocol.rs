@@ -1,15 +1,6 @@
 //! Raw bytes in, raw bytes out.
 
 use bitshard_tests::{Certificates, Launch, Redis, Resp, Value};
-use tokio::net::TcpStream;
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{
-        ClientConfig, RootCertStore,
-        crypto::ring,
-        pki_types::{CertificateDer, pem::PemObject},
-    },
-};
 
 use super::{simple, up, up_with};
 
@@ -89,15 +80,7 @@ async fn large_values_keep_their_place_among_small_replies_over_tls() {
     let certificates = Certificates::generate();
     let flags = ["--tls-cert", &certificates.certificate, "--tls-key", &certificates.key];
     let router = up_with(Launch::default().flags(flags)).await;
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(&certificates.ca).unwrap()).unwrap();
-    #[allow(deprecated)]
-    let config =
-        ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
-    let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
-    let socket = TcpStream::connect(&router.resp_address).await.unwrap();
-    let connector = TlsConnector::from(std::sync::Arc::new(config));
-    let mut client = Resp::over(connector.connect("localhost".try_into().unwrap(), socket).await.unwrap());
+    let mut client = certificates.try_resp(&router.resp_address).await.unwrap();
 
     let mut value = vec![0; 3_000_001];
     fastrand::Rng::with_seed(1).fill(&mut value);

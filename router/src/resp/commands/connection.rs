@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use super::{Context, Plan, Planned, REDIS_VERSION};
 use crate::{
-    auth::Role,
+    auth::Grant,
     resp::{
         args::{Args, ErrorReply, Keyword, SYNTAX},
         conversation::Client,
@@ -46,14 +46,14 @@ pub fn auth(cx: &mut Context, args: &mut Args) -> Planned {
         2 => args.bytes()?,
         _ => return Err(SYNTAX),
     };
-    cx.client.role = Some(role_of(cx, &user, args.slice()?)?);
+    cx.client.grant = Some(grant_for(cx, &user, args.slice()?)?);
     Plan::answer(Value::OK)
 }
 
 /// There is one user, and its token decides the role.
-fn role_of(cx: &Context, user: &[u8], token: &[u8]) -> Result<Role, ErrorReply> {
-    let role = cx.server.frontend.tokens.role_of(token).filter(|_| user == DEFAULT_USER);
-    role.ok_or(ErrorReply::new("WRONGPASS invalid username-password pair or user is disabled."))
+fn grant_for(cx: &Context, user: &[u8], token: &[u8]) -> Result<Grant, ErrorReply> {
+    let grant = cx.server.frontend.tokens.grant_for(token).filter(|_| user == DEFAULT_USER);
+    grant.ok_or(ErrorReply::new("WRONGPASS invalid username-password pair or user is disabled."))
 }
 
 pub fn hello(cx: &mut Context, args: &mut Args) -> Planned {
@@ -73,9 +73,9 @@ pub fn hello(cx: &mut Context, args: &mut Args) -> Planned {
         }
     }
     if let Some((user, token)) = credentials {
-        cx.client.role = Some(role_of(cx, &user, &token)?);
+        cx.client.grant = Some(grant_for(cx, &user, &token)?);
     }
-    if cx.client.role.is_none() {
+    if cx.client.grant.is_none() {
         return Err(ErrorReply::new(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
              <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \

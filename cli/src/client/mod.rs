@@ -1,19 +1,15 @@
 //! What the commands that talk to a cluster share: how to reach it, credentials, and progress bars.
-//!
-//! A credential comes from a file or the environment, never from the command line, which other users can read.
 
-use std::{
-    borrow::Cow,
-    env, fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+pub mod input;
+pub mod reload;
+mod security;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use bitshard_cluster::{Environment, MutualTls, Peers, Security, peers::cause};
+use std::{borrow::Cow, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use bitshard_cluster::{Environment, Peers, Security, peers::cause};
 use bitshard_core::limits;
 use bitshard_query::printable;
-use bitshard_router::frontend::Tls;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tonic::{
@@ -23,8 +19,11 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
+use self::input::Input;
+
+pub use self::security::{SecurityArgs, identity};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const CREDENTIAL_BYTES: usize = 512;
 
 /// How to reach a router.
 #[derive(clap::Args, Clone)]
@@ -33,7 +32,7 @@ pub struct ClientArgs {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = address)]
     #[arg(help_heading = "Connection")]
     pub server: String,
-    /// A file that holds the token; or put the token itself in BITSHARD_TOKEN
+    /// A file whose first line is the token; or put the token itself in BITSHARD_TOKEN
     #[arg(long, value_name = "FILE", help_heading = "Connection")]
     token_file: Option<PathBuf>,
     /// Use TLS, and trust the authorities in this PEM file
@@ -68,9 +67,10 @@ impl Interceptor for Bearer {
 
 impl ClientArgs {
     pub async fn connect(&self) -> Result<Connection> {
-        let token = credential("BITSHARD_TOKEN", self.token_file.as_deref())?;
+        let input = Input::of_credentials("BITSHARD_TOKEN", self.token_file.as_deref())?;
+        let tokens = input.map(|input| input.credentials()).transpose()?;
         let mut header: Option<AsciiMetadataValue> =
-            token.map(|token| format!("Bearer {token}").parse()).transpose()?;
+            tokens.map(|tokens| format!("Bearer {}", tokens.first()).parse()).transpose()?;
         if let Some(header) = &mut header {
             header.set_sensitive(true);
         }
@@ -92,7 +92,9 @@ impl ClientArgs {
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(20));
         let Some(ca) = &self.tls_ca else { return Ok(endpoint) };
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificates(ca)?));
+        let ca = Input::of_pem(ca)?;
+        CertificateDer::from_pem_slice(&ca.text).map_err(|_| anyhow!("{} holds no PEM certificate", ca.origin))?;
+        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca.text));
         if let Some(name) = &self.tls_server_name {
             tls = tls.domain_name(name);
         }
@@ -109,78 +111,6 @@ pub fn refused(status: Status) -> anyhow::Error {
 /// Returns connections to nodes over the real network.
 pub fn peers(security: Security) -> Peers {
     Peers::new(security, Environment::system().connector)
-}
-
-/// How nodes, routers and `bitshard cluster` know each other. All of them need the same choice.
-#[derive(clap::Args, Clone)]
-pub struct SecurityArgs {
-    /// A file that holds the cluster secret; or put the secret itself in BITSHARD_CLUSTER_SECRET
-    #[arg(long, value_name = "FILE", help_heading = "Cluster security")]
-    cluster_secret_file: Option<PathBuf>,
-    /// The PEM certificate chain for mutual TLS inside the cluster
-    #[arg(long, value_name = "FILE", requires_all = ["cluster_tls_key", "cluster_tls_ca"])]
-    #[arg(help_heading = "Cluster security")]
-    cluster_tls_cert: Option<PathBuf>,
-    /// Its PEM private key
-    #[arg(long, value_name = "FILE", requires = "cluster_tls_cert", help_heading = "Cluster security")]
-    cluster_tls_key: Option<PathBuf>,
-    /// The PEM authority whose certificates admit to the cluster
-    #[arg(long, value_name = "FILE", requires = "cluster_tls_cert", help_heading = "Cluster security")]
-    cluster_tls_ca: Option<PathBuf>,
-    /// The name to expect in nodes' certificates, if not the host that was dialled
-    #[arg(long, value_name = "NAME", requires = "cluster_tls_cert", help_heading = "Cluster security")]
-    cluster_tls_server_name: Option<String>,
-}
-
-impl SecurityArgs {
-    pub fn load(&self) -> Result<Security> {
-        let secret = credential("BITSHARD_CLUSTER_SECRET", self.cluster_secret_file.as_deref())?;
-        let (Some(certificate), Some(key), Some(ca)) =
-            (&self.cluster_tls_cert, &self.cluster_tls_key, &self.cluster_tls_ca)
-        else {
-            return Ok(Security { secret, tls: None });
-        };
-        let Tls { certificate, key } = identity(certificate, key)?;
-        let tls =
-            MutualTls { certificate, key, ca: certificates(ca)?, server_name: self.cluster_tls_server_name.clone() };
-        Ok(Security { secret, tls: Some(tls) })
-    }
-}
-
-/// Returns the token or secret in `file` or in the environment variable `variable`, without the white space around it.
-/// An empty one is an error, so that a failed mount or substitution never opens a server. No error repeats it.
-pub fn credential(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
-    let (bytes, origin) = match (file, env::var_os(variable)) {
-        (None, None) => return Ok(None),
-        (Some(file), Some(_)) => bail!("both {variable} and the file {} are given; choose one", file.display()),
-        (Some(file), None) => (read(file)?, file.display().to_string()),
-        (None, Some(value)) => (value.into_encoded_bytes(), variable.to_owned()),
-    };
-    let bytes = bytes.trim_ascii();
-    ensure!(!bytes.is_empty(), "{origin} is empty");
-    ensure!(
-        bytes.len() <= CREDENTIAL_BYTES && bytes.iter().all(u8::is_ascii_graphic),
-        "{origin} must hold one word of at most {CREDENTIAL_BYTES} printable ASCII characters"
-    );
-    Ok(Some(String::from_utf8_lossy(bytes).into_owned()))
-}
-
-/// Reads a certificate chain and its key. They are checked here because later errors could not name the files.
-pub fn identity(certificate: &Path, key: &Path) -> Result<Tls> {
-    let tls = Tls { certificate: certificates(certificate)?, key: read(key)? };
-    tls.acceptor(&[]).with_context(|| format!("{} and {}", certificate.display(), key.display()))?;
-    Ok(tls)
-}
-
-/// Reads the PEM text of one or more certificates.
-fn certificates(file: &Path) -> Result<Vec<u8>> {
-    let pem = read(file)?;
-    CertificateDer::from_pem_slice(&pem).map_err(|_| anyhow!("{} holds no PEM certificate", file.display()))?;
-    Ok(pem)
-}
-
-fn read(file: &Path) -> Result<Vec<u8>> {
-    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
 /// A clap parser for an address to dial.
