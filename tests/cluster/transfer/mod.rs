@@ -1,5 +1,6 @@
 //! Getting data in and out: import, export, backup and restore.
 
+mod imports;
 mod migrate;
 
 use std::{fs, io::Write};

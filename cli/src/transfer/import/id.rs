@@ -2,6 +2,7 @@
 
 use bitshard_core::limits::NAME_BYTES;
 
+use super::roaring_file;
 use crate::transfer::quoted;
 
 /// What databases and spreadsheets write for a missing value. If accepted as a name, each of these words would count as
@@ -22,7 +23,7 @@ pub fn offset(cell: &[u8]) -> Result<u32, String> {
         "is negative; use --dictionary for such ids"
     } else if groups().all(is_digits) {
         "has a fraction or thousands separators; save ids as plain digits"
-    } else if id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) {
+    } else if is_uuid(id) {
         "is a UUID; use --dictionary to give each one an offset"
     } else {
         "is not a number; use --dictionary if ids are names"
@@ -49,6 +50,9 @@ pub fn name(cell: &[u8]) -> Result<&str, String> {
     if id.contains(char::is_control) {
         return Err(format!("the id {} has a control character in it", quoted(id)));
     }
+    if roaring_file::is_encoded(id.as_bytes()) {
+        return Err(format!("{} is a Roaring bitmap, not an id; import it from a file of its own", quoted(id)));
+    }
     exact_name(whole.unwrap_or(id).as_bytes())
 }
 
@@ -61,6 +65,27 @@ pub fn exact_name(cell: &[u8]) -> Result<&str, String> {
 
 fn text(cell: &[u8]) -> Result<&str, String> {
     str::from_utf8(cell).map_err(|_| format!("the id {} is not UTF-8; save the file as UTF-8", quoted(cell)))
+}
+
+/// Whether a cell has a form that only ids have, and no label or prose: a number, an email address, a UUID or a hash.
+pub fn has_id_form(cell: &[u8]) -> bool {
+    const HASH_DIGITS: usize = 16;
+    let Ok(id) = name(cell) else { return false };
+    let is_email = id.split_once('@').is_some_and(|(_, domain)| domain.contains('.')) && !id.contains(' ');
+    let is_hash = id.len() >= HASH_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_digits(id) || is_email || is_uuid(id) || is_hash
+}
+
+fn is_uuid(id: &str) -> bool {
+    id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+}
+
+/// Removes the spaces and the one pair of quotes around a list's item.
+pub fn unquoted(item: &[u8]) -> &[u8] {
+    match item.trim_ascii() {
+        [b'"', inside @ .., b'"'] | [b'\'', inside @ .., b'\''] => inside,
+        bare => bare,
+    }
 }
 
 pub fn is_digits(text: &str) -> bool {

@@ -10,25 +10,20 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
-use roaring::RoaringBitmap;
 
 use super::{
-    jsonl,
+    array, json,
     lines::Lines,
-    list,
+    list, list_header,
     loader::Loader,
     options::{Format, Options},
-    table,
+    roaring_file, table,
 };
 use crate::transfer::output::is_standard_stream;
 
-/// The size limit for a Roaring file, which is read into memory whole. A fully dense one takes a little over 512 MiB.
-const ROARING_BYTES: u64 = 520 << 20;
 /// How many of a file's first bytes are used to detect its format.
-const HEAD_BYTES: u64 = 4096;
+const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// The portable format's two cookies: without run containers, and with.
-const ROARING_MAGICS: [&[u8]; 2] = [b"\x3a\x30\0\0", b"\x3b\x30"];
 const FOREIGN_MAGICS: [(&[u8], &str); 5] = [
     (b"PK\x03\x04", "a zip archive or an Excel workbook; unzip it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
@@ -70,28 +65,38 @@ pub fn read(path: &Path, options: &Options, progress: &ProgressBar, loader: &mut
     if let Some((_, what)) = FOREIGN_MAGICS.iter().find(|(magic, _)| head.starts_with(magic)) {
         bail!("this is {what}");
     }
-    let looks_roaring = ROARING_MAGICS.iter().any(|magic| head.starts_with(magic));
-    if options.format.map_or(looks_roaring, |format| format == Format::Roaring) {
-        ensure!(options.id_column.is_none(), "a Roaring file has no columns; leave out --id-column");
-        ensure!(options.dictionary.is_none(), "a Roaring file holds offsets, not names; leave out --dictionary");
-        return read_roaring(bytes, loader);
+    if matches!(options.format, None | Some(Format::Roaring)) && roaring_file::is_binary(&head) {
+        return roaring_file::read_binary(bytes, options, loader);
     }
 
     let (head, text) = peek(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))?;
     let text = BufReader::with_capacity(1 << 18, text);
-    let opening: Vec<u8> = head.into_iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
-    ensure!(opening != b"[{", "this is one JSON array, not JSON Lines; pipe it through `jq -c '.[]'`");
-    let format = options.format.or((opening == b"{\"").then_some(Format::Jsonl));
-    match (format, &options.id_column) {
-        (Some(Format::Jsonl), Some(id)) => jsonl::read(Lines::new(text), id, options, loader),
+    let json = json::Layout::of(&head, options.id_column.is_some());
+    match (options.format.or(json.map(|_| Format::Jsonl)), &options.id_column) {
+        (Some(Format::Jsonl), Some(id)) => json::read(text, json.unwrap_or(json::Layout::Lines), id, options, loader),
         (Some(Format::Csv | Format::Tsv) | None, Some(id)) => table::read(Lines::new(text), id, options, loader),
         (Some(Format::Csv | Format::Tsv | Format::Jsonl), None) => bail!("say where the ids are with --id-column"),
-        (_, Some(_)) => bail!("a list has no columns; leave out --id-column"),
+        (Some(Format::Roaring), Some(_)) => bail!(roaring_file::NO_COLUMNS),
+        (Some(Format::Ids | Format::Names), Some(_)) => bail!("a list has no columns; leave out --id-column"),
         (Some(Format::Names), None) => {
             ensure!(options.dictionary.is_some(), "names need --dictionary");
             list::read_names(Lines::new(text), loader)
         }
-        (_, None) => list::read(text, options, loader),
+        (Some(Format::Ids | Format::Roaring) | None, None) => read_column(&head, text, options, loader),
+    }
+}
+
+/// Reads a text that has one column at most: a list, an array or an encoded Roaring bitmap, perhaps below a header.
+fn read_column(head: &[u8], mut text: impl BufRead, options: &Options, loader: &mut Loader) -> Result<()> {
+    let declared = options.format.is_some();
+    let start = list_header::pass(head, declared, loader)?;
+    io::copy(&mut text.by_ref().take((head.len() - start.head.len()) as u64), &mut io::sink())?;
+    if options.format.map_or_else(|| roaring_file::is_encoded(start.head), |format| format == Format::Roaring) {
+        roaring_file::read_encoded(text, options, loader)
+    } else if array::begins(start.head, loader.takes_names()) {
+        array::read(text, start, declared, loader)
+    } else {
+        list::read(text, start, declared, loader)
     }
 }
 
@@ -114,11 +119,4 @@ impl<R: Read> Read for Gunzip<R> {
             |error: io::Error| io::Error::new(error.kind(), format!("the gzip data is damaged or cut off: {error}"));
         self.0.read(buffer).map_err(explained)
     }
-}
-
-fn read_roaring(bytes: impl Read, loader: &mut Loader) -> Result<()> {
-    let mut bytes = BufReader::new(bytes.take(ROARING_BYTES));
-    let bitmap = RoaringBitmap::deserialize_from(&mut bytes).context("not a whole 32-bit portable Roaring bitmap")?;
-    ensure!(bytes.fill_buf()?.is_empty(), "there are more bytes after the Roaring bitmap");
-    bitmap.into_iter().try_for_each(|offset| loader.add_offset(offset))
 }

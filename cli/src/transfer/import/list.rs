@@ -2,36 +2,50 @@
 
 use std::io::{BufRead, Read};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
-    lines::Lines,
-    loader::{Loader, Row},
-    options::Options,
-    table::plain_name,
+    id,
+    lines::{self, Lines},
+    list_header::Start,
+    loader::{Loader, Passed, Row},
+    margins::{self, Total},
 };
 use crate::transfer::quoted;
 
 const BLOCK_BYTES: usize = 1 << 18;
 /// The number of digits in the largest offset.
 const OFFSET_DIGITS: usize = 10;
-/// Words that, at the start of a list, are far more likely to be a header than a user id.
-const HEADERS: [&str; 8] = ["id", "ids", "uid", "uuid", "user", "userid", "name", "email"];
+/// A line of up to this length is never divided between two blocks, so that it can be recognised as a comment.
+const WHOLE_LINE_BYTES: usize = 4096;
 
-pub fn read(mut text: impl Read, options: &Options, loader: &mut Loader) -> Result<()> {
-    let declared = options.format.is_some();
+/// `declared` is whether `--format` says that the input is a list.
+pub fn read(mut text: impl Read, start: Start, declared: bool, loader: &mut Loader) -> Result<()> {
     let mut separators = [false; 256];
     for &byte in b"\n\r,;\t" {
         separators[usize::from(byte)] = true;
     }
     separators[usize::from(b' ')] = declared;
-    let named = options.dictionary.is_some();
-    let mut list =
-        List { separators, declared, named, line: 1, after_cr: false, first_line: 0, last_line: 0, wide: false };
+    separators[usize::from(b'|')] = start.boxed;
+    let mut list = List {
+        separators,
+        declared,
+        named: loader.takes_names(),
+        has_words: loader.takes_names() && !start.has_only_ids(),
+        header: start.header,
+        line: start.line,
+        after_cr: false,
+        at_line_start: true,
+        first_line: 0,
+        last_line: 0,
+        wide: false,
+    };
 
     let mut block = Vec::with_capacity(2 * BLOCK_BYTES);
     while text.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut block)? > 0 {
-        let whole = block.iter().rposition(|&byte| list.separates(byte)).map_or(0, |last| last + 1);
+        let line_end = memchr::memrchr2(b'\n', b'\r', &block).filter(|end| block.len() - end <= WHOLE_LINE_BYTES);
+        let last = line_end.or_else(|| block.iter().rposition(|&byte| list.separates(byte)));
+        let whole = last.map_or(0, |last| last + 1);
         list.scan(&block[..whole], loader)?;
         block.drain(..whole);
         ensure!(
@@ -49,19 +63,24 @@ pub fn read_names(mut lines: Lines<impl BufRead>, loader: &mut Loader) -> Result
     let mut name = Vec::new();
     while lines.read(&mut name)? {
         if !name.is_empty() {
-            loader.add(Row { line: lines.number(), text: &name }, &name, None)?;
+            loader.add_id(Row { line: lines.number(), text: &name }, &name)?;
         }
     }
     Ok(())
 }
 
-struct List {
+struct List<'a> {
     separators: [bool; 256],
-    /// Whether `--format` says that the input is a list. If so, the checks for a header or a table are skipped.
+    /// Whether `--format` says that the input is a list. If so, the check for a table is skipped.
     declared: bool,
     named: bool,
+    /// Whether an ordinary word, such as `total`, could be one of the ids.
+    has_words: bool,
+    /// The header's line, which files that were concatenated repeat.
+    header: Option<&'a [u8]>,
     line: u64,
     after_cr: bool,
+    at_line_start: bool,
     /// The numbers of the first and the last line that had an id. Both are zero until the first id.
     first_line: u64,
     last_line: u64,
@@ -69,7 +88,7 @@ struct List {
     wide: bool,
 }
 
-impl List {
+impl List<'_> {
     fn separates(&self, byte: u8) -> bool {
         self.separators[usize::from(byte)]
     }
@@ -78,39 +97,56 @@ impl List {
     fn scan(&mut self, mut block: &[u8], loader: &mut Loader) -> Result<()> {
         while !block.is_empty() {
             let (mut length, value) = leading_number(block);
-            match u32::try_from(value) {
-                Ok(offset) if length > 0 && !self.named && self.separates(block[length]) => {
-                    self.check_shape()?;
-                    loader.add_offset(offset)?;
-                }
-                _ => {
-                    length += block[length..].iter().take_while(|&&byte| !self.separates(byte)).count();
-                    self.add_irregular(&block[..length], loader)?;
-                }
+            let offset =
+                u32::try_from(value).ok().filter(|_| length > 0 && !self.named && self.separates(block[length]));
+            // A number before a space may begin `3 rows in set`.
+            if self.at_line_start
+                && (offset.is_none() || block[length] == b' ')
+                && let Some(kind) = self.passed(block)
+            {
+                let (line, _) = lines::split_first(block);
+                loader.pass_over(kind, line);
+                length = line.len();
+            } else if let Some(offset) = offset {
+                self.check_shape()?;
+                loader.add_offset(offset)?;
+            } else {
+                length += block[length..].iter().take_while(|&&byte| !self.separates(byte)).count();
+                self.add_irregular(&block[..length], loader)?;
             }
             let separator = block[length];
             let ends_crlf = separator == b'\n' && self.after_cr && length == 0;
             self.after_cr = separator == b'\r';
-            self.line += u64::from(matches!(separator, b'\n' | b'\r') && !ends_crlf);
+            self.at_line_start = matches!(separator, b'\n' | b'\r');
+            self.line += u64::from(self.at_line_start && !ends_crlf);
             block = &block[length + 1..];
         }
         Ok(())
     }
 
+    /// Returns the kind of the block's first line, if that line is whole and holds no id.
+    fn passed(&self, block: &[u8]) -> Option<Passed> {
+        let (line, rest) = lines::split_first(block);
+        if line.len() == block.len() {
+            return None;
+        }
+        if margins::is_frame(line) || margins::is_comment(line) {
+            return Some(Passed::Frame);
+        }
+        if self.header == Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
+            return Some(Passed::Header);
+        }
+        let is_closing = || lines::of(rest).all(margins::is_filler);
+        let total = Total::labelled(id::unquoted(line))?;
+        (total == Total::Sure || (!self.has_words && is_closing())).then_some(Passed::Total)
+    }
+
     /// The slow path: adds or rejects an item that is not a plain decimal offset.
     fn add_irregular(&mut self, text: &[u8], loader: &mut Loader) -> Result<()> {
         let row = Row { line: self.line, text };
-        let id = text.trim_ascii();
-        let id = id.strip_prefix(b"\"").and_then(|id| id.strip_suffix(b"\"")).unwrap_or(id);
+        let id = id::unquoted(text);
         if id.is_empty() {
             return Ok(());
-        }
-        if self.first_line == 0 && !self.declared && HEADERS.contains(&plain_name(id).as_str()) {
-            bail!(
-                "line {}: {} looks like a header; give --id-column {1}, or --format ids if it is an id",
-                row.line,
-                quoted(id)
-            );
         }
         self.check_shape()?;
         if id.contains(&b'"') {
@@ -120,7 +156,7 @@ impl List {
             let cause = format!("{} may be one id or several; if spaces separate ids, use --format ids", quoted(id));
             return loader.reject(row, &cause);
         }
-        loader.add(row, id, None)
+        loader.add_id(row, id)
     }
 
     /// Records that the current line has an id. Fails if an undeclared list has both several lines and several values

@@ -1,5 +1,5 @@
-//! Receives the rows from the readers of all formats. Each row is either added to its key or reported as bad; no row is
-//! silently dropped.
+//! Receives the rows from the readers of all formats. Each row is added to its key, reported as bad, or counted as a
+//! line that holds no data; no row is silently dropped.
 
 use std::{
     collections::BTreeMap,
@@ -10,16 +10,20 @@ use std::{
 use anyhow::{Context, Result, bail};
 use bitshard_proto::v1::{Expiry, IngestBatch, expiry::When};
 use indicatif::ProgressBar;
-use jiff::{civil::Date, fmt::strtime};
+use jiff::civil::DateTime;
 use serde_json::json;
 
 use super::{
+    array,
     batch::{Batcher, Outlet},
     id, input,
     options::{Format, Options},
     time::{Calendar, Unreadable},
 };
-use crate::transfer::output::{Journal, is_standard_stream};
+use crate::transfer::{
+    output::{Journal, is_standard_stream},
+    quoted,
+};
 
 /// A row's original text and line number, for reporting a bad row.
 #[derive(Clone, Copy)]
@@ -28,11 +32,29 @@ pub struct Row<'a> {
     pub text: &'a [u8],
 }
 
+/// A kind of line that holds no data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Passed {
+    Title,
+    /// The header of a list, or a table's second line of headings.
+    Header,
+    /// A comment, a code fence, a rule or a count of rows.
+    Frame,
+    Total,
+}
+
+/// The lines of one kind that were passed over.
+pub struct PassedLines {
+    pub count: u64,
+    /// The first of them, quoted.
+    pub example: String,
+}
+
 pub struct Totals {
     /// How many rows went to each key.
     pub keys: BTreeMap<String, u64>,
     pub rejected: u64,
-    pub title_lines: u64,
+    pub passed: BTreeMap<Passed, PassedLines>,
     pub requests: u64,
 }
 
@@ -46,12 +68,12 @@ pub struct Loader<'a> {
     options: &'a Options,
     batcher: Batcher,
     calendar: Calendar,
-    /// The date of the key that the batcher has selected.
-    date: Option<Date>,
+    /// The start of the day, hour or minute whose key the batcher has selected.
+    selected: Option<DateTime>,
     file: String,
     rejects: Option<Journal>,
     rejected: u64,
-    title_lines: u64,
+    passed: BTreeMap<Passed, PassedLines>,
     progress: ProgressBar,
 }
 
@@ -67,17 +89,18 @@ impl<'a> Loader<'a> {
             options,
             batcher: Batcher::new(database, template, outlet),
             calendar: Calendar::new(options.time_format.clone(), options.time_zone.clone(), input_zone),
-            date: None,
+            selected: None,
             file: String::new(),
             rejects: options.rejects.as_deref().map(Journal::create).transpose()?,
             rejected: 0,
-            title_lines: 0,
+            passed: BTreeMap::new(),
             progress,
         })
     }
 
     pub fn start_file(&mut self, path: &Path) -> Result<()> {
         self.file = input::name(path);
+        self.calendar.start_file();
         if let Some(key) = &self.options.key {
             self.batcher.select(key);
         } else if let Some(prefix) = &self.options.key_prefix {
@@ -92,26 +115,58 @@ impl<'a> Loader<'a> {
         self.batcher.add_offset(offset)
     }
 
-    /// Adds a row's id. With a key pattern, `time` decides which key gets the id.
-    pub fn add(&mut self, row: Row, id: &[u8], time: Option<&[u8]>) -> Result<()> {
-        if let (Some(time), Some(pattern)) = (time, &self.options.key_pattern) {
-            match self.calendar.date(&String::from_utf8_lossy(time)) {
-                Ok(date) if self.date == Some(date) => {}
-                Ok(date) => {
-                    self.batcher.select(&strtime::format(pattern, date)?);
-                    self.date = Some(date);
-                }
-                Err(Unreadable::Bad(cause)) => return self.reject(row, &cause),
-                // Always fatal: skipping ambiguous dates would lose the first twelve days of each month.
-                Err(Unreadable::Ambiguous(cause)) => bail!("line {}: {cause}", row.line),
-            }
+    /// Adds a row's id, or each id if the cell holds an array. With a key pattern, `time` decides the key.
+    pub fn add(&mut self, row: Row, cell: &[u8], time: Option<&[u8]>) -> Result<()> {
+        if let Some(time) = time
+            && let Err(cause) = self.select(row, time)?
+        {
+            return self.reject(row, &cause);
         }
-        let added = match (&self.options.dictionary, self.options.format) {
-            (None, _) => id::offset(id).map(|offset| self.batcher.add_offset(offset)),
-            (Some(_), Some(Format::Names)) => id::exact_name(id).map(|name| self.batcher.add_name(name)),
-            (Some(_), _) => id::name(id).map(|name| self.batcher.add_name(name)),
+        match array::in_cell(cell, self.takes_names()) {
+            None => self.add_id(row, cell),
+            Some(Ok(ids)) => ids.iter().try_for_each(|id| self.add_id(row, id)),
+            Some(Err(_)) => self.reject(row, &format!("{} is not a whole array of ids", quoted(cell))),
+        }
+    }
+
+    /// Adds one id to the selected key.
+    pub fn add_id(&mut self, row: Row, id: &[u8]) -> Result<()> {
+        let added = match (self.takes_names(), self.options.format) {
+            (false, _) => id::offset(id).map(|offset| self.batcher.add_offset(offset)),
+            (true, Some(Format::Names)) => id::exact_name(id).map(|name| self.batcher.add_name(name)),
+            (true, _) => id::name(id).map(|name| self.batcher.add_name(name)),
         };
         added.unwrap_or_else(|cause| self.reject(row, &cause))
+    }
+
+    /// Selects the key for a time. The inner error spoils one row, and the outer one ends the import.
+    fn select(&mut self, row: Row, time: &[u8]) -> Result<Result<(), String>> {
+        let Some(pattern) = &self.options.key_pattern else { return Ok(Ok(())) };
+        let (date, clock) = match self.calendar.local(&String::from_utf8_lossy(time)) {
+            Ok(local) => local,
+            Err(Unreadable::Bad(cause)) => return Ok(Err(cause)),
+            // Always fatal: skipping ambiguous dates would lose the first twelve days of each month.
+            Err(Unreadable::Ambiguous(cause)) => bail!("line {}: {cause}", row.line),
+        };
+        let Some(start) = pattern.start(date, clock) else {
+            return Ok(Err(format!("the time {} has no hour, which the key pattern needs", quoted(time))));
+        };
+        if self.selected != Some(start) {
+            self.batcher.select(&pattern.key(start).with_context(|| format!("line {}", row.line))?);
+            self.selected = Some(start);
+        }
+        Ok(Ok(()))
+    }
+
+    pub fn takes_names(&self) -> bool {
+        self.options.dictionary.is_some()
+    }
+
+    /// Whether these cells read as an id and a time.
+    pub fn is_event(&mut self, id: &[u8], time: Option<&[u8]>) -> bool {
+        let mut is_time =
+            |time| !matches!(self.calendar.local(&String::from_utf8_lossy(time)), Err(Unreadable::Bad(_)));
+        time.is_none_or(&mut is_time) && if self.takes_names() { id::name(id).is_ok() } else { id::offset(id).is_ok() }
     }
 
     /// Reports a bad row. Returns an error unless the user chose to continue past bad rows.
@@ -127,14 +182,20 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub fn count_title_line(&mut self) {
-        self.title_lines += 1;
+    pub fn pass_over(&mut self, kind: Passed, line: &[u8]) {
+        let first = || PassedLines { count: 0, example: quoted(line.trim_ascii()) };
+        self.passed.entry(kind).or_insert_with(first).count += 1;
+    }
+
+    /// Tells the user that a line was read in the likelier of two ways.
+    pub fn warn(&self, line: u64, doubt: &str) -> Result<()> {
+        Ok(self.progress.suspend(|| writeln!(io::stderr(), "warning: {}: line {line}: {doubt}", self.file))?)
     }
 
     pub fn finish(mut self) -> Result<Totals> {
         self.rejects.as_mut().map(Journal::flush).transpose()?;
         let (requests, keys) = self.batcher.finish()?;
-        Ok(Totals { keys, rejected: self.rejected, title_lines: self.title_lines, requests })
+        Ok(Totals { keys, rejected: self.rejected, passed: self.passed, requests })
     }
 }
 

@@ -3,15 +3,21 @@
 //! One thread reads the files and builds requests, which pass through a bounded queue to the router's `Ingest` stream.
 //! An import only sets bits and adds names, so it is safe to run again, whether or not it failed.
 
+mod array;
 mod batch;
 mod cells;
 mod id;
 mod input;
-mod jsonl;
+mod json;
+mod key_pattern;
 mod lines;
 mod list;
+mod list_header;
 mod loader;
+mod margins;
 mod options;
+mod quoting;
+mod roaring_file;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -28,7 +34,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 pub use self::options::Args;
 use self::{
-    loader::{Loader, Totals},
+    key_pattern::KeyPattern,
+    loader::{Loader, Passed, PassedLines, Totals},
     options::Options,
 };
 use super::{counted, output::Summary};
@@ -40,6 +47,9 @@ const QUEUED_REQUESTS: usize = 2;
 pub async fn run(Args { options, client }: Args) -> Result<()> {
     let dry_run = options.dry_run;
     let total_bytes = input::total_bytes(&options)?;
+    if let Some(flaw) = options.key_pattern.as_ref().and_then(KeyPattern::flaw) {
+        eprintln!("warning: {flaw}");
+    }
     let connection = if dry_run { None } else { Some(client.connect().await?) };
     let progress = progress_bar("importing", total_bytes, "bytes");
 
@@ -119,14 +129,24 @@ fn summary(totals: &Totals, new_bits: Option<u64>) -> Summary {
     if totals.rejected > 0 {
         text += &format!(" Rejected {}.", counted(totals.rejected, "bad row"));
     }
-    if totals.title_lines > 0 {
-        text += &format!(" Passed over {} above the header.", counted(totals.title_lines, "line"));
+    for (kind, PassedLines { count, example }) in &totals.passed {
+        let what = match kind {
+            Passed::Title => format!("{} above the header", counted(*count, "line")),
+            Passed::Header => format!("{} ({example})", counted(*count, "header line")),
+            Passed::Frame => format!("{} around the data ({example})", counted(*count, "line")),
+            Passed::Total => format!("{} of totals ({example})", counted(*count, "row")),
+        };
+        text += &format!(" Passed over {what}.");
     }
+    let passed = |kind| totals.passed.get(&kind).map_or(0, |lines| lines.count);
     let json = json!({
         "rows": totals.rows(),
         "new_bits": new_bits,
         "rejected": totals.rejected,
-        "title_lines": totals.title_lines,
+        "title_lines": passed(Passed::Title),
+        "header_lines": passed(Passed::Header),
+        "frame_lines": passed(Passed::Frame),
+        "total_rows": passed(Passed::Total),
         "keys": totals.keys,
     });
     Summary { json, text }

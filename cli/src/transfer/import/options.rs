@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, ValueEnum};
-use jiff::{Span, SpanRelativeTo, civil::date, fmt::strtime, fmt::temporal::DateTimeParser, tz::TimeZone};
+use jiff::{Span, SpanRelativeTo, fmt::temporal::DateTimeParser, tz::TimeZone};
 
+use super::key_pattern::KeyPattern;
 use crate::client::ClientArgs;
 
 #[derive(clap::Args)]
@@ -25,9 +26,9 @@ pub struct Options {
     /// Put every id in this key
     #[arg(long)]
     pub key: Option<String>,
-    /// Put each event in the key for its date, such as dau:%Y-%m-%d
-    #[arg(long, value_name = "STRFTIME", value_parser = key_pattern, requires = "time_column")]
-    pub key_pattern: Option<String>,
+    /// Put each event in the key for its time, such as dau:%F, hau:%FT%H, wau:%G-W%V or mau:%Y-%m
+    #[arg(long, value_name = "STRFTIME", value_parser = KeyPattern::parse, requires = "time_column")]
+    pub key_pattern: Option<KeyPattern>,
     /// Put each file in its own key: this, then the file's name without its extension
     #[arg(long, value_name = "PREFIX")]
     pub key_prefix: Option<String>,
@@ -58,6 +59,12 @@ pub struct Options {
     /// What separates columns [default: the comma, semicolon, tab or bar in the header]
     #[arg(long, value_name = "CHARACTER", value_parser = delimiter, requires = "id_column")]
     pub delimiter: Option<u8>,
+    /// What a quote at the start of a cell means [default: told from the rows]
+    #[arg(long, requires = "id_column")]
+    pub quoting: Option<Quoting>,
+    /// What stands before a quote, a delimiter or a line break that belongs to a cell, such as a backslash
+    #[arg(long, value_name = "CHARACTER", value_parser = escape, requires = "id_column")]
+    pub escape: Option<u8>,
     /// The table has no header; name its columns by number, from 1
     #[arg(long, requires = "id_column")]
     pub no_header: bool,
@@ -78,22 +85,22 @@ pub enum Format {
     Csv,
     /// A table whose columns are separated by tabs
     Tsv,
-    /// One JSON object a line
+    /// JSON objects, one a line or in one array
     Jsonl,
-    /// Ids, separated by commas, semicolons, spaces or line ends
+    /// Ids, separated by commas, semicolons, spaces or line ends, or in an array
     Ids,
     /// One name a line, taken exactly as it is; needs --dictionary
     Names,
-    /// A 32-bit Roaring bitmap in the portable format
+    /// A 32-bit or 64-bit Roaring bitmap in the portable format, as bytes, hex or base64
     Roaring,
 }
 
-fn key_pattern(text: &str) -> Result<String, String> {
-    let key = |day| strtime::format(text, day).map_err(|error| format!("a key pattern spells a date: {error}"));
-    if key(date(2026, 1, 1))? == key(date(2027, 6, 15))? {
-        return Err("it gives every date the same key; put %Y-%m-%d in it, or use --key".to_owned());
-    }
-    Ok(text.to_owned())
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Quoting {
+    /// It opens the cell, which may then hold delimiters and line breaks
+    Csv,
+    /// It is ordinary text
+    None,
 }
 
 fn time_zone(text: &str) -> Result<TimeZone, jiff::Error> {
@@ -112,5 +119,13 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
         b"\\t" | b"tab" => Ok(b'\t'),
         &[byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(byte),
         _ => Err("expected one ASCII character, or `tab`"),
+    }
+}
+
+fn escape(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        br"\\" => Ok(b'\\'),
+        &[byte] if byte.is_ascii_punctuation() => Ok(byte),
+        _ => Err("expected one punctuation mark, such as a backslash"),
     }
 }

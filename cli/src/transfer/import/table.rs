@@ -6,10 +6,13 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    cells::{Cells, End},
-    lines::{Lines, ROW_BYTES},
-    loader::{Loader, Row},
+    cells::{Cells, Dialect, End},
+    id, json,
+    lines::Lines,
+    loader::{Loader, Passed, Row},
+    margins::{self, Total},
     options::{Format, Options},
+    quoting::{self, Splitter},
 };
 use crate::transfer::quoted;
 
@@ -19,9 +22,11 @@ const HEADER_LINES: u64 = 100;
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 /// How many of a header's names an error lists.
 const LISTED_COLUMNS: usize = 30;
+/// The most lines without data that may follow a closing row of totals.
+const FOOTER_LINES: usize = 10;
 
-struct Layout {
-    delimiter: u8,
+pub struct Layout {
+    pub delimiter: u8,
     id: usize,
     time: Option<usize>,
     /// A row with fewer cells than `least_cells`, or with text past `most_cells`, has lost or gained a delimiter. Its
@@ -36,40 +41,84 @@ pub fn read(mut lines: Lines<impl BufRead>, id_column: &str, options: &Options, 
     let mut text = Vec::new();
     let mut cells = Cells::default();
     let Some(layout) = find_layout(&mut lines, &mut text, id_column, options, loader)? else { return Ok(()) };
-    let mut have_line = options.no_header;
+    let mut splitter = Splitter::new(&layout, (!options.no_header).then_some(&text), options);
+    let (mut have_line, below_header) = (options.no_header, lines.number() + u64::from(!options.no_header));
+    let mut ids_have_form = true;
     while std::mem::take(&mut have_line) || lines.read(&mut text)? {
-        let line = lines.number();
-        let end = split_row(&mut lines, &mut text, &mut cells, layout.delimiter)?;
-        let row = Row { line, text: &text };
-        let id = cells.get(layout.id);
-        if end == End::Malformed {
-            loader.reject(row, "text follows a closing quote; a quote inside quotes must be doubled")?;
-        } else if cells.filled() == 0 || layout.is_header(&cells, options) {
+        if margins::is_frame(&text) {
+            loader.pass_over(Passed::Frame, &text);
             continue;
-        } else if cells.len() < layout.least_cells || cells.filled() > layout.most_cells {
+        }
+        let line = lines.number();
+        let end = splitter.split(&mut lines, &mut text, &mut cells, loader)?;
+        let row = Row { line, text: &text };
+        let (id, time) = layout.event(&cells);
+        let is_whole = end == End::Complete && layout.fits(&cells);
+        if end == End::Complete && (cells.filled() == 0 || layout.is_header(&cells, options)) {
+            continue;
+        } else if (!is_whole || layout.most_cells == 1) && margins::is_comment(&text) {
+            loader.pass_over(Passed::Frame, &text);
+        } else if end == End::Malformed {
+            loader.reject(row, "text follows a closing quote; double a quote inside quotes, or use --quoting none")?;
+        } else if is_totals(row, &cells, &layout, ids_have_form, &mut lines, loader)? {
+            loader.pass_over(Passed::Total, &text);
+        } else if !is_whole {
             loader
                 .reject(row, &format!("the table has {} columns, and this row {}", layout.least_cells, cells.len()))?;
+        } else if line == below_header && !options.no_header && id.is_empty() && time.is_some_and(<[u8]>::is_empty) {
+            // Units, or the rest of a header that has two lines.
+            loader.pass_over(Passed::Header, &text);
         } else {
-            loader.add(row, id, layout.time.map(|time| cells.get(time)))?;
+            if line < below_header + HEADER_LINES {
+                ids_have_form &= id::has_id_form(id);
+            }
+            loader.add(row, id, time)?;
         }
     }
     Ok(())
 }
 
-/// Splits the row whose first line is in `text`. If a quoted cell spans more lines, appends them to `text`.
-fn split_row(lines: &mut Lines<impl BufRead>, text: &mut Vec<u8>, cells: &mut Cells, delimiter: u8) -> Result<End> {
-    let first = lines.number();
-    let mut end = cells.split(text, delimiter);
-    let mut line = Vec::new();
-    while end == End::Open {
-        let more = text.len() <= ROW_BYTES && lines.read(&mut line)?;
-        end = if more { cells.resume(&line, delimiter) } else { End::Malformed };
-        // The start of the next row is unknown, so this error cannot be skipped as one bad row.
-        ensure!(end != End::Malformed, "line {first}: a quote is opened and not closed");
-        text.push(b'\n');
-        text.extend_from_slice(&line);
+/// Whether a row sums up the others. A row with an id and a time never does, whatever its label. `ids_have_form` is
+/// whether the table's first ids all have a form that no label has.
+fn is_totals(
+    row: Row,
+    cells: &Cells,
+    layout: &Layout,
+    ids_have_form: bool,
+    lines: &mut Lines<impl BufRead>,
+    loader: &mut Loader,
+) -> Result<bool> {
+    let (id, time) = layout.event(cells);
+    let first = cells.iter().find(|cell| !cell.is_empty()).unwrap_or_default();
+    let Some((total, label)) = [id, first].into_iter().find_map(|cell| Some((Total::labelled(cell)?, cell))) else {
+        return Ok(false);
+    };
+    let is_event = layout.fits(cells) && loader.is_event(id, time);
+    if is_event && time.is_some() {
+        return Ok(false);
     }
-    Ok(end)
+    if total == Total::Sure {
+        return Ok(true);
+    }
+    if !is_closing(lines)? {
+        return Ok(false);
+    }
+    if !is_event || (id == label && ids_have_form) {
+        return Ok(true);
+    }
+    let doubt = format!("{} was imported as an id; if the row holds totals, remove it", quoted(id));
+    loader.warn(row.line, &doubt).map(|()| false)
+}
+
+fn is_closing(lines: &mut Lines<impl BufRead>) -> Result<bool> {
+    for index in 0..=FOOTER_LINES {
+        match lines.peek(index)? {
+            None => return Ok(true),
+            Some(line) if margins::is_filler(line) => {}
+            Some(_) => break,
+        }
+    }
+    Ok(false)
 }
 
 /// Reads up to the header, or with `--no-header` up to the first row, and leaves that line in `text`. Returns `None`
@@ -82,14 +131,19 @@ fn find_layout(
     loader: &mut Loader,
 ) -> Result<Option<Layout>> {
     let mut delimiter = options.delimiter.or((options.format == Some(Format::Tsv)).then_some(b'\t'));
-    let mut widest = Cells::default();
+    let (mut widest, mut json_line) = (Cells::default(), None);
     while lines.number() < HEADER_LINES && lines.read(text)? {
         if let Some(declared) = declared_delimiter(text) {
             delimiter = delimiter.or(Some(declared));
             continue;
         }
+        if options.no_header && (margins::is_frame(text) || margins::is_comment(text)) {
+            loader.pass_over(Passed::Frame, text);
+            continue;
+        }
         let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-        let mut splits: Vec<_> = candidates.iter().map(|&delimiter| (delimiter, split(text, delimiter))).collect();
+        let by = |&delimiter| (delimiter, split(text, quoting::likeliest(delimiter, options)));
+        let mut splits: Vec<_> = candidates.iter().map(by).collect();
         splits.sort_by_key(|(_, cells)| cells.len());
         if splits.iter().any(|(_, cells)| cells.len() > 0 && cells.filled() == 0) {
             continue;
@@ -103,7 +157,11 @@ fn find_layout(
                 widest = cells;
             }
         }
-        loader.count_title_line();
+        json_line = json_line.or(json::is_object(text).then_some(lines.number()));
+        loader.pass_over(Passed::Title, text);
+    }
+    if let Some(line) = json_line {
+        bail!("line {line} is JSON, but a line above it is not; remove that, or use --format jsonl --skip-bad-rows");
     }
     if widest.filled() == 0 && lines.number() < HEADER_LINES {
         return Ok(None);
@@ -117,9 +175,9 @@ fn find_layout(
     )
 }
 
-fn split(line: &[u8], delimiter: u8) -> Cells {
+pub fn split(line: &[u8], dialect: Dialect) -> Cells {
     let mut cells = Cells::default();
-    cells.split(line, delimiter);
+    cells.split(line, dialect);
     cells
 }
 
@@ -149,6 +207,15 @@ impl Layout {
         };
         let id_name = (!options.no_header).then(|| plain_name(id_column));
         Ok(Some(Self { delimiter, id, time, least_cells: cells.filled(), most_cells: cells.len(), id_name }))
+    }
+
+    pub fn fits(&self, cells: &Cells) -> bool {
+        cells.len() >= self.least_cells && cells.filled() <= self.most_cells
+    }
+
+    /// Returns a row's id and its time.
+    pub fn event<'a>(&self, cells: &'a Cells) -> (&'a [u8], Option<&'a [u8]>) {
+        (cells.get(self.id), self.time.map(|time| cells.get(time)))
     }
 
     fn is_header(&self, cells: &Cells, options: &Options) -> bool {

@@ -2,13 +2,15 @@
 
 use std::{cell::RefCell, fs, io::Write, rc::Rc};
 
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use clap::Parser;
 use flate2::{Compression, write::GzEncoder};
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::*;
 
 const EVENTS: &str = "--id-column user_id --time-column time --key-pattern d:%m%d";
+const NAMES: &str = "--key k --dictionary d";
 const CLEAN: &str = "user_id,time,note\n7,2026-03-01,a\n5,2026-03-02,b\n9,2026-03-01,c\n";
 const LOADED: &str = "d:0301=7,9 d:0302=5";
 
@@ -109,7 +111,7 @@ fn a_bad_row_is_named_by_its_line_and_cause() {
         ("1,,x", "line 5: the time is empty"),
         ("1,234,2026-03-01,x", "line 5: the table has 3 columns, and this row 4"),
         ("1,2026-03-0", "line 5: the table has 3 columns, and this row 2"),
-        ("1,2026-03-01,\"x\"y", "line 5: text follows a closing quote"),
+        ("1,\"2026\"-03-01,x", "line 5: text follows a closing quote"),
     ] {
         let text = format!("{CLEAN}{row}\n");
         assert_refused(EVENTS, text.replace('\n', "\r\n"), cause);
@@ -121,8 +123,9 @@ fn a_bad_row_is_named_by_its_line_and_cause() {
 fn what_spoils_more_than_one_row_cannot_be_skipped() {
     let flags = format!("{EVENTS} --skip-bad-rows");
     assert_refused(&flags, format!("{CLEAN}1,03/04/2026,x"), "line 5: the time \"03/04/2026\" is ambiguous");
-    assert_refused(&flags, CLEAN.replace(",a", ",\"a"), "line 2: a quote is opened and not closed");
-    assert_refused(&flags, CLEAN.replace(",a", ",\"a").replace(",c", ",\"c"), "line 2: a quote is opened");
+    assert_refused(&flags, CLEAN.replace("7,", "\"7,"), "line 2: a quote is opened and not closed");
+    let cut_off = CLEAN.replace(",a", ",\"a, b\"").replace(",c", ",\"c");
+    assert_refused(&flags, cut_off, "line 4: a quote is opened and not closed");
     assert_refused(&flags, CLEAN.replace("time", "when"), r#"column "time"; the likeliest one has "user_id", "when""#);
     assert_refused(&flags, CLEAN.replace("note", "time"), "more than one column is called \"time\"");
     assert_refused(&flags, &gzip(CLEAN.as_bytes())[..30], "the gzip data is damaged or cut off");
@@ -143,7 +146,9 @@ fn json_lines_take_numbers_text_and_nested_fields() {
     assert_refused(nested, r#"{"user": {"id": null}}"#, "line 1: the field \"user.id\" is \"null\"");
     assert_refused(EVENTS, format!("{text}\n{{\"user_id\": 1}}"), "line 5: there is no field \"time\"");
     assert_refused(EVENTS, format!("{text}\n{{\"user_id\""), "line 5: not one JSON object");
-    assert_refused(EVENTS, "[\n {\"user_id\": 1}]", "one JSON array");
+    assert_eq!(loaded(nested, r#"{"user": {"id": ["ann", 7, "b, c"]}}"#), "k=ann,7,b, c");
+    let typed = r#"{"user_id": {"$numberLong": "7"}, "time": {"$date": {"$numberLong": "1772356500000"}}}"#;
+    assert_eq!(loaded(EVENTS, typed), "d:0301=7");
 }
 
 #[test]
@@ -168,9 +173,9 @@ fn a_list_is_one_line_or_one_id_a_line() {
 
 #[test]
 fn names_are_cleaned_unless_declared_exact() {
-    let flags = "--key k --dictionary d";
+    let flags = NAMES;
     assert_eq!(loaded(flags, " ann@example.com \n12e34\n42.0\n"), "k=ann@example.com,12e34,42");
-    assert_refused(flags, "User ID\nann\n", "looks like a header");
+    assert_refused(flags, "User\nann\n", "looks like a header");
     assert_refused(flags, "ann\nNULL\n", "line 2: the id is missing");
     assert_refused(flags, "ann\n1.23457E+17\n", "was rounded");
     assert_refused(flags, b"Ren\xe9\n", "is not UTF-8");
@@ -197,21 +202,195 @@ fn roaring_files_are_whole_or_refused() {
         let mut bytes = Vec::new();
         bitmap.serialize_into(&mut bytes).unwrap();
         assert_eq!(loaded("--key k", gzip(&bytes)), "k=10,11,12,13,14,15,16,17,18,19,4294967295");
-        assert_refused("--key k", &bytes[..bytes.len() - 1], "not a whole 32-bit portable Roaring bitmap");
+        assert_refused("--key k", &bytes[..bytes.len() - 1], "not a whole portable Roaring bitmap");
         assert_refused("--key k", [&bytes[..], &bytes].concat(), "more bytes after");
     }
 }
 
 #[test]
+fn quotes_are_read_as_the_tool_meant_them() {
+    let tabs = CLEAN.replace(',', "\t");
+    let texts = [
+        tabs.replace("\ta", "\t\"a").replace("\tc", "\tc 27\""),
+        tabs.replace("\ta", "\t\"a").replace("\tb", "\t\"b\" c").replace("\tc", "\t\""),
+        tabs.replace("\ta\n", "\t\"a\n\n").replace("\tb", "\tb\"").replace('\t', "|"),
+        tabs.replace("\ta", "\t\"two\nlines\twith\ttabs\""),
+        CLEAN.replace(",a", ",\"a"),
+        CLEAN.replace(",a", ",\"a\" or b").replace(",c", ",\"c"),
+        CLEAN.replace(",a", r#","said \"hi\", then left""#).replace(",b", r#","ends \"so\"""#),
+        CLEAN.replace(",a", ",\"a \\\"b\\\"\nc\"").replace(",b", r",C:\"),
+        CLEAN.replace(",a", r#","C:\""#),
+        // Lines inside quotes are a cell in CSV, and in any table that has shown that it quotes.
+        CLEAN.replace(",a", ",\"a\n1,2026-03-05,x\""),
+        tabs.replace("user_id", "\"user_id\"").replace("\ta", "\t\"a\n1\t2026-03-05\tx\""),
+        tabs.replace("\ta", "\t\"5\"\" disk\"").replace("\tb", "\t\"b\n1\t2026-03-05\tx\""),
+    ];
+    for text in texts {
+        assert_eq!(loaded(EVENTS, &text), LOADED, "{text:?}");
+    }
+    let enclosed = CLEAN.replace(",a", ",\"a").replace(",c", ",c\"");
+    assert_eq!(loaded(&format!("{EVENTS} --quoting none"), &enclosed), LOADED);
+    assert_eq!(loaded(&format!("{EVENTS} --quoting csv"), enclosed.replace(',', "\t")), "d:0301=7");
+
+    let columns = format!("{NAMES} --id-column id");
+    assert_eq!(loaded(&columns, "id,home\nann,\"1 Main St\nSalem, OR\"\n"), "k=ann");
+    let escaped = "note,id\na\\,b,ann\ntwo\\\nlines,b\\\\ob\nC:\\,cyd\n";
+    assert_eq!(loaded(&format!("{columns} --escape \\"), escaped), "k=ann,b\\ob,cyd");
+    assert_refused(&format!("{columns} --escape \\"), "note,id\nx,\\N\n", "the id is missing");
+}
+
+#[test]
+fn what_surrounds_the_data_is_passed_over_and_counted() {
+    let (header, rows) = CLEAN.split_once('\n').unwrap();
+    let barred =
+        |text: &str| text.lines().map(|line| format!("| {} |\n", line.replace(',', " | "))).collect::<String>();
+    for (text, kind, count) in [
+        (format!("```csv\n{CLEAN}```\n"), Passed::Frame, 1),
+        (format!("{CLEAN}# the end\n"), Passed::Frame, 1),
+        (format!("{header}\n---+---+---\n{rows}(3 rows)\n").replace(',', " | "), Passed::Frame, 2),
+        (format!("+--+\n{}+--+\n{}+--+\n3 rows in set (0.00 sec)", barred(header), barred(rows)), Passed::Frame, 3),
+        (format!("{header}\n,,$\n{rows}"), Passed::Header, 1),
+        (format!("{CLEAN}Grand total,,3\n"), Passed::Total, 1),
+        (format!("{CLEAN},TOTAL:,3\n\n,,\n"), Passed::Total, 1),
+        (format!("{CLEAN}Total,3"), Passed::Total, 1),
+    ] {
+        assert_eq!(loaded(EVENTS, &text), LOADED, "{text}");
+        assert_eq!(requests(EVENTS, &text).1.unwrap().passed[&kind].count, count, "{text}");
+    }
+    let boxed = "+----+\n| id |\n+----+\n|  3 |\n| 17 |\n+----+\n2 rows in set (0.00 sec)\n";
+    for text in ["# ids, sorted\nsubject\n3\n// more\n17\nTotal\n", " n\n----\n  3\n 17\n(2 rows)\n\n", boxed] {
+        assert_eq!([loaded("--key k", text), loaded("--key k --format ids", text)], ["k=3,17"; 2], "{text}");
+    }
+    assert_eq!(loaded(NAMES, boxed), "k=3,17");
+    for top in ["sep=,\nid", "March report\n\"\"\nid", "Our users\nAs of: 1 March\nid", "Our users, 2026\n"] {
+        assert_eq!([NAMES, "--key k"].map(|flags| loaded(flags, format!("{top}\n3\n17\n"))), ["k=3,17"; 2], "{top}");
+    }
+    assert_eq!(loaded(NAMES, "Ann Lee\n\nBo Ek\nid\ncyd\n"), "k=Ann Lee,Bo Ek,id,cyd");
+    assert_eq!(loaded(NAMES, "\u{feff}user_id\r\nann\r\n\u{feff}user_id\r\nbob\r\n"), "k=ann,bob");
+    assert_refused("--key k", "# note\r\nid\r\n1\r\nx\r\n", "line 4: the id \"x\"");
+    assert_refused("--key k", "1\nTotal\n2\n", "line 2: the id \"Total\"");
+}
+
+#[test]
+fn a_user_called_total_is_kept() {
+    let columns = format!("{NAMES} --id-column id");
+    assert_eq!(loaded(&columns, "id,n\nann,1\nGrand Total,1\n"), "k=ann");
+    assert_eq!(loaded(&columns, "id,n\na@example.com,1\nTotal,1\n"), "k=a@example.com");
+    assert_eq!(loaded(&columns, "id,n\nann,1\ntotal,1\n"), "k=ann,total");
+    assert_eq!(loaded("--key k --id-column id", "firm,id\nShell,1\nTotal,2\n"), "k=1,2");
+    assert_eq!(
+        loaded(&format!("{EVENTS} --dictionary d"), "user_id,time\nGrand total,2026-03-01"),
+        "d:0301=Grand total"
+    );
+    assert_eq!(loaded(NAMES, "ann\ntotal\nGrand total\n"), "k=ann,total");
+}
+
+#[test]
+fn json_objects_read_the_same_however_they_are_laid_out() {
+    let objects =
+        [(7, 1), (5, 2), (9, 1)].map(|(id, day)| format!(r#"{{"user_id":{id},"time":"2026-03-0{day}","n":"}}\""}}"#));
+    let (lines, array) = (objects.join("\n"), format!("[{}]", objects.join(",")));
+    let indented = |text: &str| text.replace("{\"", "{\n  \"").replace(",\"", ",\n  \"");
+    for text in [
+        format!("// exported today\n#x\n\n{lines}\n// end"),
+        format!("```jsonl\n{lines}\n```\n"),
+        format!("```json\n{}\n```\n", indented(&array)),
+        objects.join(",\n"),
+        indented(&lines),
+        array.clone(),
+    ] {
+        assert_eq!(loaded(EVENTS, &text), LOADED, "{text}");
+    }
+    assert_eq!(loaded(&format!("{EVENTS} --skip-bad-rows"), format!("{{\"user_id\":1,\"ti\n{lines}")), LOADED);
+    assert_refused(EVENTS, format!("Our events:\n{lines}"), "line 2 is JSON, but a line above it is not");
+    assert_refused(EVENTS, &array[..array.len() - 1], "the JSON array is not closed");
+    assert_refused(EVENTS, indented(&array[..array.len() - 2]), "line 7: a JSON object is opened and not closed");
+    assert_refused(NAMES, format!("# events\n{lines}"), "--id-column");
+}
+
+#[test]
+fn arrays_give_their_items() {
+    let numbers = r#"[17,250] ~ {17,250} ~ (17, 250) ~ ARRAY[17,250]; ~ [ 17 250] ~ "{17,250}" ~ '[17, 250]' ~ "17, 250"
+        ~ ["17","250"] ~ [(17,), (250,)] ~ [/  17,/  250/]/ ~ {17}/{250}/{} ~ ids/"[17,250]" ~ '17','250'
+        ~ array_agg/---------/ {17,250}/(1 row)/"#;
+    for text in numbers.split('~').map(|text| text.replace('/', "\n")) {
+        assert_eq!([loaded("--key k", &text), loaded(NAMES, &text)], ["k=17,250"; 2], "{text}");
+    }
+    let names = r#"["zo\u00eb", "O'Neil, J"] ~ ['zoë', "O'Neil, J"] ~ ('zoë','O''Neil, J') ~ {zoë,"O'Neil, J"}
+        ~ {"zoë","O'Neil, J"} ~ "[""zoë"", ""O'Neil, J""]" ~ ['zoë', 'O\'Neil, J']"#;
+    for text in names.split('~') {
+        assert_eq!(loaded(NAMES, text), "k=zoë,O'Neil, J", "{text}");
+    }
+    assert_eq!(loaded(EVENTS, "user_id,time\n\"{7,9}\",2026-03-01\n[5],2026-03-02\n[],2026-03-03\n"), LOADED);
+    for name in ["[deleted]", "{123e4567-e89b-12d3-a456-426614174000}", "{tag}:7", "(555) 010-0100", "{{user}}"] {
+        assert_eq!(loaded(NAMES, format!("{name}\nann\n")), format!("k={name},ann"));
+    }
+
+    assert_refused(NAMES, "[17,250,900", "the array is not closed");
+    assert_refused(NAMES, "[1, 2, ..., 9]", "were left out");
+    assert_refused(NAMES, "{1,NULL}", "the id is missing");
+    assert_refused(NAMES, "[1,2]\nann\n", "line 2: \"ann\" is outside the array");
+    assert_refused("--key k", "\"1,000\"\n", "stray quote");
+    assert_refused("--key k", "[[1,1772323200],[2,1772323200]]", "may be the rows of a table");
+    assert_eq!(loaded("--key k --format ids", "{1,2}\n{3,4}"), "k=1,2,3,4");
+    assert_eq!(requests("--key k", format!("{:?}", Vec::from_iter(0..100_000))).1.unwrap().rows(), 100_000);
+}
+
+#[test]
+fn roaring_bitmaps_may_be_text_or_have_64_bits() {
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let wrapped = |text: String| text.as_bytes().chunks(20).flat_map(|line| [line, b"\r\n"].concat()).collect();
+    let mut bitmap: RoaringBitmap = (10..15).chain([u32::MAX]).collect();
+    let mut files = [Vec::new(), Vec::new(), Vec::new()];
+    bitmap.serialize_into(&mut files[0]).unwrap();
+    assert!(bitmap.optimize());
+    bitmap.serialize_into(&mut files[1]).unwrap();
+    RoaringTreemap::from_bitmaps([(0, bitmap)]).serialize_into(&mut files[2]).unwrap();
+    for bytes in &files {
+        let texts: [Vec<u8>; 7] = [
+            bytes.clone(),
+            format!("   bitmap\n----------\n \\x{}\n(1 row)\n", hex(bytes)).into(),
+            format!("0x{}", hex(bytes).to_uppercase()).into(),
+            format!("users\n\"{}\"\n", BASE64_STANDARD.encode(bytes)).into(),
+            BASE64_URL_SAFE_NO_PAD.encode(bytes).into(),
+            wrapped(hex(bytes)),
+            wrapped(BASE64_STANDARD.encode(bytes)),
+        ];
+        for text in texts {
+            assert_eq!(loaded("--key k", &text), "k=10,11,12,13,14,4294967295", "{}", text.escape_ascii());
+        }
+        assert_refused("--key k", hex(&bytes[..bytes.len() - 1]), "not a whole portable Roaring bitmap");
+        assert_refused(&format!("{NAMES} --id-column id"), format!("id\n{}", hex(bytes)), "is a Roaring bitmap");
+    }
+
+    let mut wide = Vec::new();
+    RoaringTreemap::from_iter([7, 1 << 40]).serialize_into(&mut wide).unwrap();
+    assert_refused("--key k", &wide, "has the id 1099511627776, which is over the largest offset");
+    assert_eq!(loaded(NAMES, &wide), "k=7,1099511627776");
+    for name in ["3b30c1f0e2a94d7788aa01b2c3d4e5f6", "Ozan", "Ojas"] {
+        assert_eq!(loaded(NAMES, format!("{name}\n")), format!("k={name}"));
+    }
+}
+
+#[test]
+fn an_hourly_key_needs_an_hour() {
+    let hourly = EVENTS.replace("%d", "%d:%H");
+    assert_eq!(loaded(&hourly, "user_id,time\n1,2026-03-01T09:59Z\n2,2026-03-01T10Z\n"), "d:0301:09=1 d:0301:10=2");
+    assert_refused(&hourly, CLEAN, "line 2: the time \"2026-03-01\" has no hour");
+}
+
+#[test]
 fn no_bytes_cause_a_panic() {
     let mut random = fastrand::Rng::with_seed(7);
-    let alphabet = "0129,;\"\n\r -/:.+TZeE{}é年".as_bytes();
-    for _ in 0..500 {
-        let mut bytes = CLEAN.as_bytes().to_vec();
+    let alphabet = "0129,;\"'\\#|\n\r -/:.+TZeE{}[]()é年".as_bytes();
+    let texts =
+        [CLEAN, "ids\n\"[\"\"a\"\", 2]\"\n", "[{\"user_id\": [1], \"time\": \"1.7723565E9\"}]", "\\x3b300000010000"];
+    for text in texts.into_iter().cycle().take(1000) {
+        let mut bytes = text.as_bytes().to_vec();
         for _ in 0..random.usize(1..8) {
             bytes.insert(random.usize(..bytes.len()), alphabet[random.usize(..alphabet.len())]);
         }
-        for flags in [EVENTS, "--key k --format ids", "--key k --dictionary d"] {
+        for flags in [EVENTS, "--key k --format ids", NAMES] {
             if let (sent, Ok(totals)) = requests(&format!("{flags} --rejects /dev/null"), &bytes) {
                 assert_eq!(sent.is_empty(), totals.rows() == 0);
             }
