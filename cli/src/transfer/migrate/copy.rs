@@ -28,8 +28,15 @@ const PAGE_KEYS: usize = 100_000;
 const SMALL_BYTES: usize = 256 << 10;
 const BATCH_BYTES: usize = 2 << 20;
 /// The size counted for each key in a batch, on top of its name and value. This is also how much a value may grow after
-/// `STRLEN` and still be copied in its batch.
+/// it was measured, and still be copied in its batch.
 const KEY_OVERHEAD_BYTES: usize = 1024;
+
+/// The types whose bytes `GET` reads. Only Kvrocks has a type for bitmaps, and `GET` gives them in Redis's bit order.
+#[derive(PartialEq)]
+enum Kind {
+    String,
+    Bitmap,
+}
 
 pub struct Copier<'a> {
     pub redis: Redis,
@@ -85,22 +92,33 @@ impl Copier<'_> {
         Ok(keys)
     }
 
-    /// Returns the keys that are strings, with their lengths, and reports the other keys as skipped.
+    /// Returns the keys that are strings or bitmaps, with their lengths, and reports the other keys as skipped. A length
+    /// only decides how a key is copied, so it need not be exact.
     async fn measure(&mut self, keys: Vec<Vec<u8>>) -> Result<Vec<(Vec<u8>, usize)>> {
         keys.iter().for_each(|key| self.redis.send(&[b"TYPE", key]));
-        let mut strings = Vec::new();
+        let mut values = Vec::new();
         for key in keys {
             match self.redis.text().await? {
-                kind if kind == "string" => strings.push(key),
+                kind if kind == "string" => values.push((key, Kind::String)),
+                kind if kind == "bitmap" => values.push((key, Kind::Bitmap)),
                 kind if kind == "none" => self.report.add(&key, Outcome::Gone)?,
                 kind => self.report.add(&key, Outcome::OtherType(kind))?,
             }
         }
-        strings.iter().for_each(|key| self.redis.send(&[b"STRLEN", key]));
+        for (key, kind) in &values {
+            match kind {
+                Kind::String => self.redis.send(&[b"STRLEN", key]),
+                // STRLEN refuses a bitmap. The first clear bit from its last byte on is in that byte, or just past it.
+                Kind::Bitmap => self.redis.send(&[b"BITPOS", key, b"0", b"-1"]),
+            }
+        }
         let mut measured = Vec::new();
-        for key in strings {
+        for (key, kind) in values {
             match self.redis.header().await? {
-                Header::Integer(length @ 0..) => measured.push((key, length as usize)),
+                Header::Integer(length @ 0..) if kind == Kind::String => measured.push((key, length as usize)),
+                Header::Integer(position) if kind == Kind::Bitmap => {
+                    measured.push((key, usize::try_from(position).map_or(VALUE_BYTES, |position| position / 8 + 1)));
+                }
                 Header::WrongType => self.report.add(&key, Outcome::Gone)?,
                 other => return Err(other.unexpected()),
             }
@@ -113,12 +131,12 @@ impl Copier<'_> {
         let (mut entries, mut grown) = (Vec::new(), Vec::new());
         for (key, measured) in keys {
             match self.open_value().await? {
-                None => self.report.add(&key, Outcome::Gone)?,
-                Some((length, _)) if length > measured + KEY_OVERHEAD_BYTES => {
+                Err(outcome) => self.report.add(&key, outcome)?,
+                Ok((length, _)) if length > measured + KEY_OVERHEAD_BYTES => {
                     self.redis.body(length, 0).await?;
                     grown.push(key);
                 }
-                Some((length, deadline)) => {
+                Ok((length, deadline)) => {
                     let value = Bytes::from(self.redis.body(length, length).await?);
                     entries.push(Entry { key, fingerprint: Fingerprint::of(&value, deadline), value });
                 }
@@ -153,7 +171,10 @@ impl Copier<'_> {
         let mut write = matches!(held, Held::Nothing) && !self.verify_only;
         loop {
             self.ask_for(key);
-            let Some((length, deadline)) = self.open_value().await? else { return Ok(Outcome::Gone) };
+            let (length, deadline) = match self.open_value().await? {
+                Ok(opened) => opened,
+                Err(outcome) => return Ok(outcome),
+            };
             if length > VALUE_BYTES {
                 return self.redis.body(length, 0).await.map(|_| Outcome::ValueTooLong);
             }
@@ -189,8 +210,8 @@ impl Copier<'_> {
     }
 
     /// Reads the replies to `ask_for`, stopping before the value's bytes. Returns the value's length and deadline, or
-    /// `None` if the key is gone.
-    async fn open_value(&mut self) -> Result<Option<(usize, Option<i64>)>> {
+    /// the outcome of a key that cannot be read.
+    async fn open_value(&mut self) -> Result<Result<(usize, Option<i64>), Outcome>> {
         const NO_KEY: i64 = -2;
         let time_ms = match self.redis.header().await? {
             Header::Integer(time_ms) => time_ms,
@@ -198,9 +219,10 @@ impl Copier<'_> {
         };
         let deadline = (time_ms >= 0).then(|| if self.tells_deadlines { time_ms } else { deadline_in(time_ms) });
         match self.redis.header().await? {
-            Header::Bulk(length) if time_ms == NO_KEY => self.redis.body(length, 0).await.map(|_| None),
-            Header::Bulk(length) => Ok(Some((length, deadline))),
-            Header::Nil | Header::WrongType => Ok(None),
+            Header::Bulk(length) if time_ms == NO_KEY => self.redis.body(length, 0).await.map(|_| Err(Outcome::Gone)),
+            Header::Bulk(length) => Ok(Ok((length, deadline))),
+            Header::Nil | Header::WrongType => Ok(Err(Outcome::Gone)),
+            Header::OverBitmapLimit => Ok(Err(Outcome::OverBitmapLimit)),
             other => Err(other.unexpected()),
         }
     }

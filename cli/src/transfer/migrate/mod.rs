@@ -1,9 +1,11 @@
-//! `bitshard migrate`: copies the string keys of a Redis or a Redis Cluster, with their expiry deadlines.
+//! `bitshard migrate`: copies the strings of a Redis or a Redis Cluster, and the strings and bitmaps of a Kvrocks, with
+//! their expiry deadlines.
 //!
-//! The command never writes to Redis. It succeeds only if every string that it found in Redis is the same in bitshard.
-//! It writes only keys that are missing or different, so it is safe to run again.
+//! The command never writes to Redis. It succeeds only if every such key that it found is the same in bitshard. It
+//! writes only keys that are missing or different, so it is safe to run again.
 
 mod copy;
+mod info;
 mod redis;
 mod report;
 mod source;
@@ -24,12 +26,12 @@ use self::{
     target::Target,
     url::Url,
 };
-use super::{counted, output::Journal};
+use super::output::Journal;
 use crate::client::{ClientArgs, progress_bar};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Redis, or any node of a Redis Cluster: redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
+    /// A Redis, a Kvrocks, or any node of a cluster: redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
     ///
     /// A database that the URL names goes into --db. Otherwise every database is copied, and keeps its number.
     #[arg(long, value_name = "URL")]
@@ -70,9 +72,9 @@ pub async fn run(args: Args) -> Result<()> {
         );
     }
 
-    let total = survey.keyspaces.iter().map(|keyspace| keyspace.keys).fold(0, u64::saturating_add);
+    let total = survey.keyspaces.iter().try_fold(0, |total, keyspace| keyspace.keys?.checked_add(total));
     let doing = if *verify_only { "comparing" } else { "migrating" };
-    let progress = progress_bar(doing, args.pattern.is_none().then_some(total), "keys");
+    let progress = progress_bar(doing, total.filter(|_| args.pattern.is_none()), "keys");
     let mut report = Report::new(args.skipped.as_deref().map(Journal::create).transpose()?, progress);
     for Keyspace { address, database, tells_deadlines, .. } in &survey.keyspaces {
         report.database = *database;
@@ -91,15 +93,9 @@ pub async fn run(args: Args) -> Result<()> {
         copying.await.with_context(|| format!("stopped at Redis {address}, and it is safe to run again"))?;
     }
     let unsure = "some keys may have been missed; run it again";
-    let layout = source.survey().await.context(unsure)?.layout;
-    ensure!(layout == survey.layout, "the Redis Cluster's slots changed hands, so {unsure}");
+    let after = source.survey().await.context(unsure)?;
+    ensure!(after.layout == survey.layout, "the Redis Cluster's slots changed hands, so {unsure}");
+    ensure!(after.replications == survey.replications, "the replica synced with a master meanwhile, so {unsure}");
 
-    let unmatched = report.unmatched;
-    report.finish(*verify_only)?.print(client.json);
-    ensure!(
-        unmatched == 0,
-        "the cluster does not match Redis in {}; --skipped FILE lists them, and --replace overwrites those that differ",
-        counted(unmatched, "key")
-    );
-    Ok(())
+    report.finish(*verify_only, client.json)
 }

@@ -14,6 +14,9 @@ use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 
 use crate::transfer::quoted;
 
+/// The setting of Kvrocks that limits the bitmaps which `GET` reads.
+pub const BITMAP_LIMIT: &str = "max-bitmap-to-string-mb";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const HEADER_BYTES: u64 = 64 << 10;
@@ -33,7 +36,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// The first line of a reply. Error replies other than `WRONGTYPE` are returned as `Err` instead.
+/// The first line of a reply. An error reply that is not about one key is returned as `Err` instead.
 #[derive(Debug, PartialEq)]
 pub enum Header {
     Status(String),
@@ -44,6 +47,8 @@ pub enum Header {
     Array(usize),
     Nil,
     WrongType,
+    /// Kvrocks will not send a bitmap of this size.
+    OverBitmapLimit,
 }
 
 impl Header {
@@ -165,7 +170,9 @@ fn parse_header(line: &[u8]) -> Result<Header> {
         b'$' => Header::Bulk(text.parse().ok().with_context(foreign)?),
         b'*' => Header::Array(text.parse().ok().with_context(foreign)?),
         b'-' => match text.split(' ').next() {
-            Some("WRONGTYPE") => Header::WrongType,
+            // Kvrocks puts `ERR Invalid argument:` before the code.
+            _ if text.split(' ').any(|word| word == "WRONGTYPE") => Header::WrongType,
+            _ if text.ends_with(BITMAP_LIMIT) => Header::OverBitmapLimit,
             Some("NOAUTH") => bail!("it wants a password; put it in the URL, as in redis://:PASSWORD@HOST"),
             Some("MOVED" | "ASK") => bail!("its slots are moving; wait until they have settled"),
             _ => bail!("it answered: {text}"),

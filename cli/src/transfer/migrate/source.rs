@@ -2,6 +2,7 @@
 //!
 //! Scanning a Redis Cluster's masters can miss a key that moves between them. So `survey` fails if any slot is moving
 //! or unassigned, and a migration is complete only if the surveys before and after it find the same layout.
+//! Likewise, a replica must be in step with its master in both surveys.
 
 use std::{path::Path, sync::Arc};
 
@@ -15,6 +16,7 @@ use tokio_rustls::{
 };
 
 use super::{
+    info::Info,
     redis::{Address, Redis},
     url::Url,
 };
@@ -37,7 +39,8 @@ pub struct Master {
 pub struct Keyspace {
     pub address: Address,
     pub database: u32,
-    pub keys: u64,
+    /// Absent if the server keeps no count.
+    pub keys: Option<u64>,
     /// Whether the server has `PEXPIRETIME`, which gives a key's exact deadline.
     pub tells_deadlines: bool,
 }
@@ -46,6 +49,8 @@ pub struct Survey {
     pub layout: Vec<Master>,
     /// The databases that have keys and are to be copied.
     pub keyspaces: Vec<Keyspace>,
+    /// The `Info::replication` of each server that is a replica.
+    pub replications: Vec<String>,
 }
 
 impl Source {
@@ -78,33 +83,28 @@ impl Source {
         let seed = &self.url.address;
         let (_, masters) = self.ask(seed).await.with_context(|| format!("Redis at {seed}"))?;
         let layout = masters.unwrap_or_else(|| vec![Master { address: seed.clone(), slots: Vec::new() }]);
-        let mut keyspaces = Vec::new();
+        let (mut keyspaces, mut replications) = (Vec::new(), Vec::new());
         for Master { address, .. } in &layout {
-            let (info, _) = self.ask(address).await.with_context(|| format!("Redis at {address}"))?;
+            let whole = self.ask(address).await.and_then(|(info, _)| info.check_whole().map(|()| info));
+            let info = whole.with_context(|| format!("Redis at {address}"))?;
             let wanted =
-                key_counts(&info).filter(|&(database, _)| self.url.database.is_none_or(|only| only == database));
-            let version =
-                info.lines().find_map(|line| line.strip_prefix("redis_version:")?.split('.').next()?.parse().ok());
-            let tells_deadlines = version >= Some(7_u32);
+                info.key_counts().filter(|&(database, _)| self.url.database.is_none_or(|only| only == database));
             keyspaces.extend(wanted.map(|(database, keys)| Keyspace {
                 address: address.clone(),
                 database,
                 keys,
-                tells_deadlines,
+                tells_deadlines: info.tells_deadlines(),
             }));
+            replications.extend(info.replication());
         }
-        Ok(Survey { layout, keyspaces })
+        Ok(Survey { layout, keyspaces, replications })
     }
 
-    /// Returns a server's `INFO` text and, if the server is in a Redis Cluster, the masters that it knows of.
-    async fn ask(&self, address: &Address) -> Result<(String, Option<Vec<Master>>)> {
+    /// Returns a server's `INFO` and, if the server is in a Redis Cluster, the masters that it knows of.
+    async fn ask(&self, address: &Address) -> Result<(Info, Option<Vec<Master>>)> {
         let mut redis = self.connect(address, 0).await?;
-        let info = redis.call(&[b"INFO"]).await?;
-        ensure!(
-            info.lines().any(|line| line == "# Keyspace"),
-            "it holds no keys; if it is a Sentinel, name the master"
-        );
-        if !info.lines().any(|line| line == "cluster_enabled:1") {
+        let info = Info(redis.call(&[b"INFO"]).await?);
+        if !info.is_on("cluster_enabled") {
             return Ok((info, None));
         }
         let nodes = redis.call(&[b"CLUSTER", b"NODES"]).await?;
@@ -119,14 +119,6 @@ fn connector(ca: &Path) -> Result<TlsConnector> {
     let config = ClientConfig::builder_with_provider(bitshard_router::frontend::cryptography())
         .with_safe_default_protocol_versions()?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
-}
-
-/// Each database and its number of keys, from lines such as `db0:keys=7,expires=0`.
-fn key_counts(info: &str) -> impl Iterator<Item = (u32, u64)> {
-    info.lines().filter_map(|line| {
-        let (database, counts) = line.strip_prefix("db")?.split_once(":keys=")?;
-        Some((database.parse().ok()?, counts.split(',').next()?.parse().ok()?))
-    })
 }
 
 /// Returns the nodes that own slots. `nodes` is the reply to `CLUSTER NODES` from the server at `asked`.
