@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use bitshard_core::{Error, within};
-use jiff::{ToSpan, civil::Date, fmt::strtime};
+use bitshard_core::{Error, UnixMs, within};
+use jiff::{Timestamp, ToSpan, civil::Date, fmt::strtime, tz::Offset};
 
 use super::{DAYS, PATTERN_BYTES, PATTERN_CODES, printable, quote};
 
@@ -14,6 +14,14 @@ const FLAGS: &[u8] = b"-_0^";
 /// Reads exactly YYYY-MM-DD. A time of day would otherwise be dropped without a word.
 pub fn parse_date(text: &str) -> Option<Date> {
     text.parse().ok().filter(|date: &Date| date.year() >= 0 && date.to_string() == text)
+}
+
+/// Gives a request that does not say which day it is the date of `now` in UTC.
+pub fn default_today(today: &mut String, now: UnixMs) {
+    if today.is_empty() {
+        let now = i64::try_from(now.0).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
+        *today = Offset::UTC.to_datetime(now.unwrap_or(Timestamp::MAX)).date().to_string();
+    }
 }
 
 /// The days from `from` to `to`, both included. There is at least one.

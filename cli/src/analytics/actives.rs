@@ -6,11 +6,10 @@ use jiff::{ToSpan, civil::Date};
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question,
+    Client, Filter, Question, Zone,
     chart::{Chart, Line, Lines, Panel},
     date,
-    output::{Cell, Findings, Table, grouped, percent, row, share},
-    today,
+    output::{Cell, Findings, Partial, Table, grouped, marked, percent, row, share},
 };
 use crate::client::refused;
 
@@ -21,57 +20,65 @@ pub struct Actives {
     /// The first day [default: 29 days before the last]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     from: Option<Date>,
-    /// The last day [default: today, in UTC]
+    /// The last day [default: today]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     to: Option<Date>,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    zone: Zone,
 }
 
 impl Question for Actives {
     async fn ask(self, client: &mut Client) -> Result<Findings> {
-        let to = self.to.unwrap_or_else(today);
+        let today = self.zone.today();
+        let to = self.to.unwrap_or(today);
         let from = self.from.unwrap_or(to - 29.days());
         let request = ActivesRequest {
             pattern: self.pattern.clone(),
             from_date: from.to_string(),
             to_date: to.to_string(),
             filter: self.filter.text(),
+            today: today.to_string(),
             database: client.database,
         };
         let response = client.api.actives(request).await.map_err(refused)?.into_inner();
 
-        let days = &response.days;
+        let (days, partial) = (&response.days, Partial(&response.partial_from));
         let headings = row!["date", "dau", "wau", "mau", "stickiness"];
         let rows = days.iter().map(|day| row![day.date, day.dau, day.wau, day.mau, day.stickiness]);
+        let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
+        partial.add_column(&mut rows, "partial", days.iter().map(|day| partial.covers(&day.date)));
+        let total = marked(grouped(response.total), partial.is_any());
         let json = days.iter().map(|ActivesDay { date, dau, wau, mau, stickiness }| {
             json!({"date": date, "dau": dau, "wau": wau, "mau": mau, "stickiness": stickiness})
         });
         Ok(Findings {
             title: "Active users".into(),
             subtitle: format!("{}, {from} to {to}{}", self.pattern, self.filter.clause()),
-            table: table(days),
-            note: Some(format!("Active on any of these days: {}. Stickiness is DAU / MAU.", grouped(response.total))),
-            chart: chart(days),
-            rows: [headings].into_iter().chain(rows).collect(),
-            json: json!({"days": Vec::from_iter(json), "total": response.total}),
+            table: table(days, partial),
+            note: Some(format!("Active on any of these days: {total}. Stickiness is DAU / MAU.{}", partial.footnote())),
+            chart: chart(days, partial),
+            rows,
+            json: json!({"days": Vec::from_iter(json), "total": response.total, "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
         })
     }
 }
 
-fn table(days: &[ActivesDay]) -> Table {
+fn table(days: &[ActivesDay], partial: Partial) -> Table {
     let busiest = days.iter().map(|day| day.dau).max().unwrap_or_default();
     let cells = |day: &ActivesDay| {
         let figures = [grouped(day.dau), grouped(day.wau), grouped(day.mau), percent(day.stickiness)].map(Cell::Figure);
-        [Cell::Text(day.date.clone())].into_iter().chain(figures).chain([Cell::Bar(share(day.dau, busiest))]).collect()
+        let date = marked(day.date.clone(), partial.covers(&day.date));
+        [Cell::Text(date)].into_iter().chain(figures).chain([Cell::Bar(share(day.dau, busiest))]).collect()
     };
     Table { headings: row!["Date", "DAU", "WAU", "MAU", "Stickiness"], rows: days.iter().map(cells).collect() }
 }
 
-fn chart(days: &[ActivesDay]) -> Chart {
+fn chart(days: &[ActivesDay], partial: Partial) -> Chart {
     let users = |name: &str, colour, count: fn(&ActivesDay) -> u64| Line {
-        label: format!("{name} {}", grouped(days.last().map_or(0, count))),
+        label: marked(format!("{name} {}", grouped(days.last().map_or(0, count))), partial.is_any()),
         colour,
         values: days.iter().map(|day| count(day) as f64).collect(),
     };
@@ -81,7 +88,10 @@ fn chart(days: &[ActivesDay]) -> Chart {
         users("DAU", "#2563c9", |day| day.dau),
     ];
     let stickiness = Line {
-        label: format!("Stickiness {}", percent(days.last().map_or(0.0, |day| day.stickiness))),
+        label: marked(
+            format!("Stickiness {}", percent(days.last().map_or(0.0, |day| day.stickiness))),
+            partial.is_any(),
+        ),
         colour: "#b8560f",
         values: days.iter().map(|day| day.stickiness * 100.0).collect(),
     };
@@ -89,5 +99,6 @@ fn chart(days: &[ActivesDay]) -> Chart {
         Panel { height: 280.0, unit: "", lines: users },
         Panel { height: 92.0, unit: "%", lines: vec![stickiness] },
     ];
-    Chart::Lines(Lines { dates: days.iter().map(|day| day.date.clone()).collect(), panels })
+    let whole_days = days.iter().take_while(|day| !partial.covers(&day.date)).count();
+    Chart::Lines(Lines { dates: days.iter().map(|day| day.date.clone()).collect(), whole_days, panels })
 }

@@ -6,11 +6,10 @@ use jiff::{ToSpan, civil::Date};
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question,
+    Client, Filter, Question, Zone,
     chart::{Bar, Chart},
     date,
-    output::{Cell, Findings, Table, grouped, percent, row},
-    today,
+    output::{Cell, Findings, Partial, Table, grouped, marked, percent, row},
 };
 use crate::client::refused;
 
@@ -22,7 +21,7 @@ pub struct Funnel {
     /// The first day on which users may enter [default: 29 days before the last]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     from: Option<Date>,
-    /// The last day on which users may enter [default: today, in UTC]
+    /// The last day on which users may enter [default: today]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     to: Option<Date>,
     /// All of a user's steps fall within so many days, which may run past --to [default: within the range]
@@ -33,11 +32,14 @@ pub struct Funnel {
     distinct_days: bool,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    zone: Zone,
 }
 
 impl Question for Funnel {
     async fn ask(self, client: &mut Client) -> Result<Findings> {
-        let to = self.to.unwrap_or_else(today);
+        let today = self.zone.today();
+        let to = self.to.unwrap_or(today);
         let from = self.from.unwrap_or(to - 29.days());
         let request = FunnelRequest {
             steps: self.steps,
@@ -46,42 +48,52 @@ impl Question for Funnel {
             filter: self.filter.text(),
             window_days: self.window_days.unwrap_or_default(),
             distinct_days: self.distinct_days,
+            today: today.to_string(),
             database: client.database,
         };
         let response = client.api.funnel(request).await.map_err(refused)?.into_inner();
 
-        let steps = &response.steps;
+        let (steps, partial) = (&response.steps, Partial(&response.partial_from));
+        // Only the later steps can fall after the range.
+        let is_partial = |step: usize| if step == 0 { partial.covers(&to.to_string()) } else { partial.is_any() };
+        let labels: Vec<_> =
+            steps.iter().zip(0..).map(|(step, index)| marked(step.pattern.clone(), is_partial(index))).collect();
         let window = self.window_days.map_or(String::new(), |days| format!(", in a {days}-day window"));
         let order = if self.distinct_days { ", each step on a later day" } else { "" };
         let headings = row!["pattern", "users", "of_previous", "of_first"];
         let rows = steps.iter().map(|step| row![step.pattern, step.users, step.of_previous, step.of_first]);
+        let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
+        partial.add_column(&mut rows, "partial", (0..steps.len()).map(is_partial));
         let json = steps.iter().map(|FunnelStep { pattern, users, of_previous, of_first }| {
             json!({"pattern": pattern, "users": users, "of_previous": of_previous, "of_first": of_first})
         });
         Ok(Findings {
             title: "Funnel".into(),
             subtitle: format!("entered {from} to {to}{window}{order}{}", self.filter.clause()),
-            table: table(steps),
-            note: None,
-            chart: chart(steps),
-            rows: [headings].into_iter().chain(rows).collect(),
-            json: json!({"steps": Vec::from_iter(json)}),
+            table: table(steps, &labels),
+            note: partial.is_any().then(|| partial.footnote().trim_start().to_owned()),
+            chart: chart(steps, &labels),
+            rows,
+            json: json!({"steps": Vec::from_iter(json), "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
         })
     }
 }
 
-fn table(steps: &[FunnelStep]) -> Table {
-    let cells = |step: &FunnelStep| {
+fn table(steps: &[FunnelStep], labels: &[String]) -> Table {
+    let cells = |(step, label): (&FunnelStep, &String)| {
         let figures = [grouped(step.users), percent(step.of_previous), percent(step.of_first)].map(Cell::Figure);
-        [Cell::Text(step.pattern.clone())].into_iter().chain(figures).chain([Cell::Bar(step.of_first)]).collect()
+        [Cell::Text(label.clone())].into_iter().chain(figures).chain([Cell::Bar(step.of_first)]).collect()
     };
-    Table { headings: row!["Step", "Users", "Of previous", "Of first"], rows: steps.iter().map(cells).collect() }
+    Table {
+        headings: row!["Step", "Users", "Of previous", "Of first"],
+        rows: steps.iter().zip(labels).map(cells).collect(),
+    }
 }
 
-fn chart(steps: &[FunnelStep]) -> Chart {
+fn chart(steps: &[FunnelStep], labels: &[String]) -> Chart {
     let bar = |(index, step): (usize, &FunnelStep)| Bar {
-        label: format!("{}. {}", index + 1, step.pattern),
+        label: format!("{}. {}", index + 1, labels[index]),
         count: step.users,
         remark: match index {
             0 => String::new(),

@@ -6,6 +6,7 @@ mod actives;
 mod chart;
 mod demo;
 mod funnel;
+mod missing;
 mod output;
 mod overlap;
 mod query;
@@ -16,7 +17,7 @@ use std::io;
 use anyhow::Result;
 use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 use bitshard_query::parse_date;
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
 
 pub use self::output::{Cell, Style, Table};
 use self::output::{Findings, OutputArgs};
@@ -109,6 +110,16 @@ fn date(text: &str) -> Result<Date, &'static str> {
     parse_date(text).ok_or("expected a real date, as YYYY-MM-DD")
 }
 
-fn today() -> Date {
-    TimeZone::UTC.to_datetime(Timestamp::now()).date()
+#[derive(clap::Args)]
+struct Zone {
+    /// Where the keys' days begin and end, such as Europe/Paris or +05:30. It decides which day is today
+    #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| DateTimeParser::new().parse_time_zone(text))]
+    time_zone: TimeZone,
+}
+
+impl Zone {
+    fn today(&self) -> Date {
+        self.time_zone.to_datetime(Timestamp::now()).date()
+    }
 }

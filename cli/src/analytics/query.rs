@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use super::{
     Ask, Client, Question,
     chart::{Bar, Chart},
+    missing::Missing,
     output::{Cell, Findings, Sheet, Style, Table, grouped, row, share, warn_of},
 };
 use crate::client::{ClientArgs, progress_bar, refused};
@@ -152,6 +153,8 @@ pub struct Store {
 impl Store {
     async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
+        // Look first, because the destination may be one of the keys.
+        let missing = Missing::find(&mut client, &self.expression, None).await?;
         let request = QueryStoreRequest {
             destination: self.destination.clone(),
             expression: self.expression,
@@ -160,6 +163,7 @@ impl Store {
             ..Default::default()
         };
         let count = client.api.query_store(request).await.map_err(refused)?.into_inner().count;
+        missing.warn();
         let answer =
             if self.client.json { json!({"destination": self.destination, "count": count}) } else { count.into() };
         Ok(writeln!(io::stdout(), "{answer}")?)
@@ -197,6 +201,7 @@ impl List {
     /// Keeps only one page of members in memory at a time, whatever the output format.
     async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
+        let missing = Missing::find(&mut client, &self.expression, self.dictionary.as_deref()).await?;
         let request = QueryListRequest {
             expression: self.expression,
             start: self.start,
@@ -208,6 +213,8 @@ impl List {
         let mut pages = client.api.query_list(request).await.map_err(refused)?.into_inner().map_err(refused);
         // Fetch the first page now, so that a query that fails at once prints nothing and touches no file.
         let mut page = pages.try_next().await?;
+        // Warn before the members, because a reader such as `head` may end the list early.
+        missing.warn();
         let (mut out, mut listed) = (BufWriter::new(io::stdout()), 0);
 
         if let Some(path) = &self.csv {

@@ -6,11 +6,10 @@ use jiff::{ToSpan, civil::Date};
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question,
+    Client, Filter, Question, Zone,
     chart::{Chart, HeatMap, HeatRow, Tile},
     date,
-    output::{Findings, row, share},
-    today,
+    output::{Findings, Partial, row, share},
 };
 use crate::client::refused;
 
@@ -21,7 +20,7 @@ pub struct Retention {
     /// The first day, on which the first period starts [default: enough for ten periods]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     from: Option<Date>,
-    /// The last day [default: today, in UTC]
+    /// The last day [default: today]
     #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
     to: Option<Date>,
     /// How long a cohort gathers, and how long each later period is
@@ -44,6 +43,8 @@ pub struct Retention {
     max_periods: Option<u32>,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    zone: Zone,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,7 +58,8 @@ enum Period {
 
 impl Question for Retention {
     async fn ask(self, client: &mut Client) -> Result<Findings> {
-        let to = self.to.unwrap_or_else(today);
+        let today = self.zone.today();
+        let to = self.to.unwrap_or(today);
         let (period, unit, title, ten_periods_ago) = match self.period {
             Period::Day => (v1::Period::Day, "day", "Daily retention", to - 9.days()),
             Period::Week => (v1::Period::Week, "week", "Weekly retention", to - 69.days()),
@@ -75,6 +77,7 @@ impl Question for Retention {
             first_seen_since: self.first_seen_since.map_or(String::new(), |since| since.to_string()),
             max_cohorts: self.max_cohorts.unwrap_or_default(),
             max_periods: self.max_periods.unwrap_or_default(),
+            today: today.to_string(),
             database: client.database,
         };
         let response = client.api.retention(request).await.map_err(refused)?.into_inner();
@@ -82,22 +85,25 @@ impl Question for Retention {
         let cohorts = &response.cohorts;
         let columns = cohorts.iter().map(|cohort| cohort.retained.len()).max().unwrap_or_default();
         let map = heat_map(cohorts, columns);
-        let partial =
-            if cohorts.iter().any(|cohort| cohort.last_is_partial) { " * Cut short by the range." } else { "" };
-        let json = cohorts.iter().map(|Cohort { from_date, to_date, size, retained, last_is_partial }| {
+        let partial = Partial(&response.partial_from);
+        let is_cut_short = !partial.is_any() && cohorts.iter().any(|cohort| cohort.last_is_partial);
+        let footnote = if is_cut_short { " * Cut short by the range.".to_owned() } else { partial.footnote() };
+        let mut rows = rows(cohorts, columns, unit);
+        partial.add_column(&mut rows, "partial_periods", cohorts.iter().map(partial_periods));
+        let json = cohorts.iter().map(|cohort @ Cohort { from_date, to_date, size, retained, last_is_partial, .. }| {
             json!({
                 "from_date": from_date, "to_date": to_date, "size": size,
-                "retained": retained, "last_is_partial": last_is_partial,
+                "retained": retained, "last_is_partial": last_is_partial, "partial_periods": partial_periods(cohort),
             })
         });
         Ok(Findings {
             title: title.into(),
             subtitle: format!("{}, {from} to {to}{}", self.describe_cohorts(), self.filter.clause()),
             table: map.table(),
-            note: Some(format!("The share of each cohort that was active so many {unit}s later.{partial}")),
+            note: Some(format!("The share of each cohort that was active so many {unit}s later.{footnote}")),
             chart: Chart::Heat(map),
-            rows: rows(cohorts, columns, unit),
-            json: json!({"period": unit, "cohorts": Vec::from_iter(json)}),
+            rows,
+            json: json!({"period": unit, "cohorts": Vec::from_iter(json), "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
         })
     }
@@ -113,11 +119,16 @@ impl Retention {
     }
 }
 
+/// A router of release 0.1 sends only `last_is_partial`.
+fn partial_periods(cohort: &Cohort) -> usize {
+    cohort.partial_periods.max(cohort.last_is_partial.into()) as usize
+}
+
 fn heat_map(cohorts: &[Cohort], columns: usize) -> HeatMap {
     let row = |cohort: &Cohort| {
         let tile = |(index, &retained)| Tile {
             share: (cohort.size > 0).then(|| share(retained, cohort.size)),
-            partial: cohort.last_is_partial && index + 1 == cohort.retained.len(),
+            partial: index + partial_periods(cohort) >= cohort.retained.len(),
         };
         let tiles = cohort.retained.iter().enumerate().map(tile).collect();
         HeatRow { label: cohort.from_date.clone(), size: cohort.size, tiles }

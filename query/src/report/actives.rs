@@ -8,7 +8,7 @@ use bitshard_core::{
 };
 use jiff::{ToSpan, civil::Date};
 
-use super::{Filter, Report, database, ratio, requested_days, unpack};
+use super::{Filter, Report, database, date_text, first_unfinished, ratio, requested_days, unpack};
 use crate::{Builder, StepId};
 
 const WEEK: usize = 7;
@@ -16,6 +16,7 @@ const MONTH: usize = 30;
 
 pub struct Actives {
     days: Vec<Date>,
+    partial_from: Option<Date>,
 }
 
 impl Report for Actives {
@@ -24,6 +25,7 @@ impl Report for Actives {
 
     fn plan(request: &ActivesRequest) -> Result<(Self, Query), Error> {
         let days = requested_days(&request.from_date, &request.to_date)?;
+        let partial_from = first_unfinished(&days, &request.today)?;
         let mut read: Vec<_> = days[0].series(-1.day()).skip(1).take(MONTH - 1).collect();
         read.reverse();
         read.extend(&days);
@@ -38,7 +40,7 @@ impl Report for Actives {
         let monthly = rolling_unions(&mut builder, &active, MONTH)?;
         let mut outputs = vec![builder.or(daily)?];
         outputs.extend((0..days.len()).flat_map(|day| [daily[day], weekly[day], monthly[day]]));
-        Ok((Self { days }, builder.finish(database(request.database)?, outputs)))
+        Ok((Self { days, partial_from }, builder.finish(database(request.database)?, outputs)))
     }
 
     fn finish(self, counts: Counts) -> ActivesResponse {
@@ -48,7 +50,12 @@ impl Report for Actives {
             let (dau, wau, mau) = (next(), next(), next());
             ActivesDay { date: date.to_string(), dau, wau, mau, stickiness: ratio(dau, mau) }
         };
-        ActivesResponse { days: self.days.iter().map(day).collect(), total, missing }
+        ActivesResponse {
+            days: self.days.iter().map(day).collect(),
+            total,
+            missing,
+            partial_from: date_text(self.partial_from),
+        }
     }
 }
 

@@ -11,13 +11,16 @@ use bitshard_core::{
     request::Counts,
     v1::{FunnelRequest, FunnelResponse, FunnelStep},
 };
-use jiff::ToSpan;
+use jiff::{ToSpan, civil::Date};
 
-use super::{Filter, Report, about, check_set_count, database, ratio, requested_days, unpack};
+use super::{
+    Filter, Report, about, check_set_count, database, date_text, first_unfinished, ratio, requested_days, unpack,
+};
 use crate::{Builder, DAYS, StepId};
 
 pub struct Funnel {
     patterns: Vec<String>,
+    partial_from: Option<Date>,
 }
 
 impl Report for Funnel {
@@ -52,7 +55,8 @@ impl Report for Funnel {
         let outputs = (0..steps.len())
             .map(|step| builder.or(Vec::from_iter(walks.iter().filter_map(|reached| reached[step]))))
             .collect::<Result<_, _>>()?;
-        Ok((Self { patterns: request.steps.clone() }, builder.finish(database(request.database)?, outputs)))
+        let funnel = Self { patterns: request.steps.clone(), partial_from: first_unfinished(&days, &request.today)? };
+        Ok((funnel, builder.finish(database(request.database)?, outputs)))
     }
 
     fn finish(self, counts: Counts) -> FunnelResponse {
@@ -64,7 +68,7 @@ impl Report for Funnel {
             let (of_previous, of_first) = (share_of(steps.last()), share_of(steps.first()));
             steps.push(FunnelStep { pattern, users, of_previous, of_first });
         }
-        FunnelResponse { steps, missing }
+        FunnelResponse { steps, missing, partial_from: date_text(self.partial_from) }
     }
 }
 

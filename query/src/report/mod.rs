@@ -15,6 +15,7 @@ use bytes::Bytes;
 use jiff::civil::Date;
 
 pub use self::{actives::Actives, funnel::Funnel, overlap::Overlap, retention::Retention};
+pub use crate::calendar::default_today;
 use crate::{Builder, Set, StepId, day_range, parse_date, quote};
 
 /// The most steps in a funnel, and the most sets in an overlap.
@@ -72,6 +73,16 @@ fn date(which: &str, text: &str) -> Result<Date, Error> {
 /// Returns the days of a request, of which there is at least one.
 fn requested_days(from: &str, to: &str) -> Result<Vec<Date>, Error> {
     day_range(date("from", from)?, date("to", to)?)
+}
+
+/// Returns the first of some ascending days that is not over. If `today` is empty, all are over.
+fn first_unfinished(days: &[Date], today: &str) -> Result<Option<Date>, Error> {
+    let today = (!today.is_empty()).then(|| date("today", today)).transpose()?;
+    Ok(today.and_then(|today| days.iter().copied().find(|&day| day >= today)))
+}
+
+fn date_text(date: Option<Date>) -> String {
+    date.map_or(String::new(), |date| date.to_string())
 }
 
 fn check_set_count(count: usize, report: &str, sets: &str) -> Result<(), Error> {

@@ -8,12 +8,13 @@ use bitshard_core::{
 };
 use jiff::civil::Date;
 
-use super::{Filter, Report, about, database, date, requested_days, unpack};
+use super::{Filter, Report, about, database, date, date_text, first_unfinished, requested_days, unpack};
 use crate::{Builder, StepId, day_range};
 
 pub struct Retention {
     /// Complete but for their counts.
     cohorts: Vec<Cohort>,
+    partial_from: Option<Date>,
 }
 
 impl Report for Retention {
@@ -26,6 +27,10 @@ impl Report for Retention {
         let (periods, ends_midway) = cut(&days, period);
         let at_most = |limit: u32| if limit == 0 { periods.len() } else { periods.len().min(limit as usize) };
         let (cohort_count, followed) = (at_most(request.max_cohorts), at_most(request.max_periods));
+        let shown = &periods[..periods.len().min(cohort_count + followed - 1)];
+        let partial_from = first_unfinished(&shown.concat(), &request.today)?;
+        let is_over = |period: &&[Date]| partial_from.is_none_or(|first| period[period.len() - 1] < first);
+        let whole_periods = periods.partition_point(is_over).min(periods.len() - usize::from(ends_midway));
 
         let mut builder = Builder::default();
         let filter = Filter::parse(&mut builder, &request.filter)?;
@@ -46,10 +51,11 @@ impl Report for Retention {
                 to_date: own_days[own_days.len() - 1].to_string(),
                 size: 0,
                 retained: vec![0; end - index],
-                last_is_partial: ends_midway && end == periods.len(),
+                last_is_partial: end > whole_periods,
+                partial_periods: end.saturating_sub(whole_periods.max(index)) as u32,
             });
         }
-        Ok((Self { cohorts }, builder.finish(database(request.database)?, outputs)))
+        Ok((Self { cohorts, partial_from }, builder.finish(database(request.database)?, outputs)))
     }
 
     fn finish(mut self, counts: Counts) -> RetentionResponse {
@@ -58,7 +64,7 @@ impl Report for Retention {
             cohort.size = next();
             cohort.retained.fill_with(&mut next);
         }
-        RetentionResponse { cohorts: self.cohorts, missing }
+        RetentionResponse { cohorts: self.cohorts, missing, partial_from: date_text(self.partial_from) }
     }
 }
 

@@ -122,7 +122,9 @@ fn retention_counts_each_cohorts_returning_users() {
         let joining = world.rng.choice(["visit", "buy"]).unwrap();
         let since = world.rng.choice([None, Some(0), Some(-9)]).unwrap();
         let [max_cohorts, max_periods] = [(); 2].map(|()| world.rng.choice([0, 0, 2, 100]).unwrap());
+        let today = world.rng.choice([-3, end / 2, end - 1, end, end + 9]).unwrap();
         let response = world.run::<super::Retention>(&RetentionRequest {
+            today: date(today).to_string(),
             filter: world.filter.into(),
             period: period.into(),
             cohort_pattern: if joining == "visit" { String::new() } else { "buy:%F".into() },
@@ -147,15 +149,42 @@ fn retention_counts_each_cohorts_returning_users() {
             let returned =
                 |days: &Range<i32>| world.users(|user| member(user) && world.did(user, "visit", days.clone()));
             let retained: Vec<_> = periods[index..].iter().take(limit(max_periods)).map(returned).collect();
+            let is_partial = |days: &&Range<i32>| days.end > today || !starts_period(days.end);
+            let partial_periods = periods[index..][..retained.len()].iter().filter(is_partial).count() as u32;
             Cohort {
                 from_date: date(own.start).to_string(),
                 to_date: date(own.end - 1).to_string(),
                 size: world.users(member),
-                last_is_partial: index + retained.len() == periods.len() && !starts_period(end),
+                last_is_partial: partial_periods > 0,
+                partial_periods,
                 retained,
             }
         });
         assert_eq!(response.cohorts, Vec::from_iter(expected), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_report_names_the_first_day_that_it_reads_and_that_is_not_over() {
+    let (world, text) = (World::new(0), |day: Option<i32>| day.map_or(String::new(), |day| date(day).to_string()));
+    for (today, in_range, in_windows, in_two_periods) in [
+        (None, None, None, None),
+        (Some(-2), Some(0), Some(0), Some(0)),
+        (Some(1), Some(1), Some(1), Some(1)),
+        (Some(4), Some(4), Some(4), None),
+        (Some(5), None, Some(5), None),
+        (Some(6), None, Some(6), None),
+        (Some(7), None, None, None),
+    ] {
+        let found = [
+            world.run::<super::Actives>(&ActivesRequest { today: text(today), ..actives(0..5) }).partial_from,
+            world.run::<super::Funnel>(&FunnelRequest { today: text(today), ..funnel(&EVENTS, 0..5) }).partial_from,
+        ];
+        assert_eq!(found, [text(in_range), text(in_range)], "{today:?}");
+        let request = FunnelRequest { today: text(today), window_days: 3, ..funnel(&EVENTS, 0..5) };
+        assert_eq!(world.run::<super::Funnel>(&request).partial_from, text(in_windows), "{today:?}");
+        let request = RetentionRequest { today: text(today), max_cohorts: 1, max_periods: 2, ..retention(0..5) };
+        assert_eq!(world.run::<super::Retention>(&request).partial_from, text(in_two_periods), "{today:?}");
     }
 }
 
@@ -249,6 +278,7 @@ fn bad_requests_name_their_fault() {
         (refusal::<Actives>(ActivesRequest { pattern: String::new(), ..actives(0..1) }), "the key pattern is empty"),
         (refusal::<Actives>(ActivesRequest { pattern: "d:%Y%m".into(), ..actives(0..1) }), "gives the same key"),
         (refusal::<Actives>(ActivesRequest { filter: "a |".into(), ..actives(0..1) }), "filter: expected a key"),
+        (refusal::<Actives>(ActivesRequest { today: "now".into(), ..actives(0..1) }), "the today date must be"),
         (refusal::<Retention>(RetentionRequest { period: 9, ..retention(0..1) }), "unknown period"),
         (refusal::<Retention>(retention(0..1_000)), "the number of steps is over the limit"),
         (

@@ -15,12 +15,12 @@ impl Clients {
         clients
     }
 
-    fn cli(&self, arguments: &[&str]) -> Cli {
+    pub(super) fn cli(&self, arguments: &[&str]) -> Cli {
         self.router.cli(arguments)
     }
 
     /// What a command prints, and the CSV and the SVG that it writes.
-    async fn outputs(&self, command: Cli) -> [String; 3] {
+    pub(super) async fn outputs(&self, command: Cli) -> [String; 3] {
         let files = [self.folder.join("out.csv"), self.folder.join("out.svg")];
         let stdout = command.args(["--csv", &files[0], "--svg", &files[1]]).ok().await;
         let [csv, svg] = files.map(|path| fs::read_to_string(path).unwrap());
@@ -29,7 +29,7 @@ impl Clients {
 }
 
 /// A table's lines, with single spaces between their words.
-fn words(table: &str) -> Vec<String> {
+pub(super) fn words(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
@@ -59,6 +59,30 @@ async fn query_counts_lists_stores_and_explains() {
         assert_eq!(error, "error: expected a key, a function, ~ or (, at column 5: a & <HERE>& b\n");
         assert_eq!(fs::read_to_string(&csv).unwrap(), "earlier");
     }
+}
+
+#[tokio::test]
+async fn a_list_and_a_store_name_a_mistyped_key_or_dictionary() {
+    let mut clients = Clients::open().await;
+    clients.resp.run_all(["BITDICT MARK users paid 1 ann bob", "BITDICT MARK users unsubscribed 1 bob"]).await;
+    let run = async |arguments: &[&str]| {
+        let output = clients.cli(&["query"]).args(arguments).output().await;
+        (output.stderr.clone(), output.ok())
+    };
+    let (right, typo) = ("paid & ~unsubscribed", "paid & ~unsubscibed");
+    let warning = "warning: 1 key is missing, and counted as empty: unsubscibed\n";
+    assert_eq!(run(&["list", right, "--dictionary", "users"]).await, (String::new(), "0\tann\n".into()));
+    assert_eq!(run(&["store", "out", right]).await, (String::new(), "1\n".into()));
+    assert_eq!(run(&["list", typo]).await, (warning.into(), "0\n1\n".into()));
+    assert_eq!(run(&["list", typo, "--json", "--csv", &clients.folder.join("out.csv")]).await.0, warning);
+    assert_eq!(run(&["store", "unsubscibed", typo]).await, (warning.into(), "2\n".into()));
+
+    let (warning, members) = run(&["list", right, "--dictionary", "usres"]).await;
+    assert_eq!(warning, "warning: the dictionary is missing, so no member has a name: usres\n");
+    assert_eq!(members, "0\t\n");
+    let many = r#""\xff" | any(days(d:%F, 2000-01-01, 2019-12-31)) | paid"#;
+    assert_eq!(run(&["list", many]).await.0, run(&["count", many]).await.0);
+    assert!(run(&["list", "paid", "--db", "1"]).await.0.ends_with(": paid\n"));
 }
 
 #[tokio::test]

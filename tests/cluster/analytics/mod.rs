@@ -3,6 +3,7 @@
 mod claims;
 mod cli;
 mod dictionaries;
+mod partial;
 mod queries;
 mod repeats;
 mod reports;

@@ -50,7 +50,7 @@ fn column(rows: &Value, name: &str) -> Vec<u64> {
 async fn actives_agree_with_set_arithmetic() {
     let (activity, mut clients) = Activity::start().await;
     let (pattern, from_date, to_date, filter) = ("visit:%F".into(), FROM.into(), TO.into(), "~bots".into());
-    let request = ActivesRequest { pattern, from_date, to_date, filter, database: 0 };
+    let request = ActivesRequest { pattern, from_date, to_date, filter, ..Default::default() };
     let grpc = clients.grpc.actives(request).await.unwrap().into_inner();
     let resp = clients.resp.run(&format!("BITREPORT ACTIVES visit:%F {FROM} {TO} FILTER ~bots")).await;
 
@@ -126,7 +126,7 @@ async fn a_funnel_agrees_with_every_path_through_it() {
             filter: "~bots".into(),
             window_days: window as u32,
             distinct_days,
-            database: 0,
+            ..Default::default()
         };
         let grpc = clients.grpc.funnel(request).await.unwrap().into_inner();
         assert_eq!(Vec::from_iter(grpc.steps.iter().map(|step| step.users)), expected);

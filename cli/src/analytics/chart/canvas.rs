@@ -69,9 +69,17 @@ impl Canvas {
     }
 
     pub fn line(&mut self, points: &[(f64, f64)], colour: &str, width: f64) {
+        self.polyline(points, colour, width, "");
+    }
+
+    pub fn dashed_line(&mut self, points: &[(f64, f64)], colour: &str, width: f64) {
+        self.polyline(points, colour, width, r#" stroke-dasharray="3 4""#);
+    }
+
+    fn polyline(&mut self, points: &[(f64, f64)], colour: &str, width: f64, dashes: &str) {
         let points = points.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect::<Vec<_>>().join(" ");
         let stroke = format!(r#"stroke="{colour}" stroke-width="{width}" stroke-linejoin="round""#);
-        self.elements.push(format!(r#"<polyline points="{points}" fill="none" {stroke}/>"#));
+        self.elements.push(format!(r#"<polyline points="{points}" fill="none" {stroke}{dashes}/>"#));
     }
 
     pub fn dot(&mut self, (x, y): (f64, f64), colour: &str) {

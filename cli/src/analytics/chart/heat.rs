@@ -4,7 +4,7 @@ use super::{
     MARGIN, TOP, WIDTH,
     canvas::{Canvas, Font, INK, WHITE},
 };
-use crate::analytics::output::{Cell, Table, grouped, percent};
+use crate::analytics::output::{Cell, Table, grouped, marked, percent};
 
 const ROW_HEIGHT: f64 = 28.0;
 const LABEL_WIDTH: f64 = 340.0;
@@ -31,7 +31,7 @@ pub struct Tile {
 
 impl Tile {
     fn text(&self) -> String {
-        self.share.map_or("-".into(), percent) + if self.partial { "*" } else { "" }
+        marked(self.share.map_or("-".into(), percent), self.partial)
     }
 }
 

@@ -14,6 +14,8 @@ const DATE_LABELS: usize = 7;
 
 pub struct Lines {
     pub dates: Vec<String>,
+    /// How many of the first dates are over. The lines to the others are dashed.
+    pub whole_days: usize,
     pub panels: Vec<Panel>,
 }
 
@@ -72,7 +74,10 @@ impl Lines {
         for line in panel.lines.iter().rev() {
             let points: Vec<_> = line.values.iter().enumerate().map(|(day, &value)| (self.x(day), y(value))).collect();
             let Some(&end) = points.last() else { continue };
-            canvas.line(&points, line.colour, 2.2);
+            canvas.line(&points[..self.whole_days], line.colour, 2.2);
+            if self.whole_days < points.len() {
+                canvas.dashed_line(&points[self.whole_days.saturating_sub(1)..], line.colour, 2.2);
+            }
             canvas.dot(end, line.colour);
             label_y = end.1.min(label_y - LABEL_HEIGHT);
             canvas.text(end.0.max(RIGHT) + 10.0, label_y, Font::STRONG.coloured(line.colour), &line.label);

@@ -3,6 +3,7 @@
 //! Keys, names and expressions come from users. Each output format escapes them itself, so that they are never
 //! interpreted as markup, formulas or terminal commands.
 
+mod partial;
 mod sheet;
 mod table;
 
@@ -19,6 +20,7 @@ use clap::ColorChoice;
 use serde_json::{Value, json};
 
 pub use self::{
+    partial::{Partial, marked},
     sheet::Sheet,
     table::{Cell, Style, Table},
 };

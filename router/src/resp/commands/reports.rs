@@ -1,11 +1,14 @@
 //! BITREPORT. Each reply is a map with the fields of the gRPC response, under the same names.
+//!
+//! In RESP2 a map is an array, whose length a client may rely on. So the fields `partial_from` and `partial_periods` are
+//! sent only to a client that gives TODAY.
 
 use bitshard_core::request::Request;
 use bitshard_proto::v1::{
     ActivesDay, ActivesRequest, Cohort, FunnelRequest, FunnelStep, MissingKeys, OverlapPair, OverlapRequest, Period,
     RetentionRequest,
 };
-use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS};
+use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS, default_today};
 
 use super::{Context, Plan, Planned};
 use crate::resp::{
@@ -15,26 +18,30 @@ use crate::resp::{
 
 pub fn actives(cx: &mut Context, args: &mut Args) -> Planned {
     let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
-    let filter = options(args, |_, _| Err(SYNTAX))?;
-    plan::<Actives>(
-        &ActivesRequest { pattern, from_date, to_date, filter, database: cx.client.db.number() },
-        |response| {
-            let day = |day: ActivesDay| {
-                Value::map([
-                    ("date", day.date.into()),
-                    ("dau", day.dau.into()),
-                    ("wau", day.wau.into()),
-                    ("mau", day.mau.into()),
-                    ("stickiness", Value::Double(day.stickiness)),
-                ])
-            };
+    let mut request =
+        ActivesRequest { pattern, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
+    request.filter = options(args, |option, args| match option {
+        b"TODAY" => args.text().map(|today| request.today = today),
+        _ => Err(SYNTAX),
+    })?;
+    let partial = Partial::asked_by(cx, &mut request.today);
+    plan::<Actives>(&request, move |response| {
+        let day = |day: ActivesDay| {
             Value::map([
-                ("days", Value::array(response.days.into_iter().map(day))),
-                ("total", response.total.into()),
-                ("missing", missing(response.missing)),
+                ("date", day.date.into()),
+                ("dau", day.dau.into()),
+                ("wau", day.wau.into()),
+                ("mau", day.mau.into()),
+                ("stickiness", Value::Double(day.stickiness)),
             ])
-        },
-    )
+        };
+        let report = Value::map([
+            ("days", Value::array(response.days.into_iter().map(day))),
+            ("total", response.total.into()),
+            ("missing", missing(response.missing)),
+        ]);
+        partial.add_first_day(report, response.partial_from)
+    })
 }
 
 pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
@@ -50,6 +57,7 @@ pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
                 _ => return Err(ErrorReply::new("ERR PERIOD must be DAY, WEEK or MONTH")),
             }),
             b"COHORT" => request.cohort_pattern = args.text()?,
+            b"TODAY" => request.today = args.text()?,
             b"FIRSTSEEN" => request.first_seen = true,
             b"SINCE" => request.first_seen_since = args.text()?,
             b"MAXCOHORTS" => request.max_cohorts = positive(args, "MAXCOHORTS")?,
@@ -58,18 +66,21 @@ pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
         }
         Ok(())
     })?;
-    plan::<Retention>(&request, |response| {
+    let partial = Partial::asked_by(cx, &mut request.today);
+    plan::<Retention>(&request, move |response| {
         let cohort = |cohort: Cohort| {
-            Value::map([
+            let row = Value::map([
                 ("from_date", cohort.from_date.into()),
                 ("to_date", cohort.to_date.into()),
                 ("size", cohort.size.into()),
                 ("retained", Value::array(cohort.retained)),
                 ("last_is_partial", Value::Boolean(cohort.last_is_partial)),
-            ])
+            ]);
+            partial.add(row, "partial_periods", cohort.partial_periods.into())
         };
         let cohorts = Value::array(response.cohorts.into_iter().map(cohort));
-        Value::map([("cohorts", cohorts), ("missing", missing(response.missing))])
+        let report = Value::map([("cohorts", cohorts), ("missing", missing(response.missing))]);
+        partial.add_first_day(report, response.partial_from)
     })
 }
 
@@ -80,12 +91,14 @@ pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
     request.filter = options(args, |option, args| {
         match option {
             b"WINDOW" => request.window_days = positive(args, "WINDOW")?,
+            b"TODAY" => request.today = args.text()?,
             b"DISTINCTDAYS" => request.distinct_days = true,
             _ => return Err(SYNTAX),
         }
         Ok(())
     })?;
-    plan::<Funnel>(&request, |response| {
+    let partial = Partial::asked_by(cx, &mut request.today);
+    plan::<Funnel>(&request, move |response| {
         let step = |step: FunnelStep| {
             Value::map([
                 ("pattern", step.pattern.into()),
@@ -95,7 +108,8 @@ pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
             ])
         };
         let steps = Value::array(response.steps.into_iter().map(step));
-        Value::map([("steps", steps), ("missing", missing(response.missing))])
+        let report = Value::map([("steps", steps), ("missing", missing(response.missing))]);
+        partial.add_first_day(report, response.partial_from)
     })
 }
 
@@ -123,9 +137,38 @@ pub fn overlap(cx: &mut Context, args: &mut Args) -> Planned {
     })
 }
 
-fn plan<R: Report + 'static>(request: &R::Request, shape: fn(R::Response) -> Value) -> Planned {
+fn plan<R: Report + 'static>(
+    request: &R::Request,
+    shape: impl FnOnce(R::Response) -> Value + Send + 'static,
+) -> Planned {
     let (report, query) = R::plan(request)?;
     Plan::shaped(Request::Count(query), move |counts| shape(report.finish(counts)))
+}
+
+/// Adds the fields about partial periods to a reply, if the client asked for them.
+#[derive(Clone, Copy)]
+struct Partial {
+    is_asked: bool,
+}
+
+impl Partial {
+    /// Also fills in `today`, if the client did not give it.
+    fn asked_by(cx: &Context, today: &mut String) -> Self {
+        let is_asked = !today.is_empty();
+        default_today(today, cx.server.frontend.dispatcher.environment().clock.now());
+        Self { is_asked }
+    }
+
+    fn add(self, mut map: Value, name: &'static str, value: Value) -> Value {
+        if let (true, Value::Map(fields)) = (self.is_asked, &mut map) {
+            fields.push((name.into(), value));
+        }
+        map
+    }
+
+    fn add_first_day(self, report: Value, day: String) -> Value {
+        self.add(report, "partial_from", (!day.is_empty()).then_some(day).into())
+    }
 }
 
 /// Reads the options that are left. Returns FILTER, which every report has, and gives the others to `other`.
