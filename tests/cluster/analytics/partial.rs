@@ -84,5 +84,8 @@ async fn without_a_date_today_is_the_routers_in_utc() {
     for (day, is_partial) in [(today - 1.day(), false), (today + 1.day(), true)] {
         let reply = clients.resp.run(&format!("BITREPORT RETENTION d:%F {day} {day}")).await;
         assert_eq!(reply.field("cohorts").array()[0].field("last_is_partial").int(), i64::from(is_partial));
+        let (pattern, from_date, to_date) = ("d:%F".into(), day.to_string(), day.to_string());
+        let request = RetentionRequest { pattern, from_date, to_date, ..Default::default() };
+        assert_eq!(clients.grpc.retention(request).await.unwrap().into_inner().cohorts[0].last_is_partial, is_partial);
     }
 }

@@ -62,9 +62,9 @@ macro_rules! with_commands {
 
             QueryCount: Count, queries::query_count(QueryCountRequest) -> QueryCountResponse;
             QueryStore: Store, queries::query_store(QueryStoreRequest, now) -> QueryStoreResponse;
-            Actives: Count, queries::actives(ActivesRequest) -> ActivesResponse;
-            Retention: Count, queries::retention(RetentionRequest) -> RetentionResponse;
-            Funnel: Count, queries::funnel(FunnelRequest) -> FunnelResponse;
+            Actives: Count, queries::actives(ActivesRequest, now) -> ActivesResponse;
+            Retention: Count, queries::retention(RetentionRequest, now) -> RetentionResponse;
+            Funnel: Count, queries::funnel(FunnelRequest, now) -> FunnelResponse;
             Overlap: Count, queries::overlap(OverlapRequest) -> OverlapResponse;
 
             AssignNames: AssignNames, dictionaries::assign_names(AssignNamesRequest) -> AssignNamesResponse;

@@ -38,15 +38,18 @@ pub fn query_store(request: QueryStoreRequest, now: UnixMs) -> Result<(Request, 
     Ok((identified(request.request_id, store)?, respond(|count| QueryStoreResponse { count })))
 }
 
-pub fn actives(request: ActivesRequest) -> Result<(Request, impl Finish<ActivesResponse>)> {
+pub fn actives(mut request: ActivesRequest, now: UnixMs) -> Result<(Request, impl Finish<ActivesResponse>)> {
+    report::default_today(&mut request.today, now);
     plan::<report::Actives>(request)
 }
 
-pub fn retention(request: RetentionRequest) -> Result<(Request, impl Finish<RetentionResponse>)> {
+pub fn retention(mut request: RetentionRequest, now: UnixMs) -> Result<(Request, impl Finish<RetentionResponse>)> {
+    report::default_today(&mut request.today, now);
     plan::<report::Retention>(request)
 }
 
-pub fn funnel(request: FunnelRequest) -> Result<(Request, impl Finish<FunnelResponse>)> {
+pub fn funnel(mut request: FunnelRequest, now: UnixMs) -> Result<(Request, impl Finish<FunnelResponse>)> {
+    report::default_today(&mut request.today, now);
     plan::<report::Funnel>(request)
 }
 
