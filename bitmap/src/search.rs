@@ -82,6 +82,12 @@ impl Bitmap {
         self.matching(true, start..self.len() * 8)
     }
 
+    /// Returns the offset of the last set bit, if any bit is set.
+    pub fn last_one(&self) -> Option<u64> {
+        let last_chunk = self.stored(0..CHUNKS).1.last().map_or(0, |entry| entry.index);
+        self.ones_from(u64::from(last_chunk) * CHUNK_BITS).last()
+    }
+
     pub(crate) fn count_bits(&self, bits: Range<u64>) -> u64 {
         if bits.start == 0 && bits.end >= self.len() * 8 {
             return self.count();

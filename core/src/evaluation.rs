@@ -4,8 +4,8 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
-    Db, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program, wire::check,
-    wire_struct, within,
+    Db, DictionaryUse, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program,
+    wire::check, wire_struct, within,
 };
 
 /// A program, and the key that each of its operands stands for.
@@ -131,8 +131,10 @@ pub struct Evaluated {
     pub gathered: Vec<Gathered>,
     /// The operands whose keys do not exist, as indexes into the query's keys.
     pub missing: Vec<u32>,
+    /// The dictionaries that the operands remember.
+    pub dictionaries: Vec<DictionaryUse>,
 }
-wire_struct!(Evaluated = pb::Evaluated { counts, remainder, gathered, missing });
+wire_struct!(Evaluated = pb::Evaluated { counts, remainder, gathered, missing, dictionaries });
 
 /// What one shard contributed to an evaluation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

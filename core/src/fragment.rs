@@ -4,9 +4,9 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
-    Db, Deadline, Incarnation, Key, Kind, Malformed, Version, Wire,
+    Db, Deadline, FeatureLevel, IdSpace, Incarnation, Key, Kind, Malformed, Version, Wire,
     slot::{Slot, SlotSet},
-    source::{Encoded, Source, Staged},
+    source::{Encoded, Source, Staged, piece_level},
     wire::{required, wire_enum},
     wire_struct,
 };
@@ -23,6 +23,7 @@ pub struct Fragment {
     pub changed_at: LogPosition,
     pub change: Change,
     pub piece: Bytes,
+    pub ids: IdSpace,
 }
 
 /// The position of an entry in a shard's log.
@@ -55,6 +56,11 @@ impl Fragment {
     pub fn db(&self) -> Option<Db> {
         Db::new(self.namespace.into())
     }
+
+    /// Returns the feature level that a node needs to read the fragment.
+    pub fn level(&self) -> FeatureLevel {
+        self.ids.level().max(piece_level(self.kind, &self.piece))
+    }
 }
 
 impl Wire for Fragment {
@@ -70,6 +76,7 @@ impl Wire for Fragment {
             changed_at: LogPosition { term: message.term, index: message.index },
             change: Wire::from_message(message.change)?,
             piece: message.piece,
+            ids: Wire::from_message(message.ids)?,
         })
     }
 
@@ -84,6 +91,7 @@ impl Wire for Fragment {
             index: self.changed_at.index,
             change: self.change.to_message(),
             piece: self.piece.clone(),
+            ids: self.ids.to_message(),
         }
     }
 }

@@ -20,6 +20,7 @@ pub mod source;
 pub mod wire;
 
 mod error;
+mod id_space;
 mod ids;
 mod integer;
 mod key;
@@ -32,6 +33,7 @@ pub use bitshard_proto::v1;
 
 pub use self::{
     error::{Error, within},
+    id_space::{DictionaryUse, IdSpace},
     ids::{ClusterId, Incarnation, NodeId, SessionId, ShardId, StageId, ValueHandle},
     integer::parse_integer,
     key::{Db, Key, Kind, Offset, Offsets, Version},

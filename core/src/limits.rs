@@ -10,6 +10,8 @@ pub const VALUE_BYTES: usize = 512 << 20;
 pub const KEY_BYTES: usize = 64 << 10;
 /// The longest name in a dictionary.
 pub const NAME_BYTES: usize = 1024;
+/// The most dictionaries that a key remembers, or that the answer to a query names.
+pub const KEY_DICTIONARIES: usize = 16;
 /// The longest `request_id`.
 pub const REQUEST_ID_BYTES: usize = 128;
 /// How long a write's `request_id` is remembered.

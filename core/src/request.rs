@@ -3,10 +3,12 @@
 //! Most requests are one [`Command`]. The others span several keys or all of them, and the dispatcher carries them out
 //! as several commands and calls.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use crate::{
-    Db, Error, FeatureLevel, Key, Kind, ShardId,
+    Db, DictionaryUse, Error, FeatureLevel, IdSpace, Key, Kind, ShardId,
     block::Block,
     command::{self as op, Command, Operation, ReplySize, Spec},
     evaluation::{Gathered, ListGoal, Query, StoreGoal},
@@ -45,10 +47,28 @@ pub enum Request {
     Flush(Option<Db>),
     /// `Integer`: how many bits changed. Setting gives offsets to new names, and clearing skips unknown names.
     MarkNames { dictionary: Key, key: Key, names: Vec<Bytes>, value: bool },
-    /// `Integer`: how many names were forgotten. Their bits are first cleared in the keys that match `clear`.
-    ForgetNames { dictionary: Key, names: Vec<Bytes>, clear: Option<Bytes> },
+    /// `Forgotten`. The names' bits are cleared first. A dry run only tells what it would do.
+    ForgetNames { dictionary: Key, names: Vec<Bytes>, clear: Clear, is_dry_run: bool },
+    /// `Integer`: how many of the bitmaps that match the pattern were made to remember the dictionary, or to forget it.
+    Attach { dictionary: Key, pattern: Bytes, detach: bool },
     /// Another request with a client's id, which makes it safe to repeat. Reads ignore the id.
     Identified { id: Bytes, request: Box<Request> },
+}
+
+/// The bitmaps in which a forgotten name's bit is cleared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Clear {
+    Nowhere,
+    /// Those that match a glob, and are not another dictionary's.
+    Matching(Bytes),
+    /// Those that remember the dictionary.
+    Everywhere,
+}
+
+impl Clear {
+    pub fn pattern(&self) -> Option<&Bytes> {
+        if let Self::Matching(pattern) = self { Some(pattern) } else { None }
+    }
 }
 
 impl From<Command> for Request {
@@ -71,13 +91,20 @@ impl Request {
             Self::Rename { .. } | Self::Copy { .. } => &op::CopyFrom::SPEC,
             Self::Flush(_) => &op::Flush::SPEC,
             Self::MarkNames { .. } => &op::SetBits::SPEC,
+            Self::ForgetNames { is_dry_run: true, .. } => &op::FindNames::SPEC,
             Self::ForgetNames { .. } => &op::ForgetNames::SPEC,
+            Self::Attach { .. } => &op::ChangeIdSpace::SPEC,
             Self::Identified { request, .. } => request.spec(),
         }
     }
 
     pub fn level(&self) -> FeatureLevel {
-        self.spec().level
+        match self {
+            Self::Command(command) => command.level(),
+            Self::ForgetNames { clear: Clear::Everywhere, .. } => op::GetIdSpace::SPEC.level,
+            Self::Identified { request, .. } => request.level(),
+            _ => self.spec().level,
+        }
     }
 
     /// Returns the query that the request evaluates, if it has one.
@@ -111,7 +138,8 @@ impl Request {
             | Self::DbSize(_)
             | Self::Flush(_)
             | Self::MarkNames { .. }
-            | Self::ForgetNames { .. } => return false,
+            | Self::ForgetNames { .. }
+            | Self::Attach { .. } => return false,
         }
         true
     }
@@ -119,7 +147,7 @@ impl Request {
     pub fn reply_size(&self) -> ReplySize {
         match self {
             Self::Command(command) => command.op.effects().cost.reply,
-            Self::List { .. } | Self::Scan(..) | Self::Keys { .. } => ReplySize::Large,
+            Self::List { .. } | Self::Scan(..) | Self::Keys { .. } | Self::ForgetNames { .. } => ReplySize::Large,
             Self::Identified { request, .. } => request.reply_size(),
             Self::Delete(_)
             | Self::Exists(_)
@@ -130,7 +158,7 @@ impl Request {
             | Self::DbSize(_)
             | Self::Flush(_)
             | Self::MarkNames { .. }
-            | Self::ForgetNames { .. } => ReplySize::Small,
+            | Self::Attach { .. } => ReplySize::Small,
         }
     }
 
@@ -156,9 +184,10 @@ impl Request {
             Self::MarkNames { dictionary, key, names, .. } => {
                 lengths([dictionary.name(), key.name()]).and(op::check_names(names))
             }
-            Self::ForgetNames { dictionary, names, clear } => {
-                lengths(clear.iter().chain([dictionary.name()])).and(op::check_names(names))
+            Self::ForgetNames { dictionary, names, clear, .. } => {
+                lengths(clear.pattern().into_iter().chain([dictionary.name()])).and(op::check_names(names))
             }
+            Self::Attach { dictionary, pattern, .. } => lengths([dictionary.name(), pattern]),
             Self::Identified { id, request } => {
                 within("a request id's length", id.len(), limits::REQUEST_ID_BYTES).and(request.check_limits())
             }
@@ -179,6 +208,7 @@ pub enum Reply {
     Keys(KeyPage),
     Counts(Box<Counts>),
     Page(Box<Page>),
+    Forgotten(Box<Forgotten>),
 }
 
 /// The reply to a request, or why it failed.
@@ -201,12 +231,14 @@ pub struct Counts {
     pub gathered: Vec<Gathered>,
     /// The keys that did not exist, and counted as empty.
     pub missing: Vec<Bytes>,
+    /// The dictionaries that the keys remember.
+    pub dictionaries: Vec<DictionaryUse>,
 }
 
 impl Counts {
     /// Returns counts that say nothing of where their operands were, as those of a transaction within one slot do.
     pub fn unexplained(counts: Vec<u64>) -> Self {
-        Self { counts, evaluator: ShardId::FIRST, gathered: Vec::new(), missing: Vec::new() }
+        Self { counts, evaluator: ShardId::FIRST, gathered: Vec::new(), missing: Vec::new(), dictionaries: Vec::new() }
     }
 }
 
@@ -217,6 +249,36 @@ pub struct Page {
     pub names: Vec<Option<Bytes>>,
     /// Where the next page starts, unless this is the last.
     pub next: Option<u64>,
+}
+
+/// What a FORGET has done, or would do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Forgotten {
+    /// How many of the names the dictionary held, and their offsets.
+    pub names: u64,
+    pub offsets: Vec<u32>,
+    /// The bitmaps in which any of those bits was cleared.
+    pub cleared: KeyList,
+    /// The bitmaps that have any of those bits, and were left alone though they may be the dictionary's.
+    pub passed_over: KeyList,
+}
+
+/// A count of keys, with the names of as many as fit in a megabyte.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KeyList {
+    pub count: u64,
+    pub keys: BTreeSet<Bytes>,
+    bytes: usize,
+}
+
+impl KeyList {
+    pub fn push(&mut self, key: &Bytes) {
+        self.count += 1;
+        self.bytes += size_of::<Bytes>() + key.len();
+        if self.bytes <= limits::PIECE_BYTES {
+            self.keys.insert(Bytes::copy_from_slice(key));
+        }
+    }
 }
 
 /// The error for a node that answers with another kind or number of replies than its commands promise.
@@ -270,6 +332,8 @@ from_reply! {
     KeyPage: Reply::Keys(page) => page;
     Counts: Reply::Counts(counts) => Some(*counts).filter(|counts| !counts.counts.is_empty())?;
     Page: Reply::Page(page) => *page;
+    Forgotten: Reply::Forgotten(forgotten) => *forgotten;
+    IdSpace: Reply::Names(names) => names.into_iter().flatten().collect();
 }
 
 impl<T: FromReply> FromReply for Option<T> {

@@ -28,7 +28,7 @@ pub struct ShardBatch {
 impl ShardBatch {
     /// Returns the feature level that a shard needs for these commands.
     pub fn level(&self) -> FeatureLevel {
-        self.commands.iter().map(|command| command.op.spec().level).max().unwrap_or(FeatureLevel::ONE)
+        self.commands.iter().map(Command::level).max().unwrap_or(FeatureLevel::ONE)
     }
 }
 

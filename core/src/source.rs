@@ -2,8 +2,9 @@
 
 use bitshard_proto::internal::{self as pb, source::From as Origin};
 use bytes::Bytes;
+use prost::Message;
 
-use crate::{Error, Kind, Malformed, StageId, Wire, limits, wire_struct};
+use crate::{Error, FeatureLevel, IdSpace, Kind, Malformed, StageId, Wire, limits, wire_struct};
 
 /// A value that a command brings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,8 +20,15 @@ pub enum Source {
 pub struct Encoded {
     pub kind: Kind,
     pub pieces: Vec<Bytes>,
+    pub ids: IdSpace,
 }
-wire_struct!(Encoded = pb::Encoded { kind, pieces });
+wire_struct!(Encoded = pb::Encoded { kind, pieces, ids });
+
+/// Returns the feature level that a node needs to read a piece. Only a dictionary that has skipped offsets needs level 2.
+pub fn piece_level(kind: Kind, piece: &Bytes) -> FeatureLevel {
+    let has_gap = || pb::DictionaryGap::decode(piece.clone()).is_ok_and(|gap| gap.skipped_segments > 0);
+    if kind == Kind::Dictionary && has_gap() { FeatureLevel::TWO } else { FeatureLevel::ONE }
+}
 
 /// Refers to a stage: large data that has entered the shard's log in several entries, and waits to be installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +58,12 @@ impl Source {
             Self::Encoded(encoded) => encoded.pieces.iter().map(Bytes::len).sum(),
             Self::Staged(_) => 0,
         }
+    }
+
+    /// Returns the feature level that the value needs. A stage's was checked when it was logged.
+    pub fn level(&self) -> FeatureLevel {
+        let Self::Encoded(Encoded { kind, pieces, ids }) = self else { return FeatureLevel::ONE };
+        pieces.iter().map(|piece| piece_level(*kind, piece)).fold(ids.level(), Ord::max)
     }
 
     pub(crate) fn check_length(&self) -> Result<(), Error> {

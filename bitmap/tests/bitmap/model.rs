@@ -86,6 +86,10 @@ impl Model {
     pub fn assert_matches(&self, bitmap: &Bitmap) {
         assert_eq!((bitmap.len(), bitmap.count()), (self.0.len() as u64, self.count()));
         assert!(bitmap.to_bytes(0..u64::MAX) == self.0, "the bytes of {bitmap:?} differ");
-        assert_eq!(*bitmap, Bitmap::from_bytes(&self.0).unwrap());
+        let rebuilt = Bitmap::from_bytes(&self.0).unwrap();
+        assert_eq!(*bitmap, rebuilt);
+        assert_eq!(bitmap.nominal_bytes(), rebuilt.nominal_bytes(), "replicas would charge differently");
+        let last_byte = self.0.iter().rposition(|&byte| byte != 0);
+        assert_eq!(bitmap.last_one(), last_byte.map(|at| at as u64 * 8 + 7 - u64::from(self.0[at].trailing_zeros())));
     }
 }

@@ -62,6 +62,7 @@ impl Question for Actives {
             rows,
             json: json!({"days": Vec::from_iter(json), "total": response.total, "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
+            mixed: response.mixed_dictionaries,
         })
     }
 }

@@ -76,6 +76,7 @@ impl Question for Funnel {
             rows,
             json: json!({"steps": Vec::from_iter(json), "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
+            mixed: response.mixed_dictionaries,
         })
     }
 }

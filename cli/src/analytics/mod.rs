@@ -6,7 +6,7 @@ mod actives;
 mod chart;
 mod demo;
 mod funnel;
-mod missing;
+mod mistakes;
 mod output;
 mod overlap;
 mod query;

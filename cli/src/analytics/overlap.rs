@@ -47,6 +47,7 @@ impl Question for Overlap {
                 "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
             }),
             missing: response.missing.unwrap_or_default(),
+            mixed: response.mixed_dictionaries,
         })
     }
 }

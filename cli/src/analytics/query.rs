@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use super::{
     Ask, Client, Question,
     chart::{Bar, Chart},
-    missing::Missing,
-    output::{Cell, Findings, Sheet, Style, Table, grouped, row, share, warn_of},
+    mistakes::Mistakes,
+    output::{Cell, Findings, Sheet, Style, Table, grouped, row, share, warn_of, warn_of_mixed},
 };
 use crate::client::{ClientArgs, progress_bar, refused};
 
@@ -59,6 +59,7 @@ async fn count(client: &mut Client, expression: &str) -> Result<(u64, Explanatio
     let (expression, database) = (expression.to_owned(), client.database);
     let request = QueryCountRequest { expression, explain: true, database, ..Default::default() };
     let response = client.api.query_count(request).await.map_err(refused)?.into_inner();
+    warn_of_mixed(&response.mixed_dictionaries);
     Ok((response.count, response.explanation.unwrap_or_default()))
 }
 
@@ -100,6 +101,8 @@ impl Question for Count {
             rows: [row!["expression", "count"]].into_iter().chain(rows).collect(),
             json: json!({"counts": Vec::from_iter(json)}),
             missing: MissingKeys { count: missing.len() as u32, keys: missing },
+            // Each expression has had its own warning.
+            mixed: Vec::new(),
         })
     }
 }
@@ -154,7 +157,7 @@ impl Store {
     async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
         // Look first, because the destination may be one of the keys.
-        let missing = Missing::find(&mut client, &self.expression, None).await?;
+        let mistakes = Mistakes::find(&mut client, &self.expression, None).await?;
         let request = QueryStoreRequest {
             destination: self.destination.clone(),
             expression: self.expression,
@@ -163,7 +166,7 @@ impl Store {
             ..Default::default()
         };
         let count = client.api.query_store(request).await.map_err(refused)?.into_inner().count;
-        missing.warn();
+        mistakes.warn();
         let answer =
             if self.client.json { json!({"destination": self.destination, "count": count}) } else { count.into() };
         Ok(writeln!(io::stdout(), "{answer}")?)
@@ -201,7 +204,7 @@ impl List {
     /// Keeps only one page of members in memory at a time, whatever the output format.
     async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
-        let missing = Missing::find(&mut client, &self.expression, self.dictionary.as_deref()).await?;
+        let mistakes = Mistakes::find(&mut client, &self.expression, self.dictionary.as_deref()).await?;
         let request = QueryListRequest {
             expression: self.expression,
             start: self.start,
@@ -214,7 +217,7 @@ impl List {
         // Fetch the first page now, so that a query that fails at once prints nothing and touches no file.
         let mut page = pages.try_next().await?;
         // Warn before the members, because a reader such as `head` may end the list early.
-        missing.warn();
+        mistakes.warn();
         let (mut out, mut listed) = (BufWriter::new(io::stdout()), 0);
 
         if let Some(path) = &self.csv {

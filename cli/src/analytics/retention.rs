@@ -105,6 +105,7 @@ impl Question for Retention {
             rows,
             json: json!({"period": unit, "cohorts": Vec::from_iter(json), "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
+            mixed: response.mixed_dictionaries,
         })
     }
 }

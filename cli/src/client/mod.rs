@@ -1,5 +1,6 @@
 //! What the commands that talk to a cluster share: how to reach it, credentials, and progress bars.
 
+mod id_spaces;
 pub mod input;
 pub mod reload;
 mod security;
@@ -20,8 +21,10 @@ use tonic::{
 };
 
 use self::input::Input;
-
-pub use self::security::{SecurityArgs, identity};
+pub use self::{
+    id_spaces::id_spaces,
+    security::{SecurityArgs, identity},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

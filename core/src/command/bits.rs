@@ -4,7 +4,7 @@ pub use bitshard_bitmap::{Span, Unit};
 use bitshard_proto::internal as pb;
 
 use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work, check_items};
-use crate::{Error, FeatureLevel, Malformed, Offset, Offsets, Wire, wire_struct};
+use crate::{Error, FeatureLevel, IdSpace, Malformed, Offset, Offsets, Wire, wire_struct};
 
 /// GETBIT. `Integer`: the bit.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,8 +73,17 @@ pub struct SetBits {
     pub value: bool,
     /// Skips offsets past the end of the value, and a key that is missing or is not a bitmap.
     pub existing_only: bool,
+    /// The dictionary that gave the offsets, which the key then remembers.
+    pub ids: IdSpace,
 }
-wire_struct!(SetBits = pb::SetBits { offsets, value, existing_only });
+wire_struct!(SetBits = pb::SetBits { offsets, value, existing_only, ids });
+
+impl SetBits {
+    /// Returns a plain SETBITS, to which options can be added.
+    pub fn new(offsets: Offsets, value: bool) -> Self {
+        Self { offsets, value, existing_only: false, ids: IdSpace::RAW }
+    }
+}
 
 impl Operation for SetBits {
     const SPEC: Spec = Spec { name: "set_bits", access: Access::Write, level: FeatureLevel::ONE };
@@ -86,6 +95,10 @@ impl Operation for SetBits {
             (false, true) => Growth::Nothing,
         };
         Effects { keys: Keys::Own, growth, cost: Cost::of_items(self.offsets.0.len()) }
+    }
+
+    fn level(&self) -> FeatureLevel {
+        self.ids.level()
     }
 
     fn check_limits(&self) -> Result<(), Error> {

@@ -88,6 +88,14 @@ macro_rules! operations {
             }
 
             #[inline]
+            fn level(&self) -> FeatureLevel {
+                match self {
+                    $($(Self::$group($enum::$name(op)) => op.level(),)*)*
+                    Self::Unreadable(_) => Unreadable.level(),
+                }
+            }
+
+            #[inline]
             fn check_limits(&self) -> Result<(), Error> {
                 match self {
                     $($(Self::$group($enum::$name(op)) => op.check_limits(),)*)*

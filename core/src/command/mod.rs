@@ -7,6 +7,7 @@ mod bits;
 mod dictionaries;
 mod expressions;
 mod fields;
+mod id_spaces;
 mod keys;
 mod list;
 mod statement;
@@ -18,7 +19,7 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use self::list::operations;
-pub use self::{bits::*, dictionaries::*, expressions::*, fields::*, keys::*, statement::*, values::*};
+pub use self::{bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, statement::*, values::*};
 use crate::{
     Db, Error, FeatureLevel, Key, Malformed, Wire,
     slot::Slot,
@@ -45,10 +46,12 @@ operations! {
         List(Box<List>) = Combine if expressions::lists,
         FindNames(FindNames) = FindNames,
         ResolveOffsets(ResolveOffsets) = ResolveOffsets,
+        GetIdSpace(GetIdSpace) = GetIdSpace,
+        LastBit(LastBit) = LastBit,
     }
     WriteOp {
         SetBit(SetBit) = SetBit,
-        SetBits(SetBits) = SetBits,
+        SetBits(Box<SetBits>) = SetBits,
         FillBits(FillBits) = FillBits,
         BitField(BitField) = BitField,
         Claim(Claim) = Claim,
@@ -63,6 +66,8 @@ operations! {
         Store(Box<Store>) = Combine,
         AssignNames(AssignNames) = AssignNames,
         ForgetNames(ForgetNames) = ForgetNames,
+        ChangeIdSpace(Box<ChangeIdSpace>) = ChangeIdSpace,
+        SkipOffsets(SkipOffsets) = SkipOffsets,
     }
 }
 
@@ -119,6 +124,12 @@ impl Command {
             Source::Staged(staged) => Some(staged),
             Source::Raw(_) | Source::Encoded(_) => None,
         })
+    }
+
+    /// Returns the feature level that the command needs with these arguments.
+    #[inline]
+    pub fn level(&self) -> FeatureLevel {
+        self.op.sources().map(Source::level).fold(self.op.level(), Ord::max)
     }
 
     #[inline]

@@ -14,6 +14,11 @@ pub trait Operation {
     /// Tells what the operation does with these arguments.
     fn effects(&self) -> Effects<'_>;
 
+    /// Returns the feature level that these arguments need. The levels of the sources are added for every command.
+    fn level(&self) -> FeatureLevel {
+        Self::SPEC.level
+    }
+
     /// Refuses arguments that are over a limit. The lengths of the key and of the sources are checked for every
     /// command, so an operation with no other list or text needs nothing here.
     fn check_limits(&self) -> Result<(), Error> {
@@ -37,7 +42,7 @@ pub struct Spec {
     /// The operation's label in a node's metrics.
     pub name: &'static str,
     pub access: Access,
-    /// The feature level that every shard must have reached before a router sends the operation.
+    /// The feature level that every shard must have reached before a router sends the operation with any arguments.
     pub level: FeatureLevel,
 }
 

@@ -59,6 +59,7 @@ impl Gatherer {
             }
         }
         (end.gathered, end.missing) = (operands.gathered(), operands.missing());
+        end.dictionaries = operands.dictionaries;
         self.metrics.gather_seconds.observe_since(start);
         let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
         let elapsed_us = start.elapsed().as_micros() as u64;

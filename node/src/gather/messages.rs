@@ -1,7 +1,7 @@
 //! What the evaluating shard asks of a shard that holds operands, and what that shard streams back.
 
 use bitshard_core::{
-    Db, Malformed, Version, Wire, limits,
+    Db, DictionaryUse, Malformed, Version, Wire, limits,
     program::Operator,
     wire::{check, known},
     wire_struct,
@@ -89,8 +89,10 @@ pub struct FetchHeader {
     pub bitmaps: Vec<u32>,
     /// About how many bytes follow.
     pub bytes: u64,
+    /// The dictionaries that the keys remember.
+    pub dictionaries: Vec<DictionaryUse>,
 }
-wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes });
+wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries });
 
 impl FetchHeader {
     /// Refuses a header that does not describe these groups.

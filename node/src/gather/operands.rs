@@ -5,12 +5,19 @@ use std::{ops::Range, sync::Arc};
 use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
-    Key, Refusal, Version,
+    DictionaryUse, Key, Refusal, Version,
     evaluation::{Gathered, Query},
 };
 use futures_util::future::try_join_all;
 
-use super::{Gatherer, cache::Window, messages::Combiner, plan, remote::Remote, source::look_up};
+use super::{
+    Gatherer,
+    cache::Window,
+    messages::Combiner,
+    plan,
+    remote::Remote,
+    source::{dictionaries_of, look_up},
+};
 use crate::state::value::CHUNK_BYTES;
 
 /// About the most that one range reads of local operands. Between two ranges other work gets a turn, and a call that
@@ -31,6 +38,8 @@ pub struct Operands<'a> {
     remotes: Vec<Remote<'a>>,
     /// What this shard contributes.
     local: Gathered,
+    /// The dictionaries that any operand remembers.
+    pub dictionaries: Vec<DictionaryUse>,
     /// How many steps the program has, which tells how heavy a range is.
     steps: u64,
     /// The chunk at which the next range starts.
@@ -59,9 +68,10 @@ impl<'a> Operands<'a> {
         let (shard, owners) = (gatherer.shard, gatherer.others.owners());
         let read = gatherer.barrier.read(|state, reader| {
             let is_local = |key: &Key| state.ownership.owned().contains(key.slot()) || owners.of(key.slot()) == shard;
-            keys.iter().map(|key| is_local(key).then(|| look_up(state, reader, key)).transpose()).collect()
+            let locals = keys.iter().map(|key| is_local(key).then(|| look_up(state, reader, key)).transpose());
+            Ok((locals.collect::<Result<_, _>>()?, dictionaries_of(reader, keys.iter())))
         });
-        let locals: Vec<Option<(Bitmap, Version)>> =
+        let (locals, dictionaries): (Vec<Option<(Bitmap, Version)>>, _) =
             read.await.inspect_err(|refusal| gatherer.others.learn_from(refusal))?;
         let shards = keys.iter().zip(&locals).map(|(key, local)| local.is_none().then(|| owners.of(key.slot())));
         let groups = plan::group(&query.program, &shards.collect::<Vec<_>>()).into_iter();
@@ -72,11 +82,13 @@ impl<'a> Operands<'a> {
         // A remote operand is bound to nothing until `add` reaches it.
         let locals = locals.into_iter().map(|local| local.unwrap_or((Bitmap::new(), Version::ABSENT)));
         let (bindings, versions): (Vec<_>, _) = locals.map(|(value, version)| (Binding::Local(value), version)).unzip();
+        let remote_dictionaries = remotes.iter().flat_map(|remote| remote.header.dictionaries.clone());
         let mut operands = Self {
             bindings: bindings.into(),
             versions,
             remotes: Vec::new(),
             local,
+            dictionaries: DictionaryUse::distinct(remote_dictionaries.chain(dictionaries)),
             steps: query.program.steps().len() as u64,
             position: first_chunk,
             threads: &gatherer.threads,

@@ -5,7 +5,7 @@ use std::{iter, ops::Range};
 use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
-    Fault, Key, Refusal, Version,
+    DictionaryUse, Fault, Key, Refusal, Version,
     limits::{self, PIECE_BYTES},
     program::Program,
 };
@@ -24,6 +24,12 @@ pub fn look_up(state: &State, reader: &Reader, key: &Key) -> Result<(Bitmap, Ver
     Ok((reader.bits(key.into())?.clone(), state::version(state.incarnation, reader.record(key.into()))))
 }
 
+/// Returns the dictionaries that the keys remember.
+pub fn dictionaries_of<'a>(reader: &Reader, keys: impl Iterator<Item = &'a Key>) -> Vec<DictionaryUse> {
+    let records = keys.filter_map(|key| Some((key.name(), reader.record(key.into())?)));
+    DictionaryUse::distinct(records.flat_map(|(name, record)| DictionaryUse::of_key(name, record.value.ids())))
+}
+
 impl Gatherer {
     /// Clones the keys at one instant, and streams them, unless the evaluator's cached copy is current.
     pub async fn serve_operands(
@@ -36,8 +42,11 @@ impl Gatherer {
         if keys.len() > limits::OPERANDS {
             return Err(Fault::TooComplex.into());
         }
-        let read = self.barrier.read(|state, reader| keys.iter().map(|key| look_up(state, reader, key)).collect());
-        let (values, versions): (Vec<Bitmap>, Vec<Version>) = read.await?;
+        let read = self.barrier.read(|state, reader| {
+            let found = keys.iter().map(|key| look_up(state, reader, key)).collect::<Result<_, _>>()?;
+            Ok((found, dictionaries_of(reader, keys.iter())))
+        });
+        let ((values, versions), dictionaries): ((Vec<Bitmap>, Vec<Version>), _) = read.await?;
         let unchanged = versions == request.known;
         tracing::debug!(%trace, keys = keys.len(), unchanged, "serving operands");
 
@@ -49,7 +58,7 @@ impl Gatherer {
             bitmaps.push((outgoing.len() - before) as u32);
         }
         let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum();
-        let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes });
+        let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries });
         let windows = windows(outgoing, if unchanged { CHUNKS } else { request.first_chunk });
         Ok(stream::iter([header]).chain(self.threads.compute_each(is_heavy, windows)))
     }

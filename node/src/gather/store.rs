@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bitshard_bitmap::Program;
 use bitshard_cluster::environment::Threads;
 use bitshard_core::{
-    Fault, Kind, Refusal,
+    Fault, IdSpace, Kind, Refusal,
     command::{Expression, Store},
     evaluation::{Query, StoreGoal},
     fragment::Fragments,
@@ -54,7 +54,9 @@ impl Gatherer {
             false => [whole].into(),
         };
         let count = programs.len() as u32;
-        let results = Results { operands, programs, chunks: (USUAL_CHUNKS / count.max(1)).max(1), has_begun: false };
+        let ids = operands.dictionaries.iter().map(|used| &used.dictionary).collect();
+        let results =
+            Results { operands, programs, ids, chunks: (USUAL_CHUNKS / count.max(1)).max(1), has_begun: false };
         let groups =
             stream::try_unfold(
                 results,
@@ -73,6 +75,8 @@ impl Gatherer {
 struct Results<'a, 'b> {
     operands: &'a mut Operands<'b>,
     programs: Arc<[Arc<Program>]>,
+    /// A result remembers the dictionaries of all the operands.
+    ids: IdSpace,
     /// How many chunks the next pieces cover.
     chunks: u32,
     has_begun: bool,
@@ -87,7 +91,7 @@ impl Results<'_, '_> {
         {
             bytes += pieces.iter().map(Bytes::len).sum::<usize>();
             let is_first = !std::mem::replace(&mut self.has_begun, true);
-            let fragment = |(piece, index)| value_fragment(index, Kind::Bitmap, is_first, piece);
+            let fragment = |(piece, index)| value_fragment(index, Kind::Bitmap, &self.ids, is_first, piece);
             group.fragments.extend(pieces.into_iter().zip(0..).map(fragment));
         }
         Ok((!group.fragments.is_empty()).then_some(group))

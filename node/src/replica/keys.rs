@@ -92,12 +92,16 @@ impl KeyAccess {
                 DumpResponse::End(end) => break end.incarnation,
             }
         };
-        let Some(&Fragment { kind, deadline, changed_at, .. }) = fragments.first() else { return Ok(Pulled::Missing) };
+        let Some(Fragment { kind, deadline, changed_at, ids, .. }) = fragments.first().cloned() else {
+            return Ok(Pulled::Missing);
+        };
         let pieces: Vec<Bytes> = fragments.into_iter().map(|fragment| fragment.piece).collect();
-        let source = if pieces.iter().map(Bytes::len).sum::<usize>() <= INLINE_VALUE_BYTES {
-            Source::Encoded(Encoded { kind, pieces })
+        // A router of the first release would drop an id space that passed through it.
+        let source = if ids.is_raw() && pieces.iter().map(Bytes::len).sum::<usize>() <= INLINE_VALUE_BYTES {
+            Source::Encoded(Encoded { kind, pieces, ids })
         } else {
-            let fragments = pieces.into_iter().enumerate().map(|(at, piece)| value_fragment(0, kind, at == 0, piece));
+            let fragments =
+                pieces.into_iter().enumerate().map(|(at, piece)| value_fragment(0, kind, &ids, at == 0, piece));
             let groups: Vec<_> = in_groups(fragments).map(Ok).collect();
             Source::Staged(self.stager.stage(stream::iter(groups).boxed()).await?)
         };

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, future::ready, sync::Arc};
 use bitshard_bitmap::Bitmap;
 use bitshard_cluster::{Environment, environment::Threads};
 use bitshard_core::{
-    Fault, Kind, Malformed, Refusal, StageId,
+    Fault, IdSpace, Kind, Malformed, Refusal, StageId,
     fragment::{Fragments, StageContent, StageRequest},
     limits::PIECE_BYTES,
     source::{Encoded, Staged},
@@ -141,18 +141,20 @@ impl Upload {
     }
 
     fn fragments(&mut self, content: StageContent) -> Result<Fragments, Fault> {
-        let (kind, pieces) = match content {
+        let Encoded { kind, pieces, ids } = match content {
             StageContent::Fragments(fragments) => return Ok(fragments),
-            StageContent::Raw(bytes) => (Kind::Bitmap, vec![self.compress(&bytes)?]),
-            StageContent::Encoded(Encoded { kind, pieces }) => {
-                let mut value = self.dictionary.take().unwrap_or_else(|| Value::empty(kind, self.hasher));
-                pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
-                self.dictionary = (kind == Kind::Dictionary).then_some(value);
-                (kind, pieces)
+            StageContent::Raw(bytes) => {
+                Encoded { kind: Kind::Bitmap, pieces: vec![self.compress(&bytes)?], ids: IdSpace::RAW }
+            }
+            StageContent::Encoded(encoded) => {
+                let mut value = self.dictionary.take().unwrap_or_else(|| Value::empty(encoded.kind, self.hasher));
+                encoded.pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
+                self.dictionary = (encoded.kind == Kind::Dictionary).then_some(value);
+                encoded
             }
             StageContent::End | StageContent::Resume(_) => return Err(Malformed::Invalid("the stream's order").into()),
         };
-        let fragment = |piece| value_fragment(0, kind, !std::mem::replace(&mut self.has_begun, true), piece);
+        let fragment = |piece| value_fragment(0, kind, &ids, !std::mem::replace(&mut self.has_begun, true), piece);
         Ok(Fragments { fragments: pieces.into_iter().map(fragment).collect() })
     }
 

@@ -25,8 +25,8 @@ const MAX_OFFSETS: u64 = 1 << 32;
 
 #[derive(Clone)]
 pub struct Dictionary {
-    /// Every segment but the last is full.
-    segments: Vec<Arc<Segment>>,
+    /// Every segment but the last is full. One whose offsets were all skipped is `None`, which the last never is.
+    segments: Vec<Option<Arc<Segment>>>,
     index: Vec<Arc<HashTable<u32>>>,
     len: u64,
     /// The length of all the names together.
@@ -75,8 +75,13 @@ impl Segment {
     }
 }
 
-fn name_at(segments: &[Arc<Segment>], offset: u32) -> Option<&[u8]> {
-    segments.get(offset as usize / SEGMENT_NAMES)?.name(offset as usize % SEGMENT_NAMES)
+fn name_at(segments: &[Option<Arc<Segment>>], offset: u32) -> Option<&[u8]> {
+    segments.get(offset as usize / SEGMENT_NAMES)?.as_ref()?.name(offset as usize % SEGMENT_NAMES)
+}
+
+fn offsets_of(segment: usize) -> std::ops::RangeInclusive<u32> {
+    let first = (segment * SEGMENT_NAMES) as u32;
+    first..=first + (SEGMENT_NAMES as u32 - 1)
 }
 
 /// Chooses one of the index's tables by the middle bits of a hash, since a table uses the lowest and highest itself.
@@ -95,9 +100,10 @@ impl Dictionary {
         self.len
     }
 
-    /// Returns how many offsets the dictionary has given out, including those of forgotten names.
+    /// Returns how many offsets the dictionary has given out, including those of forgotten names and those that it skipped.
     pub fn offsets(&self) -> u64 {
-        self.segments.last().map_or(0, |last| (self.segments.len() - 1) * SEGMENT_NAMES + last.ends.len()) as u64
+        let last = self.segments.last().and_then(Option::as_ref);
+        last.map_or(0, |last| (self.segments.len() - 1) * SEGMENT_NAMES + last.ends.len()) as u64
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -145,17 +151,36 @@ impl Dictionary {
         true
     }
 
+    /// Makes `to` the next offset to give out. It must be above the present one, and below 2^32.
+    pub fn skip_to(&mut self, to: u64) {
+        let (last, (target, place)) =
+            (self.segments.len().saturating_sub(1), (to as usize / SEGMENT_NAMES, to as usize % SEGMENT_NAMES));
+        let pad_to =
+            |len: usize| move |segment: &mut Segment| (segment.ends.len()..len).for_each(|_| segment.push(None));
+        if last < target {
+            self.edit_segment(last, pad_to(SEGMENT_NAMES));
+        }
+        self.edit_segment(target, pad_to(place));
+    }
+
     /// Returns one piece for each segment that is not shared with `old`, and always one for the last segment.
     pub fn pieces_since(&self, old: Option<&Self>) -> impl Iterator<Item = Bytes> + Send + use<> {
         let last = self.segments.len().saturating_sub(1);
         let is_shared = |at: usize| {
-            old.and_then(|old| old.segments.get(at)).is_some_and(|old| Arc::ptr_eq(old, &self.segments[at]))
+            let old = old.and_then(|old| old.segments.get(at)?.as_ref());
+            old.zip(self.segments[at].as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
         };
-        let changed = (0..last).filter(|&at| !is_shared(at)).chain([last]);
-        let segments: Vec<_> = changed.map(|at| (at, self.segments.get(at).cloned().unwrap_or_default())).collect();
-        segments.into_iter().map(|(at, segment)| {
+        let changed = (0..last).filter(|&at| self.segments[at].is_some() && !is_shared(at)).chain([last]);
+        let with_gap = |at: usize| {
+            let skipped = self.segments[..at].iter().rev().take_while(|before| before.is_none()).count();
+            (at, skipped as u32, self.segments.get(at).cloned().flatten().unwrap_or_default())
+        };
+        let segments: Vec<_> = changed.map(with_gap).collect();
+        segments.into_iter().map(|(at, skipped_segments, segment)| {
             let names = (0..segment.ends.len()).map(|place| segment.name(place).map(Bytes::copy_from_slice));
-            DictionaryPiece { segment: at as u32, names: Some(names_to_message(names)) }.encode_to_vec().into()
+            DictionaryPiece { segment: at as u32, names: Some(names_to_message(names)), skipped_segments }
+                .encode_to_vec()
+                .into()
         })
     }
 
@@ -163,25 +188,28 @@ impl Dictionary {
         let piece = DictionaryPiece::decode(piece).map_err(|_| Malformed::Invalid("a dictionary's piece"))?;
         let (at, names) = (piece.segment as usize, names_from_message(piece.names.unwrap_or_default()));
         let first = (at * SEGMENT_NAMES) as u64;
-        let leaves_no_gap = first <= self.offsets() && (names.len() == SEGMENT_NAMES || at + 1 >= self.segments.len());
+        let gap = at.saturating_sub(piece.skipped_segments as usize)..at;
+        let follows_on = (gap.start * SEGMENT_NAMES) as u64 <= self.offsets();
+        let leaves_no_gap = follows_on && (names.len() == SEGMENT_NAMES || at + 1 >= self.segments.len());
         let fits = names.len() <= SEGMENT_NAMES && names.iter().flatten().all(|name| name.len() <= limits::NAME_BYTES);
         check(leaves_no_gap && fits && first < MAX_OFFSETS, "a dictionary's piece")?;
-        let offsets = first as u32..=first as u32 + (SEGMENT_NAMES as u32 - 1);
-        offsets.clone().for_each(|offset| self.remove_from_index(offset));
-        self.edit_segment(at, |segment| {
-            *segment = Segment::default();
-            names.iter().for_each(|name| segment.push(name.as_deref()));
-        });
-        offsets.for_each(|offset| self.add_to_index(offset));
+        (gap.start..self.segments.len().min(at + 1)).for_each(|replaced| self.remove_segment(replaced));
+        self.edit_segment(at, |segment| names.iter().for_each(|name| segment.push(name.as_deref())));
+        offsets_of(at).for_each(|offset| self.add_to_index(offset));
         Ok(())
     }
 
-    fn edit_segment(&mut self, at: usize, edit: impl FnOnce(&mut Segment)) {
-        match self.segments.get(at) {
-            Some(segment) => self.table_bytes -= segment.bytes(),
-            None => self.segments.push(Arc::default()),
+    fn remove_segment(&mut self, at: usize) {
+        if let Some(bytes) = self.segments[at].as_deref().map(Segment::bytes) {
+            offsets_of(at).for_each(|offset| self.remove_from_index(offset));
+            (self.segments[at], self.table_bytes) = (None, self.table_bytes - bytes);
         }
-        let segment = Arc::make_mut(&mut self.segments[at]);
+    }
+
+    fn edit_segment(&mut self, at: usize, edit: impl FnOnce(&mut Segment)) {
+        self.segments.resize(self.segments.len().max(at + 1), None);
+        self.table_bytes -= self.segments[at].as_deref().map_or(0, Segment::bytes);
+        let segment = Arc::make_mut(self.segments[at].get_or_insert_default());
         edit(segment);
         self.table_bytes += segment.bytes();
     }
@@ -237,11 +265,36 @@ mod tests {
     }
 
     #[test]
+    fn skipped_offsets_take_next_to_no_room_and_stay_skipped_in_a_copy() {
+        for to in [3, 1024, 1025, 5000, 100 << 20] {
+            let mut dictionary = Dictionary::new(1.into());
+            dictionary.assign(b"ann");
+            // The other copy had names where this one has skipped.
+            let mut other = Dictionary::new(2.into());
+            (0..to.min(3000) as u32).for_each(|number| _ = other.assign(&name(number)));
+            dictionary.skip_to(to);
+            let mut copy = Dictionary::new(3.into());
+            dictionary.pieces_since(None).for_each(|piece| copy.apply(piece).unwrap());
+            dictionary.pieces_since(Some(&other.clone())).for_each(|piece| other.apply(piece).unwrap());
+            assert!(dictionary.pieces_since(None).count() <= 2);
+            for mut each in [dictionary, copy, other] {
+                assert_eq!((each.len(), each.find(b"ann"), each.name(to as u32 - 1)), (1, Some(0), None));
+                assert_eq!((each.assign(b"bob"), each.name(to as u32)), (to as u32, Some(&b"bob"[..])));
+                assert!(each.heap_bytes() < 1 << 20);
+            }
+        }
+    }
+
+    #[test]
     fn a_piece_that_would_leave_a_gap_is_refused() {
         let piece = |segment| {
-            DictionaryPiece { segment, names: Some(names_to_message([Some("ann".into())].into_iter())) }
-                .encode_to_vec()
-                .into()
+            DictionaryPiece {
+                segment,
+                names: Some(names_to_message([Some("ann".into())].into_iter())),
+                skipped_segments: 0,
+            }
+            .encode_to_vec()
+            .into()
         };
         let mut dictionary = Dictionary::new(1.into());
         dictionary.apply(piece(0)).unwrap();

@@ -26,6 +26,7 @@ pub fn in_groups(mut fragments: impl Iterator<Item = Fragment>) -> impl Iterator
             && let Some(fragment) = fragments.next()
         {
             bytes += FRAGMENT_OVERHEAD + fragment.name.len() + fragment.piece.len();
+            bytes += fragment.ids.dictionaries().iter().map(Bytes::len).sum::<usize>();
             group.fragments.push(fragment);
         }
         (bytes > 0).then_some(group)
@@ -54,6 +55,7 @@ fn without_piece(slot: Slot, record: &Record, change: Change) -> Fragment {
         changed_at: record.changed_at,
         change,
         piece: Bytes::new(),
+        ids: record.value.ids().clone(),
     }
 }
 
@@ -100,6 +102,7 @@ impl Keyspace {
             (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
         };
         value.apply(fragment.piece)?;
+        value.set_ids(fragment.ids);
         self.put(key, value, fragment.deadline, fragment.changed_at);
         Ok(())
     }

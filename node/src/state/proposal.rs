@@ -7,7 +7,7 @@ use bitshard_cluster::map::{ClusterMap, Move, PutMap};
 use bitshard_core::{
     Db, Fault, FeatureLevel, Incarnation, Key, Malformed, SessionId, StageId, UnixMs, Wire,
     command::{Command, Op},
-    fragment::Fragments,
+    fragment::{Fragment, Fragments},
     shard_batch::ShardBatch,
     slot::SlotSet,
     source::Staged,
@@ -99,12 +99,14 @@ impl Action {
                 let own = if all.allowance.is_some() { FeatureLevel::TWO } else { FeatureLevel::ONE };
                 all.batches.iter().map(ShardBatch::level).fold(own, Ord::max)
             }
+            Self::Stage(entry) => {
+                entry.fragments.fragments.iter().map(Fragment::level).fold(FeatureLevel::ONE, Ord::max)
+            }
             Self::PutMap(put) => put.map.highest_level(),
             // These two set the level themselves, and a replica that lacks it stops at them.
             Self::Found(_) | Self::RaiseLevel(_) => FeatureLevel::ONE,
             Self::Tick
             | Self::OpenSession(_)
-            | Self::Stage(_)
             | Self::DiscardStage(_)
             | Self::Freeze(_)
             | Self::Adopt(_)

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bitshard_core::{
-    Kind, StageId, UnixMs,
+    IdSpace, Kind, StageId, UnixMs,
     fragment::{Change, Fragment, LogPosition},
     slot::Slot,
     source::Staged,
@@ -39,7 +39,7 @@ struct Stage {
 }
 
 /// Returns a fragment of a stage's `index`-th value. A stage keeps each value as a key that is named after its index.
-pub fn value_fragment(index: u32, kind: Kind, is_first: bool, piece: Bytes) -> Fragment {
+pub fn value_fragment(index: u32, kind: Kind, ids: &IdSpace, is_first: bool, piece: Bytes) -> Fragment {
     Fragment {
         slot: Slot::FIRST,
         namespace: 0,
@@ -49,6 +49,7 @@ pub fn value_fragment(index: u32, kind: Kind, is_first: bool, piece: Bytes) -> F
         changed_at: LogPosition::default(),
         change: if is_first { Change::Replace } else { Change::Patch },
         piece,
+        ids: ids.clone(),
     }
 }
 

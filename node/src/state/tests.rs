@@ -3,7 +3,7 @@
 use bitshard_bitmap::Bitmap;
 use bitshard_cluster::{map::Move, testing::map_of};
 use bitshard_core::{
-    Db, Expiry, Fault, Key, Kind, Malformed, Offset, SessionId, ShardId, StageId,
+    Db, Expiry, Fault, IdSpace, Key, Kind, Malformed, Offset, SessionId, ShardId, StageId,
     command::{Command, Expire, FieldAction, FieldOp, FieldType, IncrBy, Inspect, Op, Overflow, Persist, Put},
     fragment::Fragments,
     shard_batch::{ShardBatch, ShardReply},
@@ -107,7 +107,9 @@ fn adopt_empty(epoch: u64) -> Action {
 
 fn value_fragments() -> Fragments {
     let pieces = value::Value::Bitmap(Bitmap::from_bytes(&[41]).unwrap()).pieces();
-    Fragments { fragments: pieces.map(|piece| stages::value_fragment(0, Kind::Bitmap, true, piece)).collect() }
+    Fragments {
+        fragments: pieces.map(|piece| stages::value_fragment(0, Kind::Bitmap, &IdSpace::RAW, true, piece)).collect(),
+    }
 }
 
 fn install(id: u64, entries: u32) -> Put {

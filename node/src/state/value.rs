@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bitshard_bitmap::{Bitmap, Piece};
-use bitshard_core::{Fault, Kind, Malformed, limits::PIECE_BYTES, source::Encoded};
+use bitshard_core::{Fault, IdSpace, Kind, Malformed, limits::PIECE_BYTES, source::Encoded};
 use bytes::Bytes;
 
 use super::{dictionary::Dictionary, name::NameHasher};
@@ -14,7 +14,10 @@ pub const CHUNK_BYTES: u64 = bitshard_bitmap::CHUNK_BITS / 8;
 /// A clone takes constant time, and shares memory until one of the two is written.
 #[derive(Clone)]
 pub enum Value {
+    /// A bitmap of raw offsets.
     Bitmap(Bitmap),
+    /// A bitmap that remembers a dictionary. It is out of line, so that other keys pay nothing for that.
+    Attached(Arc<(Bitmap, IdSpace)>),
     Dictionary(Arc<Dictionary>),
 }
 
@@ -31,12 +34,25 @@ impl Value {
     pub fn decode(encoded: &Encoded, hasher: NameHasher) -> Result<Self, Malformed> {
         let mut value = Self::empty(encoded.kind, hasher);
         encoded.pieces.iter().try_for_each(|piece| value.apply(piece.clone()))?;
+        value.set_ids(encoded.ids.clone());
         Ok(value)
+    }
+
+    pub fn ids(&self) -> &IdSpace {
+        static RAW: IdSpace = IdSpace::RAW;
+        if let Self::Attached(attached) = self { &attached.1 } else { &RAW }
+    }
+
+    /// Returns whether that has changed anything. A dictionary has no id space.
+    pub fn set_ids(&mut self, ids: IdSpace) -> bool {
+        let Some(bits) = self.bitmap().ok().filter(|_| ids != *self.ids()).cloned() else { return false };
+        *self = if ids.is_raw() { Self::Bitmap(bits) } else { Self::Attached(Arc::new((bits, ids))) };
+        true
     }
 
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Bitmap(_) => Kind::Bitmap,
+            Self::Bitmap(_) | Self::Attached(_) => Kind::Bitmap,
             Self::Dictionary(_) => Kind::Dictionary,
         }
     }
@@ -44,6 +60,15 @@ impl Value {
     pub fn bitmap(&self) -> Result<&Bitmap, Fault> {
         match self {
             Self::Bitmap(bitmap) => Ok(bitmap),
+            Self::Attached(attached) => Ok(&attached.0),
+            Self::Dictionary(_) => Err(Fault::WrongType),
+        }
+    }
+
+    pub fn bitmap_mut(&mut self) -> Result<&mut Bitmap, Fault> {
+        match self {
+            Self::Bitmap(bitmap) => Ok(bitmap),
+            Self::Attached(attached) => Ok(&mut Arc::make_mut(attached).0),
             Self::Dictionary(_) => Err(Fault::WrongType),
         }
     }
@@ -51,13 +76,14 @@ impl Value {
     pub fn dictionary(&self) -> Result<&Dictionary, Fault> {
         match self {
             Self::Dictionary(dictionary) => Ok(dictionary),
-            Self::Bitmap(_) => Err(Fault::WrongType),
+            Self::Bitmap(_) | Self::Attached(_) => Err(Fault::WrongType),
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Bitmap(bitmap) => bitmap.heap_bytes(),
+            Self::Attached(attached) => attached.0.heap_bytes() + size_of_ids(&attached.1),
             Self::Dictionary(dictionary) => dictionary.heap_bytes(),
         }
     }
@@ -66,14 +92,17 @@ impl Value {
     pub fn nominal_bytes(&self) -> u64 {
         match self {
             Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
+            Self::Attached(attached) => attached.0.nominal_bytes() + size_of_ids(&attached.1) as u64,
             Self::Dictionary(dictionary) => dictionary.nominal_bytes(),
         }
     }
 
     /// Returns at least one piece. Applied in order to an empty value, they rebuild this one.
     pub fn pieces(&self) -> Pieces {
+        let of_bitmap = |bitmap: &Bitmap| Box::new(bitmap.pieces(PIECE_BYTES).map(Piece::into_bytes));
         match self {
-            Self::Bitmap(bitmap) => Box::new(bitmap.pieces(PIECE_BYTES).map(Piece::into_bytes)),
+            Self::Bitmap(bitmap) => of_bitmap(bitmap),
+            Self::Attached(attached) => of_bitmap(&attached.0),
             Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(None)),
         }
     }
@@ -81,23 +110,32 @@ impl Value {
     /// Returns one or more pieces that turn `old` into this value, or `None` if no pieces can.
     pub fn pieces_since(&self, old: &Self) -> Option<Pieces> {
         match (self, old) {
-            (Self::Bitmap(new), Self::Bitmap(old)) => {
-                Some(Box::new(new.pieces_since(old, PIECE_BYTES).into_iter().map(Piece::into_bytes)))
-            }
             (Self::Dictionary(new), Self::Dictionary(old)) if new.offsets() >= old.offsets() => {
                 Some(Box::new(new.pieces_since(Some(old))))
             }
-            _ => None,
+            _ => {
+                let pieces = self.bitmap().ok()?.pieces_since(old.bitmap().ok()?, PIECE_BYTES);
+                Some(Box::new(pieces.into_iter().map(Piece::into_bytes)))
+            }
         }
     }
 
     pub fn apply(&mut self, piece: Bytes) -> Result<(), Malformed> {
         match self {
             Self::Bitmap(bitmap) => bitmap.apply(&decode_piece(piece)?),
+            Self::Attached(attached) => Arc::make_mut(attached).0.apply(&decode_piece(piece)?),
             Self::Dictionary(dictionary) => Arc::make_mut(dictionary).apply(piece)?,
         }
         Ok(())
     }
+}
+
+const _: () = assert!(size_of::<Value>() == size_of::<Bitmap>());
+
+/// Returns about what an id space takes in memory. It is a part of a key's nominal size too.
+fn size_of_ids(ids: &IdSpace) -> usize {
+    const LIST_BYTES: usize = 192;
+    LIST_BYTES + ids.dictionaries().iter().map(Bytes::len).sum::<usize>()
 }
 
 pub fn decode_piece(bytes: Bytes) -> Result<Piece, Malformed> {

@@ -44,7 +44,7 @@ impl Report for Actives {
     }
 
     fn finish(self, counts: Counts) -> ActivesResponse {
-        let (mut next, missing) = unpack(counts);
+        let (mut next, missing, mixed_dictionaries) = unpack(counts);
         let total = next();
         let day = |date: &Date| {
             let (dau, wau, mau) = (next(), next(), next());
@@ -54,6 +54,7 @@ impl Report for Actives {
             days: self.days.iter().map(day).collect(),
             total,
             missing,
+            mixed_dictionaries,
             partial_from: date_text(self.partial_from),
         }
     }

@@ -60,7 +60,7 @@ impl Report for Funnel {
     }
 
     fn finish(self, counts: Counts) -> FunnelResponse {
-        let (mut next, missing) = unpack(counts);
+        let (mut next, missing, mixed_dictionaries) = unpack(counts);
         let mut steps: Vec<FunnelStep> = Vec::new();
         for pattern in self.patterns {
             let users = next();
@@ -68,7 +68,7 @@ impl Report for Funnel {
             let (of_previous, of_first) = (share_of(steps.last()), share_of(steps.first()));
             steps.push(FunnelStep { pattern, users, of_previous, of_first });
         }
-        FunnelResponse { steps, missing, partial_from: date_text(self.partial_from) }
+        FunnelResponse { steps, missing, mixed_dictionaries, partial_from: date_text(self.partial_from) }
     }
 }
 

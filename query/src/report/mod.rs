@@ -10,7 +10,12 @@ mod retention;
 #[cfg(test)]
 mod tests;
 
-use bitshard_core::{Db, Error, evaluation::Query, request::Counts, v1::MissingKeys};
+use bitshard_core::{
+    Db, Error,
+    evaluation::Query,
+    request::Counts,
+    v1::{DictionaryUse, MissingKeys},
+};
 use bytes::Bytes;
 use jiff::civil::Date;
 
@@ -24,6 +29,8 @@ pub const SETS: usize = 32;
 pub const MISSING_KEYS: usize = 100;
 /// The most bytes that those names may have together.
 pub const MISSING_BYTES: usize = 64 << 10;
+/// How much of a name a response shows when it tells of mixed dictionaries.
+const SHOWN_NAME_BYTES: usize = 256;
 
 pub trait Report: Sized + Send {
     type Request;
@@ -96,10 +103,18 @@ fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
 
-/// Splits an evaluation into a reader of its counts, in the order of the outputs, and its missing keys.
-fn unpack(Counts { counts, missing, .. }: Counts) -> (impl FnMut() -> u64, Option<MissingKeys>) {
-    let mut counts = counts.into_iter();
-    (move || counts.next().unwrap_or_default(), Some(name_missing(&missing)))
+/// Splits an evaluation into a reader of its counts, in the order of the outputs, and what it says of its keys.
+fn unpack(evaluation: Counts) -> (impl FnMut() -> u64, Option<MissingKeys>, Vec<DictionaryUse>) {
+    let (missing, mixed) = (name_missing(&evaluation.missing), mixed_dictionaries(&evaluation));
+    let mut counts = evaluation.counts.into_iter();
+    (move || counts.next().unwrap_or_default(), Some(missing), mixed)
+}
+
+/// Returns the dictionaries that an evaluation's keys remember, if they are several.
+pub fn mixed_dictionaries(Counts { dictionaries, .. }: &Counts) -> Vec<DictionaryUse> {
+    let shown = |name: &[u8]| quote(&name[..name.len().min(SHOWN_NAME_BYTES)]);
+    let uses = dictionaries.iter().filter(|_| dictionaries.len() > 1);
+    uses.map(|used| DictionaryUse { dictionary: shown(&used.dictionary), key: shown(&used.key) }).collect()
 }
 
 fn name_missing(missing: &[Bytes]) -> MissingKeys {

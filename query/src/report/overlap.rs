@@ -37,7 +37,7 @@ impl Report for Overlap {
     }
 
     fn finish(self, counts: Counts) -> OverlapResponse {
-        let (mut next, missing) = unpack(counts);
+        let (mut next, missing, mixed_dictionaries) = unpack(counts);
         let sizes: Vec<_> = (0..self.set_count).map(|_| next()).collect();
         let pair = |(first, second): (usize, usize)| {
             let in_both = next();
@@ -47,7 +47,7 @@ impl Report for Overlap {
         };
         let pairs = pairs(self.set_count).map(pair).collect();
         let (in_all, in_any) = (next(), next());
-        OverlapResponse { sizes, pairs, in_all, in_any, jaccard: ratio(in_all, in_any), missing }
+        OverlapResponse { sizes, pairs, in_all, in_any, jaccard: ratio(in_all, in_any), missing, mixed_dictionaries }
     }
 }
 

@@ -59,12 +59,17 @@ impl Report for Retention {
     }
 
     fn finish(mut self, counts: Counts) -> RetentionResponse {
-        let (mut next, missing) = unpack(counts);
+        let (mut next, missing, mixed_dictionaries) = unpack(counts);
         for cohort in &mut self.cohorts {
             cohort.size = next();
             cohort.retained.fill_with(&mut next);
         }
-        RetentionResponse { cohorts: self.cohorts, missing, partial_from: date_text(self.partial_from) }
+        RetentionResponse {
+            cohorts: self.cohorts,
+            missing,
+            mixed_dictionaries,
+            partial_from: date_text(self.partial_from),
+        }
     }
 }
 

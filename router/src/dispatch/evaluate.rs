@@ -61,7 +61,10 @@ impl Dispatcher {
         let Evaluation { evaluator, end, .. } = self.evaluate(&request, trace).await?;
         let keys = &request.query().keys;
         let missing = end.missing.iter().filter_map(|&index| keys.get(index as usize)).cloned().collect();
-        Ok(Reply::Counts(Counts { counts: end.counts, evaluator, gathered: end.gathered, missing }.into()))
+        Ok(Reply::Counts(
+            Counts { counts: end.counts, evaluator, gathered: end.gathered, missing, dictionaries: end.dictionaries }
+                .into(),
+        ))
     }
 
     pub(super) async fn store(

@@ -159,8 +159,8 @@ fn stage_requests(source: &Source) -> Vec<pb::StageRequest> {
         Source::Raw(bytes) => {
             bytes.chunks(limits::PIECE_BYTES).map(|block| StageContent::Raw(bytes.slice_ref(block))).collect()
         }
-        Source::Encoded(Encoded { kind, pieces }) => {
-            let alone = |piece: &Bytes| Encoded { kind: *kind, pieces: vec![piece.clone()] };
+        Source::Encoded(Encoded { kind, pieces, ids }) => {
+            let alone = |piece: &Bytes| Encoded { kind: *kind, pieces: vec![piece.clone()], ids: ids.clone() };
             pieces.iter().map(alone).map(StageContent::Encoded).collect()
         }
         Source::Staged(_) => Vec::new(),

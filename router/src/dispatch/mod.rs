@@ -12,9 +12,11 @@
 //! | `link`, `sequencer` | The stream to a shard, and the numbers of its batches. |
 //! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
 //! | `evaluate`, `relocate`, `names`, `all_slots`, `dump` | The requests that need several steps. |
+//! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
 
 mod all_slots;
 mod attempts;
+mod bitmap_walk;
 mod deliver;
 mod dump;
 mod evaluate;
@@ -23,6 +25,7 @@ mod large_values;
 mod level_gate;
 mod link;
 mod names;
+mod offsets_in_use;
 mod plain;
 mod receipt;
 mod relocate;
@@ -45,6 +48,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
+pub use self::offsets_in_use::OffsetsInUse;
 use self::{large_values::ValueBudget, level_gate::LevelGate, link::Link, plain::PlainRequests, receipt::RequestId};
 
 /// How long a request waits for a router that has just started to find its cluster.
@@ -194,7 +198,10 @@ impl Dispatcher {
             Request::MarkNames { dictionary, key, names, value } => {
                 self.mark_names(dictionary, key, names, value, id).await
             }
-            Request::ForgetNames { dictionary, names, clear } => self.forget_names(dictionary, names, clear, id).await,
+            Request::ForgetNames { dictionary, names, clear, is_dry_run } => {
+                self.forget_names(dictionary, names, clear, is_dry_run, id).await
+            }
+            Request::Attach { dictionary, pattern, detach } => self.attach(dictionary, pattern, detach).await,
             Request::Command(_) | Request::Delete(_) | Request::Exists(_) | Request::Identified { .. } => {
                 unreachable!("`PlainRequests` takes every plain command, and unwraps every id")
             }

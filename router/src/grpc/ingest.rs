@@ -50,7 +50,7 @@ async fn apply(context: &Context, request: IngestRequest) -> Result<IngestRespon
     for batch in request.batches {
         let key = scope.key(batch.key)?;
         if !batch.offsets.is_empty() {
-            let set = SetBits { offsets: Offsets(batch.offsets), value: true, existing_only: false };
+            let set = SetBits::new(Offsets(batch.offsets), true);
             bits.push(Command::new(key.clone(), set).into());
         }
         let expiry = positive_expiry(batch.expiry, now)?;

@@ -15,6 +15,7 @@ mod lists;
 mod middleware;
 mod pipeline;
 mod records;
+mod restored_dictionaries;
 mod service;
 mod streams;
 mod values;

@@ -5,14 +5,14 @@
 use std::mem;
 
 use bitshard_core::{
-    Deadline, Error, Key,
+    Deadline, Error, IdSpace, Key, Wire,
     command::{Command, Condition, Put},
     fragment::{Change, Fragment, Fragments},
-    request::{Reply, Request},
+    request::{Outcome, Reply, Request},
     source::{Encoded, Source},
 };
 use bitshard_proto::v1::{
-    BackupRequest, BackupResponse, DumpRequest, DumpResponse, Record, RestoreRequest, RestoreResponse,
+    BackupRequest, BackupResponse, DumpRequest, DumpResponse, Kind, Record, RestoreRequest, RestoreResponse,
 };
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -25,6 +25,7 @@ use super::{
         replies,
     },
     limits::{GROUP_COMMANDS, MESSAGE_BYTES},
+    restored_dictionaries::RestoredDictionaries,
     service::Context,
     streams::{Held, Packer, produce, receive},
 };
@@ -76,12 +77,13 @@ fn record(fragment: Fragment, more: bool) -> Record {
         key: fragment.name,
         piece: fragment.piece,
         more,
+        dictionaries: fragment.ids.to_message(),
     }
 }
 
 pub async fn restore(context: Context, mut messages: Streaming<RestoreRequest>) -> Result<RestoreResponse> {
     let (mut group, mut totals) = (Group::default(), RestoreResponse::default());
-    let (mut pieces, mut unfinished) = (Vec::new(), None::<Record>);
+    let (mut pieces, mut unfinished, mut dictionaries) = (Vec::new(), None::<Record>, RestoredDictionaries::default());
     while let Some(message) = receive(&mut messages).await? {
         for mut record in message.records {
             group.held.grow(&context.budget, size_of::<Record>() + record.key.len() + record.piece.len())?;
@@ -94,8 +96,18 @@ pub async fn restore(context: Context, mut messages: Streaming<RestoreRequest>) 
                 unfinished = Some(record);
                 continue;
             }
-            group.keys.push(record.key.clone());
-            group.puts.push(put(record, mem::take(&mut pieces), message.replace)?);
+            let (name, is_dictionary) = (record.key.clone(), record.kind() == Kind::Dictionary);
+            let put = put(record, mem::take(&mut pieces), message.replace)?;
+            dictionaries.before_key(&context, put.key.db()).await;
+            if is_dictionary && context.frontend.dispatcher.has_id_spaces() {
+                // The group goes first, since it may have an earlier record of the same key.
+                let _held = mem::take(&mut group.held);
+                mem::take(&mut group).install(&context, &mut totals).await?;
+                count(dictionaries.install(&context, put, message.replace).await, &name, &mut totals)?;
+                continue;
+            }
+            group.keys.push(name);
+            group.puts.push(put.into());
             if group.puts.len() >= GROUP_COMMANDS || group.held.bytes() >= GROUP_BYTES {
                 mem::take(&mut group).install(&context, &mut totals).await?;
             }
@@ -105,6 +117,7 @@ pub async fn restore(context: Context, mut messages: Streaming<RestoreRequest>) 
         return Err(stops_short(&previous));
     }
     group.install(&context, &mut totals).await?;
+    dictionaries.finish(&context, &mut totals).await?;
     Ok(totals)
 }
 
@@ -118,30 +131,37 @@ struct Group {
 
 impl Group {
     async fn install(self, context: &Context, totals: &mut RestoreResponse) -> Result<()> {
-        for (outcome, key) in context.run(self.puts, false).await.into_iter().zip(&self.keys) {
-            match outcome.and_then(Reply::expect) {
-                Ok(Some(())) => totals.restored += 1,
-                Ok(None) => totals.skipped += 1,
-                Err(error) => {
-                    return Err(Status::new(error.wire_codes().0, format!("cannot restore {}: {error}", quoted(key))));
-                }
-            }
-        }
-        Ok(())
+        let outcomes = context.run(self.puts, false).await.into_iter();
+        outcomes.zip(&self.keys).try_for_each(|(outcome, key)| count(outcome, key, totals))
     }
 }
 
-fn put(record: Record, pieces: Vec<Bytes>, replace: bool) -> Result<Request> {
-    let Record { key, expires_at_unix_ms: deadline, .. } = record;
+/// Adds the outcome of one key's `Put` to the totals.
+fn count(outcome: Outcome, key: &[u8], totals: &mut RestoreResponse) -> Result<()> {
+    match outcome.and_then(Reply::expect) {
+        Ok(Some(())) => totals.restored += 1,
+        Ok(None) => totals.skipped += 1,
+        Err(error) => {
+            return Err(Status::new(error.wire_codes().0, format!("cannot restore {}: {error}", quoted(key))));
+        }
+    }
+    Ok(())
+}
+
+fn put(record: Record, pieces: Vec<Bytes>, replace: bool) -> Result<Command> {
+    let Record { key, expires_at_unix_ms: deadline, dictionaries, .. } = record;
+    let ids = IdSpace::from_message(dictionaries);
+    let ids =
+        ids.map_err(|_| Status::invalid_argument(format!("the dictionaries of {} are over a limit", quoted(&key))))?;
     let kind = arguments::kind(record.kind)?;
     let kind = kind.ok_or_else(|| Status::invalid_argument(format!("the record of {} has no kind", quoted(&key))))?;
     require(deadline >= 0, || format!("the record of {} has a negative deadline", quoted(&key)))?;
     let put = Put {
         expiry: Deadline::unless_zero(deadline.unsigned_abs()).into(),
         condition: if replace { Condition::Always } else { Condition::IfMissing },
-        ..Put::new(Source::Encoded(Encoded { kind, pieces }))
+        ..Put::new(Source::Encoded(Encoded { kind, pieces, ids }))
     };
-    Ok(Command::new(Key::new(database(record.database)?, key), put).into())
+    Ok(Command::new(Key::new(database(record.database)?, key), put))
 }
 
 fn stops_short(record: &Record) -> Status {

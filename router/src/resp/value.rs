@@ -61,6 +61,14 @@ impl From<Reply> for Value {
                 Self::Status(TYPES.iter().find(|(of, _)| *of == kind).map_or("none", |(_, name)| name))
             }
             Reply::Slots(_) => Self::Error(reply_does_not_fit().into()),
+            Reply::Forgotten(done) => Self::map([
+                ("forgotten", done.names.into()),
+                ("offsets", Self::array(done.offsets)),
+                ("cleared", done.cleared.count.into()),
+                ("cleared_keys", Self::array(done.cleared.keys)),
+                ("passed_over", done.passed_over.count.into()),
+                ("passed_over_keys", Self::array(done.passed_over.keys)),
+            ]),
             Reply::Keys(page) => Self::array(page.keys),
             Reply::Counts(counts) => counts.counts.first().copied().into(),
             Reply::Page(page) => {

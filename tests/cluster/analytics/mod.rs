@@ -3,6 +3,7 @@
 mod claims;
 mod cli;
 mod dictionaries;
+mod id_spaces;
 mod partial;
 mod queries;
 mod repeats;

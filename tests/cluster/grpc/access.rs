@@ -19,9 +19,10 @@ const TOKENS: [&str; 3] = ["token-for-reading", "token-for-writing", "token-for-
 const BY_ROLE: [&str; 3] = [
     "GetBit BitCount BitPos BitFieldRo GetBits ListBits Get GetRange StrLen GetStream Exists Type Ttl ExpireTime \
      MemoryUsage Scan Keys DbSize Dump QueryCount QueryList Actives Retention Funnel Overlap FindNames ResolveOffsets \
-     CountNames Pipeline",
+     CountNames KeyDictionaries Pipeline",
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
-     Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames Ingest IncrBy",
+     Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames EraseNames AttachDictionary \
+     Ingest IncrBy",
     "FlushDb FlushAll Backup Restore Status",
 ];
 

@@ -14,12 +14,12 @@ const BY_ROLE: [&str; 3] = [
     "getbit getbits bitfield_ro bitcount bitpos bitrangeintarray get getrange strlen exists type scan keys dbsize ttl \
      pttl expiretime pexpiretime multi exec discard ping echo select info memory memory|usage bitquery bitquery|count \
      bitquery|list bitquery|explain bitreport bitreport|actives bitreport|retention bitreport|funnel \
-     bitreport|overlap bitdict bitdict|lookup bitdict|resolve bitdict|size client client|id client|info \
+     bitreport|overlap bitdict bitdict|lookup bitdict|resolve bitdict|size bitdict|of client client|id client|info \
      client|getname client|setname client|setinfo config config|get script function command command|count \
      command|info command|docs command|list command|help",
     "setbit setbits setbitrange bitfield bitop bitclaim set setex psetex setnx getset setrange append del unlink \
      rename renamenx copy expire pexpire expireat pexpireat persist bitquery|store bitdict|assign bitdict|mark \
-     bitdict|forget incr incrby decr decrby",
+     bitdict|forget bitdict|attach bitdict|detach incr incrby decr decrby",
     "flushdb flushall config|resetstat script|flush function|flush",
 ];
 

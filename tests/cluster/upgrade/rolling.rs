@@ -23,6 +23,7 @@ async fn filled_old_cluster() -> Cluster {
     let mut cluster = Cluster::start_with(2, 3, Options { node: old(), router, admin: old() }).await;
     let mut client = cluster.resp().await;
     assert_eq!(client.run("BITDICT ASSIGN names ann bob").await.ints(), [0, 1]);
+    assert_eq!(client.run("BITDICT MARK names marked 1 ann").await, Value::Int(1));
     assert_eq!(client.run("SET lasting 41 PXAT 32503680000000").await, Value::ok());
     write_until_snapshots(&cluster, &mut client).await;
     cluster.add_router_with(patient).await;
@@ -68,6 +69,7 @@ async fn a_cluster_is_upgraded_node_by_node_under_writes() {
     await_first_increment(&mut client).await;
     assert_eq!(levels(&cluster).await, [2, 2]);
     assert_eq!(client.run("INCR lasting").await, Value::Int(42));
+    assert_eq!(client.run("BITDICT ATTACH names marked").await, Value::Int(1));
 
     // The first release's `cluster apply` knows nothing of levels, and must not lose them.
     cluster.options.node = Launch::default();
@@ -90,6 +92,7 @@ async fn a_cluster_is_upgraded_node_by_node_under_writes() {
     load.finish().await;
     assert_filled(&mut cluster.resp().await).await;
     assert_eq!(cluster.resp().await.run("GET lasting").await, Value::bulk("42"));
+    assert_eq!(client.run("BITDICT OF marked").await.array(), [Value::bulk("names")]);
 
     // There is no way back now, and the first release says so.
     let node = &mut cluster.nodes[0];
@@ -111,6 +114,10 @@ async fn an_upgrade_that_was_held_back_can_be_rolled_back() {
         load.progress().await;
     }
     await_refusal(&cluster, &mut client, "raise --max-feature-level on", 0..NODES).await;
+    // At level 1, a key must not remember its dictionary, and a missing warning must not stop an import.
+    let import = cluster.routers[NEW_ROUTER].cli(["import", "--key", "marked", "--dictionary", "names"]);
+    import.stdin("ann\nbob\n").args(["--format", "names"]).ok().await;
+    assert_eq!(client.run("BITDICT FORGET names CLEAR mark* DRYRUN NAMES bob").await.array()[5], Value::Int(1));
     // This release writes each kind of file: a whole folder for a lost node, and then maps, snapshots and logs.
     cluster.nodes[4].wipe();
     cluster.nodes[4].start();

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use bitshard_proto::v1::MissingKeys;
+use bitshard_proto::v1::{DictionaryUse, MissingKeys};
 use bitshard_query::printable;
 use clap::ColorChoice;
 use serde_json::{Value, json};
@@ -42,6 +42,7 @@ pub struct Findings {
     /// Must be a JSON object, because `to_json` adds a field to it.
     pub json: Value,
     pub missing: MissingKeys,
+    pub mixed: Vec<DictionaryUse>,
 }
 
 impl Findings {
@@ -79,10 +80,12 @@ impl OutputArgs {
     pub fn show(&self, findings: &Findings, json: bool) -> Result<()> {
         self.write_files(findings)?;
         if json {
-            return Ok(writeln!(io::stdout(), "{}", findings.to_json())?);
+            writeln!(io::stdout(), "{}", findings.to_json())?;
+        } else {
+            findings.print(&mut io::stdout().lock(), self.color.style())?;
+            warn_of(&findings.missing);
         }
-        findings.print(&mut io::stdout().lock(), self.color.style())?;
-        warn_of(&findings.missing);
+        warn_of_mixed(&findings.mixed);
         Ok(())
     }
 
@@ -124,6 +127,14 @@ pub fn warn_of(missing: &MissingKeys) {
         0 => {}
         1 => eprintln!("warning: 1 key is missing, and counted as empty: {}", named.join(", ")),
         count => eprintln!("warning: {count} keys are missing, and counted as empty: {}", named.join(", ")),
+    }
+}
+
+pub fn warn_of_mixed(mixed: &[DictionaryUse]) {
+    if mixed.len() > 1 {
+        let uses = Vec::from_iter(mixed.iter().map(|used| format!("{} has ids of {}", used.key, used.dictionary)));
+        let uses = printable(&uses.join("; "));
+        eprintln!("warning: keys of different dictionaries are combined, so unrelated users share offsets: {uses}");
     }
 }
 

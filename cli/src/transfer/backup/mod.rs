@@ -107,6 +107,15 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
     if done.skipped > 0 {
         summary.text += &format!(" Kept {} that the cluster had already.", counted(done.skipped, "key"));
     }
+    summary.json["continued_dictionaries"] = done.continued_dictionaries.into();
+    if done.continued_dictionaries > 0 {
+        summary.text += &format!(" Bitmaps use offsets that {} of its dictionaries had", done.continued_dictionaries);
+        summary.text += " not given out; new names go above those.";
+    }
+    if done.uncounted_bitmaps > 0 {
+        let bitmaps = counted(done.uncounted_bitmaps, "bitmap");
+        eprintln!("warning: new names may get offsets that are set in {bitmaps} with bits near the greatest offset");
+    }
     summary.print(client.json);
     Ok(())
 }

@@ -15,6 +15,7 @@ mod list;
 mod list_header;
 mod loader;
 mod margins;
+mod mixing;
 mod options;
 mod quoting;
 mod roaring_file;
@@ -36,6 +37,7 @@ pub use self::options::Args;
 use self::{
     key_pattern::KeyPattern,
     loader::{Loader, Passed, PassedLines, Totals},
+    mixing::Mixing,
     options::Options,
 };
 use super::{counted, output::Summary};
@@ -45,7 +47,7 @@ use crate::client::{Connection, progress_bar, refused};
 const QUEUED_REQUESTS: usize = 2;
 
 pub async fn run(Args { options, client }: Args) -> Result<()> {
-    let dry_run = options.dry_run;
+    let (dry_run, mut mixing) = (options.dry_run, Mixing::new(options.dictionary.as_deref()));
     let total_bytes = input::total_bytes(&options)?;
     if let Some(flaw) = options.key_pattern.as_ref().and_then(KeyPattern::flaw) {
         eprintln!("warning: {flaw}");
@@ -64,7 +66,9 @@ pub async fn run(Args { options, client }: Args) -> Result<()> {
 
     let written = match connection {
         Some(connection) => {
-            Some(ingest(connection, queue).await.context("the import stopped; it is safe to run again")?)
+            let written = ingest(connection, queue, &mut mixing).await;
+            progress.suspend(|| mixing.warn());
+            Some(written.context("the import stopped; it is safe to run again")?)
         }
         None => {
             while queue.recv().await.is_some() {}
@@ -103,15 +107,32 @@ struct Written {
     new_bits: u64,
 }
 
-async fn ingest(connection: Connection, queue: mpsc::Receiver<IngestRequest>) -> Result<Written> {
-    let mut router = BitmapsClient::new(connection);
-    let mut responses = router.ingest(ReceiverStream::new(queue)).await.map_err(refused)?.into_inner();
-    let mut written = Written::default();
-    while let Some(response) = responses.message().await.map_err(refused)? {
-        written.requests += 1;
-        written.new_bits = written.new_bits.saturating_add(response.changed);
-    }
-    Ok(written)
+async fn ingest(
+    connection: Connection,
+    mut queue: mpsc::Receiver<IngestRequest>,
+    mixing: &mut Mixing,
+) -> Result<Written> {
+    let (mut router, (checked, requests)) = (BitmapsClient::new(connection), mpsc::channel(1));
+    let mut asker = router.clone();
+    let check = async move {
+        while let Some(request) = queue.recv().await {
+            mixing.look_at(&mut asker, &request).await;
+            if checked.send(request).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let send = async {
+        let mut responses = router.ingest(ReceiverStream::new(requests)).await.map_err(refused)?.into_inner();
+        let mut written = Written::default();
+        while let Some(response) = responses.message().await.map_err(refused)? {
+            written.requests += 1;
+            written.new_bits = written.new_bits.saturating_add(response.changed);
+        }
+        anyhow::Ok(written)
+    };
+    tokio::try_join!(check, send).map(|((), written)| written)
 }
 
 /// `new_bits` is absent in a dry run.

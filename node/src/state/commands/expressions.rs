@@ -2,7 +2,7 @@
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Program};
 use bitshard_core::{
-    Fault,
+    Fault, IdSpace,
     command::{Expression, List},
     program::Step,
     source::Operand,
@@ -27,6 +27,19 @@ impl Reader<'_> {
             ([Step::Operand(_)], [bitshard_bitmap::Operand::Bitmap(result)]) => (*result).clone(),
             _ => program.evaluate(operands),
         })
+    }
+
+    /// Returns the dictionaries that any of the expression's operands remembers.
+    pub(super) fn ids_of_operands(&self, key: RecordKey, expression: &Expression) -> Result<IdSpace, Fault> {
+        let mut all = IdSpace::RAW;
+        for operand in &expression.operands {
+            let ids = match operand {
+                Operand::Key(name) => self.ids(RecordKey { name, ..key }),
+                Operand::Result(source) => self.source(source)?.ids().clone(),
+            };
+            ids.dictionaries().iter().for_each(|dictionary| all.add(dictionary));
+        }
+        Ok(all)
     }
 
     /// `key` is the command's own key, which gives the operands' database and slot.

@@ -4,7 +4,7 @@ use std::{cell::Cell, sync::LazyLock};
 
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
-    Fault, Offsets, UnixMs,
+    Fault, IdSpace, Offsets, UnixMs,
     command::{Command, Inspect, ListBits, Op, ReadOp},
     limits,
     shard_batch::ShardReply,
@@ -77,6 +77,11 @@ impl<'a> Reader<'a> {
         Ok(self.bitmap(key)?.unwrap_or(&NO_BITS))
     }
 
+    /// Returns the dictionaries that a key remembers.
+    pub fn ids(&self, key: RecordKey) -> IdSpace {
+        self.record(key).map_or(IdSpace::RAW, |record| record.value.ids().clone())
+    }
+
     /// Returns a key's dictionary, or an empty one if the key is missing.
     pub fn names(&self, key: RecordKey) -> Result<&'a Dictionary, Fault> {
         self.record(key).map_or(Ok(&NO_NAMES), |record| record.value.dictionary())
@@ -132,6 +137,13 @@ impl<'a> Reader<'a> {
                 ShardReply::Integers(find.names.iter().map(|name| names.find(name).map(i64::from)).collect()).into()
             }
             ReadOp::ResolveOffsets(list) => resolve(self.names(key)?, &list.offsets)?,
+            ReadOp::GetIdSpace(_) => match self.ids(key) {
+                ids if ids.is_raw() && self.bits(key).map_or(0, Bitmap::count) == 0 => LazyReply::NIL,
+                ids => ShardReply::Names(ids.dictionaries().iter().cloned().map(Some).collect()).into(),
+            },
+            ReadOp::LastBit(_) => {
+                self.bits(key).ok().and_then(Bitmap::last_one).map_or(LazyReply::NIL, LazyReply::integer)
+            }
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitshard_bitmap::{Bitmap, MAX_LEN};
 use bitshard_core::{
-    Deadline, Expiry, Fault, Incarnation, Kind, UnixMs,
+    Deadline, Expiry, Fault, IdSpace, Incarnation, Kind, UnixMs,
     command::{
         BitField, Claim, Command, Condition, CopyFrom, Delete, Expire, FieldAction, FieldOp, Flush, Growth, IncrBy, Op,
         Put, SetBits, Store, WriteOp, WriteRange,
@@ -77,6 +77,8 @@ impl Writer<'_> {
             WriteOp::Store(store) => self.store(key, store)?,
             WriteOp::AssignNames(assign) => self.assign(key, &assign.names)?,
             WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
+            WriteOp::ChangeIdSpace(change) => LazyReply::integer(self.change_ids(key, &change.remove, &change.add)),
+            WriteOp::SkipOffsets(skip) => LazyReply::integer(self.skip_offsets(key, skip.to)?),
         };
         receipt_slot.into_iter().for_each(|slot| self.leave_receipt(slot, command, &reply));
         Ok(reply)
@@ -114,16 +116,13 @@ impl Writer<'_> {
     }
 
     fn edit_bits<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Bitmap) -> T) -> Result<T, Fault> {
-        self.edit(key, Kind::Bitmap, |value| match value {
-            Value::Bitmap(bits) => edit(bits),
-            Value::Dictionary(_) => unreachable!("the kind was checked"),
-        })
+        self.edit(key, Kind::Bitmap, |value| value.bitmap_mut().map(edit))?
     }
 
     fn edit_names<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Dictionary) -> T) -> Result<T, Fault> {
         self.edit(key, Kind::Dictionary, |value| match value {
             Value::Dictionary(names) => edit(Arc::make_mut(names)),
-            Value::Bitmap(_) => unreachable!("the kind was checked"),
+            Value::Bitmap(_) | Value::Attached(_) => unreachable!("the kind was checked"),
         })
     }
 
@@ -152,7 +151,21 @@ impl Writer<'_> {
         if offsets.is_empty() {
             return if set.existing_only { Ok(0) } else { self.reader().bits(key).map(|_| 0) };
         }
-        self.edit_bits(key, |value| value.set_many(offsets, set.value))
+        let changed = self.edit_bits(key, |value| value.set_many(offsets, set.value))?;
+        if !set.ids.is_raw() {
+            self.change_ids(key, &IdSpace::RAW, &set.ids);
+        }
+        Ok(changed)
+    }
+
+    /// Returns whether the key is a bitmap whose id space has changed.
+    fn change_ids(&mut self, key: RecordKey, remove: &IdSpace, add: &IdSpace) -> bool {
+        let Some(value) = self.reader().record(key).map(|record| &record.value) else { return false };
+        let kept = value.ids().dictionaries().iter().filter(|dictionary| !remove.has(dictionary));
+        let ids: IdSpace = kept.chain(add.dictionaries()).collect();
+        value.kind() == Kind::Bitmap
+            && ids != *value.ids()
+            && self.keys.edit(key, self.position, |value| value.set_ids(ids)) == Some(true)
     }
 
     fn bit_field(&mut self, key: RecordKey, fields: &BitField) -> Result<LazyReply, Fault> {
@@ -268,7 +281,9 @@ impl Writer<'_> {
         if result.is_empty() {
             self.keys.remove(key);
         } else {
-            self.replace(key, Value::Bitmap(result), self.deadline(key, goal.expiry));
+            let mut value = Value::Bitmap(result);
+            value.set_ids(self.reader().ids_of_operands(key, expression)?);
+            self.replace(key, value, self.deadline(key, goal.expiry));
         }
         Ok(reply)
     }
@@ -288,6 +303,14 @@ impl Writer<'_> {
             return Ok(0);
         }
         self.edit_names(key, |dictionary| names.iter().filter(|name| dictionary.forget(name)).count())
+    }
+
+    fn skip_offsets(&mut self, key: RecordKey, to: u64) -> Result<u64, Fault> {
+        let next = self.reader().names(key).map_or(0, Dictionary::offsets);
+        if (1..to).contains(&next) {
+            self.edit_names(key, |dictionary| dictionary.skip_to(to))?;
+        }
+        Ok(next)
     }
 
     /// Each slot gets its own receipt, because the slots may belong to other shards by the time of a retry.

@@ -73,7 +73,7 @@ pub fn bit_op(request: BitOpRequest) -> Result<(Request, impl Finish<BitOpRespon
 }
 
 pub fn set_bits(request: SetBitsRequest) -> Result<(Request, impl Finish<SetBitsResponse>)> {
-    let op = op::SetBits { offsets: offsets(request.offsets)?, value: request.value, existing_only: false };
+    let op = op::SetBits::new(offsets(request.offsets)?, request.value);
     let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
     Ok((identified(request.request_id, command)?, respond(|changed| SetBitsResponse { changed })))
 }

@@ -1,8 +1,9 @@
 //! The commands of `dictionaries.proto`.
 
 use bitshard_core::{
+    IdSpace,
     command::{self as op, Inspect},
-    request::Request,
+    request::{self, Clear, Forgotten, Request},
 };
 use bitshard_proto::v1::*;
 use bytes::Bytes;
@@ -55,9 +56,45 @@ pub fn forget_names(request: ForgetNamesRequest) -> Result<(Request, impl Finish
     let forget = Request::ForgetNames {
         dictionary: scope.key(request.dictionary)?,
         names: scope.all(request.names)?,
-        clear: scope.optional(request.clear_pattern)?,
+        clear: scope.optional(request.clear_pattern)?.map_or(Clear::Nowhere, Clear::Matching),
+        is_dry_run: false,
     };
-    Ok((identified(request.request_id, forget)?, respond(|forgotten| ForgetNamesResponse { forgotten })))
+    let response = |done: Forgotten| ForgetNamesResponse { forgotten: done.names };
+    Ok((identified(request.request_id, forget)?, respond(response)))
+}
+
+pub fn erase_names(request: EraseNamesRequest) -> Result<(Request, impl Finish<EraseNamesResponse>)> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    let forget = Request::ForgetNames {
+        dictionary: scope.key(request.dictionary)?,
+        names: scope.all(request.names)?,
+        clear: scope.optional(request.clear_pattern)?.map_or(Clear::Everywhere, Clear::Matching),
+        is_dry_run: request.dry_run,
+    };
+    let list = |list: request::KeyList| KeyList { count: list.count, keys: replies::names(list.keys) };
+    let response = move |done: Forgotten| EraseNamesResponse {
+        forgotten: done.names,
+        offsets: done.offsets.into_iter().take(RESPONSE_ITEMS).map(u64::from).collect(),
+        cleared: Some(list(done.cleared)),
+        passed_over: Some(list(done.passed_over)),
+    };
+    Ok((identified(request.request_id, forget)?, respond(response)))
+}
+
+pub fn attach_dictionary(request: AttachDictionaryRequest) -> Result<(Request, impl Finish<AttachDictionaryResponse>)> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    let (dictionary, pattern) = (scope.key(request.dictionary)?, scope.bytes(request.pattern)?);
+    let attach = Request::Attach { dictionary, pattern, detach: request.detach };
+    Ok((attach, respond(|changed| AttachDictionaryResponse { changed })))
+}
+
+pub fn key_dictionaries(request: KeyDictionariesRequest) -> Result<(Request, impl Finish<KeyDictionariesResponse>)> {
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op::GetIdSpace)?;
+    let response = |ids: Option<IdSpace>| KeyDictionariesResponse {
+        raw: ids.as_ref().is_some_and(IdSpace::is_raw),
+        dictionaries: replies::names(ids.unwrap_or_default().dictionaries().to_vec()),
+    };
+    Ok((command, respond(response)))
 }
 
 pub fn count_names(request: CountNamesRequest) -> Result<(Request, impl Finish<CountNamesResponse>)> {

@@ -72,6 +72,9 @@ macro_rules! with_commands {
             ResolveOffsets: ResolveOffsets, dictionaries::resolve_offsets(ResolveOffsetsRequest) -> ResolveOffsetsResponse;
             MarkNames: SetBits, dictionaries::mark_names(MarkNamesRequest) -> MarkNamesResponse;
             ForgetNames: ForgetNames, dictionaries::forget_names(ForgetNamesRequest) -> ForgetNamesResponse;
+            EraseNames: ForgetNames, dictionaries::erase_names(EraseNamesRequest) -> EraseNamesResponse;
+            AttachDictionary: ChangeIdSpace, dictionaries::attach_dictionary(AttachDictionaryRequest) -> AttachDictionaryResponse;
+            KeyDictionaries: GetIdSpace, dictionaries::key_dictionaries(KeyDictionariesRequest) -> KeyDictionariesResponse;
             CountNames: Inspect, dictionaries::count_names(CountNamesRequest) -> CountNamesResponse;
         }
     };

@@ -23,6 +23,7 @@ pub fn query_count(request: QueryCountRequest) -> Result<(Request, impl Finish<Q
     let query = compile(scope.db, &scope.bytes(request.expression)?)?;
     let response = move |counts: Counts| QueryCountResponse {
         count: counts.counts[0],
+        mixed_dictionaries: report::mixed_dictionaries(&counts),
         explanation: request.explain.then(|| explain(counts)),
     };
     Ok((Request::Count(query), respond(response)))

@@ -29,6 +29,10 @@ pub fn name(name: Option<Bytes>) -> v1::Name {
     v1::Name { form: name.map(form) }
 }
 
+pub fn names(names: impl IntoIterator<Item = Bytes>) -> Vec<v1::Name> {
+    names.into_iter().map(Some).map(name).collect()
+}
+
 /// Returns the keys that are UTF-8, and the others.
 pub fn split_keys(keys: Vec<Bytes>) -> (Vec<String>, Vec<Bytes>) {
     let (mut texts, mut binaries) = (Vec::with_capacity(keys.len()), Vec::new());

@@ -87,7 +87,7 @@ pub fn get_bits(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn set_bits(cx: &mut Context, args: &mut Args) -> Planned {
     let (key, value, offsets) = (args.bytes()?, args.bit()?, args.offsets()?);
-    Plan::ask(cx.on(key, SetBits { offsets, value, existing_only: false }))
+    Plan::ask(cx.on(key, SetBits::new(offsets, value)))
 }
 
 pub fn set_range(cx: &mut Context, args: &mut Args) -> Planned {

@@ -6,9 +6,9 @@ use bitshard_core::{
     limits::ITEMS,
     request::{Counts, Page, Request},
 };
-use bitshard_query::compile;
+use bitshard_query::{compile, report::mixed_dictionaries};
 
-use super::{Context, Plan, Planned, expiry::Unit};
+use super::{Context, Plan, Planned, expiry::Unit, reports::with_mixed};
 use crate::resp::{
     args::{Args, SYNTAX},
     value::Value,
@@ -64,13 +64,15 @@ pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
                 ("cached", Value::Boolean(gathered.cached)),
             ])
         };
-        Value::map([
+        let mixed = mixed_dictionaries(&counts);
+        let explanation = Value::map([
             ("count", counts.counts.first().copied().into()),
             ("keys", keys.into()),
             ("evaluator", counts.evaluator.number().into()),
             ("bytes_moved", counts.gathered.iter().map(|gathered| gathered.bytes).sum::<u64>().into()),
             ("shards", Value::array(counts.gathered.iter().map(shard))),
             ("missing", Value::array(counts.missing)),
-        ])
+        ]);
+        with_mixed(explanation, mixed)
     })
 }

@@ -1,14 +1,14 @@
 //! BITREPORT. Each reply is a map with the fields of the gRPC response, under the same names.
 //!
 //! In RESP2 a map is an array, whose length a client may rely on. So the fields `partial_from` and `partial_periods` are
-//! sent only to a client that gives TODAY.
+//! sent only to a client that gives TODAY, and `mixed_dictionaries` only if there are any.
 
 use bitshard_core::request::Request;
 use bitshard_proto::v1::{
-    ActivesDay, ActivesRequest, Cohort, FunnelRequest, FunnelStep, MissingKeys, OverlapPair, OverlapRequest, Period,
-    RetentionRequest,
+    ActivesDay, ActivesRequest, Cohort, DictionaryUse, FunnelRequest, FunnelStep, MissingKeys, OverlapPair,
+    OverlapRequest, Period, RetentionRequest,
 };
-use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS, default_today};
+use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS, default_today, mixed_dictionaries};
 
 use super::{Context, Plan, Planned};
 use crate::resp::{
@@ -142,7 +142,19 @@ fn plan<R: Report + 'static>(
     shape: impl FnOnce(R::Response) -> Value + Send + 'static,
 ) -> Planned {
     let (report, query) = R::plan(request)?;
-    Plan::shaped(Request::Count(query), move |counts| shape(report.finish(counts)))
+    Plan::shaped(Request::Count(query), move |counts| {
+        let mixed = mixed_dictionaries(&counts);
+        with_mixed(shape(report.finish(counts)), mixed)
+    })
+}
+
+/// Adds the field `mixed_dictionaries` to a map, if there are any.
+pub fn with_mixed(mut map: Value, mixed: Vec<DictionaryUse>) -> Value {
+    if let (false, Value::Map(fields)) = (mixed.is_empty(), &mut map) {
+        let each = |used: DictionaryUse| Value::map([("dictionary", used.dictionary.into()), ("key", used.key.into())]);
+        fields.push(("mixed_dictionaries".into(), Value::array(mixed.into_iter().map(each))));
+    }
+    map
 }
 
 /// Adds the fields about partial periods to a reply, if the client asked for them.

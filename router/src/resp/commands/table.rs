@@ -91,7 +91,10 @@ pub static TABLE: &[Definition] = &[
     runs::<op::ResolveOffsets>("bitdict|resolve", -4, dictionary::resolve, "dictionary offset [offset ...]"),
     runs::<op::Inspect>("bitdict|size", 3, dictionary::size, "dictionary"),
     runs::<op::SetBits>("bitdict|mark", -6, dictionary::mark, "dictionary key 0|1 name [name ...]"),
-    runs::<op::ForgetNames>("bitdict|forget", -4, dictionary::forget, "dictionary [CLEAR pattern] NAMES name [name ...]"),
+    runs::<op::ForgetNames>("bitdict|forget", -4, dictionary::forget, "dictionary [CLEAR pattern|EVERYWHERE] [DRYRUN] NAMES name [name ...]"),
+    runs::<op::ChangeIdSpace>("bitdict|attach", 4, dictionary::attach, "dictionary pattern"),
+    runs::<op::ChangeIdSpace>("bitdict|detach", 4, dictionary::detach, "dictionary pattern"),
+    runs::<op::GetIdSpace>("bitdict|of", 3, dictionary::of, "key"),
 
     command("ping", -1, READ, connection::ping, "[message]"),
     command("echo", 2, READ, connection::echo, "message"),

@@ -1,28 +1,37 @@
-//! Finds the keys that a query names and the cluster lacks. A mistyped key counts as empty, which can turn
-//! `paid & ~unsubscribed` into everyone who paid.
+//! Finds the likely mistakes in a list or a store: keys that the cluster lacks, and keys of different dictionaries. A
+//! mistyped key counts as empty, which can turn `paid & ~unsubscribed` into everyone who paid.
 //!
-//! The answers to a list and a store do not name such keys. Asking for each key moves no bitmap, so it costs far less
+//! The answers to a list and a store do not tell of these. Asking about each key moves no bitmap, so it costs far less
 //! than the query.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bitshard_core::Db;
 use bitshard_proto::v1::{
-    Command, Encoding, ExistsRequest, MissingKeys, PipelineRequest, command::Request, command_result::Response,
+    Command, DictionaryUse, Encoding, ExistsRequest, MissingKeys, PipelineRequest, command::Request,
+    command_result::Response,
 };
 use bitshard_query::{compile, quote};
 use bytes::Bytes;
 use futures_util::stream;
 
-use super::{Client, output::warn_of};
-use crate::client::refused;
+use super::{
+    Client,
+    output::{warn_of, warn_of_mixed},
+};
+use crate::client::{id_spaces, refused};
 
-pub struct Missing {
-    operands: MissingKeys,
-    dictionary: Option<String>,
+pub struct Mistakes {
+    missing: MissingKeys,
+    /// One key for each dictionary that the keys remember.
+    uses: Vec<DictionaryUse>,
+    /// The dictionary that is to name the members, and whether it exists.
+    dictionary: Option<(String, bool)>,
 }
 
-impl Missing {
+impl Mistakes {
     pub async fn find(client: &mut Client, expression: &str, dictionary: Option<&str>) -> Result<Self> {
         // Which keys an expression names does not depend on the database.
         let operands = compile(Db::default(), expression.as_bytes())?.keys;
@@ -31,16 +40,30 @@ impl Missing {
         let absent = operands.iter().zip(&exists).filter(|(_, exists)| !**exists);
         let mut keys: Vec<_> = absent.map(|(key, _)| quote(key)).collect();
         keys.sort();
+        let mut uses = BTreeMap::new();
+        for (key, ids) in operands.iter().zip(id_spaces(&mut client.api, client.database, &operands).await) {
+            ids.into_iter().flatten().for_each(|dictionary| _ = uses.entry(dictionary).or_insert_with(|| quote(key)));
+        }
         Ok(Self {
-            operands: MissingKeys { count: keys.len() as u32, keys },
-            dictionary: dictionary.filter(|_| exists.last() == Some(&false)).map(|name| quote(&name)),
+            missing: MissingKeys { count: keys.len() as u32, keys },
+            uses: uses.into_iter().map(|(dictionary, key)| DictionaryUse { dictionary, key }).collect(),
+            dictionary: dictionary.map(|name| (quote(&name), exists.last() == Some(&true))),
         })
     }
 
     pub fn warn(&self) {
-        warn_of(&self.operands);
-        if let Some(dictionary) = &self.dictionary {
-            eprintln!("warning: the dictionary is missing, so no member has a name: {dictionary}");
+        warn_of(&self.missing);
+        warn_of_mixed(&self.uses);
+        match (&self.dictionary, &self.uses[..]) {
+            (Some((name, false)), _) => {
+                eprintln!("warning: the dictionary is missing, so no member has a name: {name}")
+            }
+            (Some((name, true)), [DictionaryUse { dictionary, key }]) if dictionary != name => {
+                eprintln!(
+                    "warning: {key} has ids of the dictionary {dictionary}, so the names from {name} may be wrong"
+                );
+            }
+            _ => {}
         }
     }
 }

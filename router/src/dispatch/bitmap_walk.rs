@@ -1,0 +1,97 @@
+//! Walking over a database's bitmaps, with the dictionaries that each remembers.
+
+use std::collections::BTreeMap;
+
+use bitshard_core::{
+    Db, Error, FeatureLevel, IdSpace, Key, Kind,
+    command::{Command, GetIdSpace, Inspect, Op},
+    limits,
+    request::FromReply,
+    scan::Scan,
+};
+use bytes::Bytes;
+
+use super::{Dispatcher, all_slots::WALK_STEP};
+
+/// The most keys that get a command at once.
+const KEYS_AT_ONCE: usize = 1024;
+
+pub struct BitmapWalk<'a> {
+    dispatcher: &'a Dispatcher,
+    db: Db,
+    /// The next step, or `None` after the last.
+    scan: Option<Scan>,
+    /// Whether each dictionary that has been looked up exists.
+    exists: BTreeMap<Bytes, bool>,
+}
+
+/// Which dictionary a bitmap is of, as seen from one of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    This,
+    Another,
+    /// The bitmap remembers no dictionary that exists. Its own may have been renamed.
+    Unknown,
+}
+
+impl<'a> BitmapWalk<'a> {
+    pub fn new(dispatcher: &'a Dispatcher, db: Db, pattern: Option<Bytes>) -> Self {
+        let scan = Some(Scan { cursor: 0, count: WALK_STEP, pattern, kind: Some(Kind::Bitmap) });
+        Self { dispatcher, db, scan, exists: BTreeMap::new() }
+    }
+
+    /// Returns some more bitmaps, or `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<(Key, IdSpace)>>, Error> {
+        let Some(scan) = self.scan.take() else { return Ok(None) };
+        let page = self.dispatcher.scan(self.db, scan.clone()).await?;
+        self.scan = (page.cursor != 0).then_some(Scan { cursor: page.cursor, ..scan });
+        let keys: Vec<Key> = page.keys.into_iter().map(|name| Key::new(self.db, name)).collect();
+        let spaces = self.dispatcher.id_spaces(&keys).await?;
+        Ok(Some(keys.into_iter().zip(spaces.into_iter().map(Option::unwrap_or_default)).collect()))
+    }
+
+    pub async fn owner(&mut self, ids: &IdSpace, dictionary: &Key) -> Result<Owner, Error> {
+        if ids.has(dictionary.name()) {
+            return Ok(Owner::This);
+        }
+        for other in ids.dictionaries() {
+            if !self.exists.contains_key(other) {
+                let kind = Command::new(Key::new(self.db, other.clone()), Inspect::Kind);
+                let kind: Option<Kind> = self.dispatcher.forward_one(kind).await?.expect()?;
+                self.exists.insert(other.clone(), kind == Some(Kind::Dictionary));
+            }
+            if self.exists[other] {
+                return Ok(Owner::Another);
+            }
+        }
+        Ok(Owner::Unknown)
+    }
+}
+
+impl Dispatcher {
+    /// Returns whether keys can remember their dictionaries.
+    pub fn has_id_spaces(&self) -> bool {
+        self.0.directory.level() >= FeatureLevel::TWO
+    }
+
+    /// Returns each key's id space. It is `None` if the key has no bits to tell of, and below feature level 2.
+    pub async fn id_spaces(&self, keys: &[Key]) -> Result<Vec<Option<IdSpace>>, Error> {
+        if !self.has_id_spaces() {
+            return Ok(vec![None; keys.len()]);
+        }
+        self.on_each(keys, GetIdSpace.into(), 0).await
+    }
+
+    /// Runs one operation on each key. The operation has about `op_bytes`, which limits how many are sent at once.
+    pub(super) async fn on_each<T: FromReply>(&self, keys: &[Key], op: Op, op_bytes: usize) -> Result<Vec<T>, Error> {
+        let longest_key = keys.iter().map(|key| key.name().len()).max().unwrap_or(0);
+        let mut replies = Vec::with_capacity(keys.len());
+        for keys in keys.chunks((limits::PIECE_BYTES / (op_bytes + longest_key).max(1)).clamp(1, KEYS_AT_ONCE)) {
+            let commands = keys.iter().map(|key| Command::new(key.clone(), op.clone())).collect();
+            for outcome in self.forward(commands, false).await {
+                replies.push(outcome?.expect()?);
+            }
+        }
+        Ok(replies)
+    }
+}
