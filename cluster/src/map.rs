@@ -165,15 +165,17 @@ impl ClusterMap {
         self.shards.iter().map(|shard| shard.level).min().unwrap_or(self.level)
     }
 
-    /// Returns the feature level that is needed to store this map: the highest that it mentions.
+    /// Returns the feature level that is needed to store this map: the highest that it mentions or uses.
     pub fn highest_level(&self) -> FeatureLevel {
-        self.shards.iter().map(|shard| shard.level).fold(self.level, Ord::max)
+        let used = if self.last_backup.is_some() { FeatureLevel::TWO } else { FeatureLevel::ONE };
+        self.shards.iter().map(|shard| shard.level).fold(self.level.max(used), Ord::max)
     }
 
-    /// Raises this map's feature levels to those of an earlier map. Levels never fall, but a map that has passed
-    /// through the first release's `cluster apply` has lost them.
+    /// Raises this map's feature levels, and its last backup, to those of an earlier map. They never fall, but a map
+    /// that has passed through the first release's `cluster apply` has lost them.
     pub fn keep_levels_of(&mut self, earlier: &Self) {
         self.level = self.level.max(earlier.level);
+        self.last_backup = self.last_backup.max(earlier.last_backup);
         for (shard, before) in self.shards.iter_mut().zip(&earlier.shards) {
             if shard.incarnation == before.incarnation {
                 shard.level = shard.level.max(before.level);
@@ -351,7 +353,8 @@ mod tests {
 
         let mut stripped = ClusterMap::from_message(message).unwrap();
         stripped.shards[1].incarnation = Incarnation(99);
-        stripped.keep_levels_of(&map_of(2, 1, FeatureLevel::TWO));
+        stripped.keep_levels_of(&ClusterMap { last_backup: Some(UnixMs(7)), ..map_of(2, 1, FeatureLevel::TWO) });
+        assert_eq!(stripped.last_backup, Some(UnixMs(7)));
         let levels = [stripped.level, stripped.shards[0].level, stripped.shards[1].level];
         assert_eq!(levels.map(FeatureLevel::number), [2, 2, 1], "a new incarnation has yet to tell its level");
     }

@@ -13,6 +13,7 @@
 //! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
 //! | `evaluate`, `relocate`, `names`, `all_slots`, `dump` | The requests that need several steps. |
 //! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
+//! | `last_backup` | Records the time of a backup in the cluster map. |
 
 mod all_slots;
 mod attempts;
@@ -22,6 +23,7 @@ mod dump;
 mod evaluate;
 mod forward;
 mod large_values;
+mod last_backup;
 mod level_gate;
 mod link;
 mod names;
@@ -112,6 +114,7 @@ impl Dispatcher {
     pub fn register(&self, registry: &mut Registry) {
         let help = "Attempts repeated because a leader changed or a slot moved";
         registry.register("bitshard_router_retries", help, self.0.retries.clone());
+        registry.register_collector(Box::new(last_backup::Gauge(self.0.directory.clone())));
     }
 
     pub fn environment(&self) -> &Environment {

@@ -58,6 +58,7 @@ fn rpcs() -> impl Iterator<Item = (&'static str, &'static str, Option<Role>)> {
         (BITMAPS, "Pipeline", Some(Role::Read)),
         (BITMAPS, "Ingest", Some(Role::Write)),
         (ADMIN, "Backup", Some(Role::Admin)),
+        (ADMIN, "RecordBackup", Some(Role::Admin)),
         (ADMIN, "Restore", Some(Role::Admin)),
         (ADMIN, "Status", Some(Role::Admin)),
         ("grpc.reflection.v1.ServerReflection", "ServerReflectionInfo", Some(Role::Read)),

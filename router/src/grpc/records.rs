@@ -5,14 +5,15 @@
 use std::mem;
 
 use bitshard_core::{
-    Deadline, Error, IdSpace, Key, Wire,
+    Deadline, Error, IdSpace, Key, UnixMs, Wire,
     command::{Command, Condition, Put},
     fragment::{Change, Fragment, Fragments},
     request::{Outcome, Reply, Request},
     source::{Encoded, Source},
 };
 use bitshard_proto::v1::{
-    BackupRequest, BackupResponse, DumpRequest, DumpResponse, Kind, Record, RestoreRequest, RestoreResponse,
+    BackupRequest, BackupResponse, DumpRequest, DumpResponse, Kind, Record, RecordBackupRequest, RecordBackupResponse,
+    RestoreRequest, RestoreResponse,
 };
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -40,6 +41,11 @@ pub async fn dump(context: Context, request: DumpRequest) -> Result<BoxStream<Du
 
 pub async fn backup(context: Context, _: BackupRequest) -> Result<BoxStream<BackupResponse>> {
     Ok(records(context.frontend.dispatcher.dump(), |records| BackupResponse { records }))
+}
+
+pub async fn record_backup(context: Context, request: RecordBackupRequest) -> Result<RecordBackupResponse> {
+    require(request.started_ms > 0, || "started_ms must say when the backup began")?;
+    Ok(RecordBackupResponse { recorded: context.frontend.dispatcher.record_backup(UnixMs(request.started_ms)).await? })
 }
 
 fn records<R: Send + 'static>(

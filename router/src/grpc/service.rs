@@ -142,6 +142,10 @@ impl Admin for Api {
         self.handle(request, records::backup).await
     }
 
+    async fn record_backup(&self, request: Request<RecordBackupRequest>) -> Result<Response<RecordBackupResponse>> {
+        self.handle(request, records::record_backup).await
+    }
+
     async fn restore(&self, request: Request<Streaming<RestoreRequest>>) -> Result<Response<RestoreResponse>> {
         self.handle(request, records::restore).await
     }
