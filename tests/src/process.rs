@@ -108,12 +108,13 @@ impl Launch {
         format!("{}:{}", self.host.as_deref().unwrap_or("127.0.0.1"), crate::free_port())
     }
 
-    /// The whole command. It inherits no `BITSHARD_…` setting from whoever runs the tests.
+    /// The whole command. It inherits no `BITSHARD_…` or `AWS_…` setting from whoever runs the tests.
     pub(crate) fn command(&self, arguments: &[String]) -> Command {
         let program = self.program.clone().unwrap_or_else(binary).display().to_string();
         let mut words = self.prefix.iter().chain([&program]).chain(arguments).chain(&self.flags);
         let mut command = Command::new(words.next().expect("the program is among the words"));
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("BITSHARD_")) {
+        let is_setting = |name: &str| name.starts_with("BITSHARD_") || name.starts_with("AWS_");
+        for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
             command.env_remove(name);
         }
         command.args(words).envs(self.env.iter().cloned());

@@ -14,7 +14,7 @@ pub enum Command {
     Export(export::Args),
     /// Copy the string keys of a Redis or a Redis Cluster, and verify them
     Migrate(migrate::Args),
-    /// Write a checksummed copy of a serving cluster
+    /// Write a checksummed copy of a serving cluster to a file, a folder or S3
     Backup(backup::BackupArgs),
     /// Verify a backup, then load it into a cluster of any size
     Restore(backup::RestoreArgs),

@@ -6,6 +6,7 @@ use std::{
     io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -16,6 +17,12 @@ use tokio::signal::unix::{SignalKind, signal};
 /// A file mode that lets the umask decide who may read the file.
 pub const SHARED: u32 = 0o666;
 pub const PRIVATE: u32 = 0o600;
+
+/// A draft's name is this prefix and so many random letters and digits.
+const DRAFT_PREFIX: &str = ".bitshard-";
+const DRAFT_LETTERS: usize = 6;
+/// No command that still runs leaves its draft untouched for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 
 pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
@@ -51,7 +58,8 @@ impl Output {
             Err(_) => (std::path::absolute(path)?, mode),
         };
         let (file, path) = tempfile::Builder::new()
-            .prefix(".bitshard-")
+            .prefix(DRAFT_PREFIX)
+            .rand_bytes(DRAFT_LETTERS)
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder_of(&target))?
             .into_parts();
@@ -61,13 +69,7 @@ impl Output {
     /// Runs `work`. A regular file is created or replaced only if `work` succeeds.
     pub async fn fill<T>(mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let done = if self.draft.is_some() {
-            // Catch the signals, because being killed by one would leave the temporary file behind.
-            let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-            tokio::select! {
-                done = work(&mut self) => done?,
-                _ = interrupt.recv() => bail!("interrupted; no file was written"),
-                _ = terminate.recv() => bail!("terminated; no file was written"),
-            }
+            unless_stopped(work(&mut self), "no file was written").await?
         } else {
             work(&mut self).await?
         };
@@ -93,6 +95,29 @@ impl Write for Output {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
+}
+
+/// Runs `work`, but fails if SIGINT or SIGTERM comes first, so that the caller can clean up. `outcome` tells the user
+/// what that leaves. From the first call on, those signals no longer end the process by themselves.
+pub async fn unless_stopped<T>(work: impl Future<Output = Result<T>>, outcome: &str) -> Result<T> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        done = work => done,
+        _ = interrupt.recv() => bail!("interrupted; {outcome}"),
+        _ = terminate.recv() => bail!("terminated; {outcome}"),
+    }
+}
+
+/// Deletes the drafts that killed commands have left in a folder, as far as it can.
+pub fn remove_abandoned_drafts(folder: &Path) {
+    let is_random = |rest: &str| rest.len() == DRAFT_LETTERS && rest.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_draft = entry.file_name().to_string_lossy().strip_prefix(DRAFT_PREFIX).is_some_and(is_random);
+        let idle = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if is_draft && idle() > Some(ABANDONED_AFTER) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// A JSON Lines file of the rows or keys that a command skipped. Entries are appended as the command runs, so that they

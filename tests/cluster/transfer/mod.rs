@@ -1,7 +1,9 @@
 //! Getting data in and out: import, export, backup and restore.
 
+mod backups;
 mod imports;
 mod migrate;
+mod s3;
 
 use std::{fs, io::Write};
 

@@ -103,6 +103,10 @@ impl<W: Write> Writer<W> {
         &self.totals.contents
     }
 
+    pub fn file(&mut self) -> &mut W {
+        &mut self.file
+    }
+
     pub fn finish(mut self) -> Result<Contents> {
         if !self.frame.records.is_empty() {
             self.write_records()?;

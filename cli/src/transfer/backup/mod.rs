@@ -1,46 +1,41 @@
-//! `bitshard backup` and `bitshard restore`. Before a restore changes anything, it verifies the whole file and, unless
-//! a flag allows existing keys, checks that the cluster is empty.
+//! `bitshard restore`, and what it shares with `bitshard backup`. Before a restore changes anything, it verifies the
+//! whole backup and, unless a flag allows existing keys, checks that the cluster is empty.
 
 mod format;
+mod place;
+mod s3;
+mod series;
+mod source;
+mod take;
 
-use std::{
-    fs::File,
-    io::{self, BufReader, IsTerminal, Read, Seek},
-    os::fd::AsFd,
-    path::{Path, PathBuf},
-};
+use std::{io::BufReader, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bitshard_core::limits::DATABASES;
 use bitshard_proto::v1::{
-    BackupRequest, DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient,
-    bitmaps_client::BitmapsClient,
+    DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient, bitmaps_client::BitmapsClient,
 };
 use indicatif::HumanBytes;
-use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use self::format::{Contents, Reader, Writer};
-use super::{
-    counted,
-    output::{Output, PRIVATE, Summary, is_standard_stream},
+pub use self::take::{BackupArgs, backup};
+use self::{
+    format::{Contents, Reader},
+    place::{Location, Place},
+    source::Source,
 };
+use super::{counted, output::Summary};
 use crate::client::{ClientArgs, Connection, progress_bar, refused};
 
 #[derive(clap::Args)]
-pub struct BackupArgs {
-    /// The file to write; `-` is standard output
-    file: PathBuf,
-    #[command(flatten)]
-    client: ClientArgs,
-}
-
-#[derive(clap::Args)]
 pub struct RestoreArgs {
-    /// The backup to read; `-` is standard input
-    file: PathBuf,
+    /// A file, `-` for standard input, or s3://BUCKET/KEY. Of a FOLDER/ or s3://BUCKET/PREFIX/, the newest backup
+    place: PathBuf,
+    /// Only list the backups in the folder or under the prefix, the newest last
+    #[arg(long, conflicts_with_all = ["verify_only", "replace", "keep_existing"])]
+    list: bool,
     /// Only check the backup, which needs no cluster
     #[arg(long, conflicts_with_all = ["replace", "keep_existing"])]
     verify_only: bool,
@@ -54,41 +49,31 @@ pub struct RestoreArgs {
     client: ClientArgs,
 }
 
-pub async fn backup(BackupArgs { file, client }: BackupArgs) -> Result<()> {
-    ensure!(client.db == 0, "a backup has every database; leave out --db");
-    ensure!(
-        !(is_standard_stream(&file) && io::stdout().is_terminal()),
-        "a backup is binary; name a file, or use a pipe"
-    );
-    let connection = client.connect().await?;
-    let progress = progress_bar("backing up", Some(count_keys(&connection).await?), "keys");
-    let write = async |output: &mut Output| {
-        let mut writer = Writer::new(output, Timestamp::now())?;
-        let mut stream = AdminClient::new(connection).backup(BackupRequest {}).await.map_err(refused)?.into_inner();
-        while let Some(response) = stream.message().await.map_err(refused)? {
-            response.records.into_iter().try_for_each(|record| writer.add(record))?;
-            progress.set_position(writer.contents().keys);
-        }
-        writer.finish()
-    };
-    let contents = Output::create(&file, PRIVATE)?.fill(write).await.context("the backup failed")?;
-    progress.finish_and_clear();
-    summary("Backed up", &contents).print_beside(&file, client.json);
-    Ok(())
-}
-
 pub async fn restore(args: RestoreArgs) -> Result<()> {
-    let RestoreArgs { file: path, client, .. } = &args;
+    let client = &args.client;
     ensure!(client.db == 0, "a backup has every database; leave out --db");
-    let unusable = || format!("cannot use {}, and nothing was changed", path.display());
+    let (location, was_chosen) = match Place::of(args.place).await? {
+        Place::Series(series) if args.list => {
+            let all: Vec<_> = series.list().await?.into_iter().map(|time| series.location(time).to_string()).collect();
+            let text = if all.is_empty() { format!("{series} has no backup.") } else { all.join("\n") };
+            Summary { text, json: json!({ "backups": all }) }.print(client.json);
+            return Ok(());
+        }
+        Place::Series(series) => (series.newest().await?, true),
+        Place::One(_) if args.list => bail!("--list needs a folder or an S3 prefix, which ends in a slash"),
+        Place::One(location) => (location, false),
+    };
+    let summary = |opening, contents: &_| summary(opening, contents, &location, was_chosen);
+    let unusable = || format!("cannot use {location}, and nothing was changed");
+    let source = Source::open(&location).await.with_context(unusable)?;
     if args.verify_only {
-        let contents = open(path).and_then(|(stream, size)| verify(stream, size)).with_context(unusable)?;
-        summary("The backup is whole:", &contents).print(client.json);
+        summary("The backup is whole:", &source.verify().await.with_context(unusable)?).print(client.json);
         return Ok(());
     }
 
     let connection = client.connect().await?;
-    let (file, contents) = verified_file(path).with_context(unusable)?;
+    let source = source.repeatable().with_context(unusable)?;
+    let contents = source.verify().await.with_context(unusable)?;
     if !args.replace && !args.keep_existing {
         let keys = count_keys(&connection).await?;
         ensure!(
@@ -99,7 +84,7 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
         );
     }
     let stopped = "the restore stopped partway; to finish it, run it again with --replace or --keep-existing";
-    let done = load(connection, file, &contents, args.replace).await.context(stopped)?;
+    let done = load(connection, &source, &contents, args.replace).await.context(stopped)?;
 
     let mut summary = summary("Restored a backup of", &contents);
     summary.json["restored"] = done.restored.into();
@@ -120,42 +105,10 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
     Ok(())
 }
 
-/// Opens the backup, and also returns its size if it is a regular file.
-fn open(path: &Path) -> Result<(File, Option<u64>)> {
-    if is_standard_stream(path) {
-        return Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), None));
-    }
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    Ok((file, metadata.is_file().then_some(metadata.len())))
-}
-
-/// Verifies the backup, and rewinds it to be read again. Input from a pipe is first copied to a temporary file.
-fn verified_file(path: &Path) -> Result<(File, Contents)> {
-    let (mut file, mut size) = open(path)?;
-    if size.is_none() {
-        let mut copy = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
-        size = Some(io::copy(&mut file, &mut copy).context("cannot copy it to a temporary file")?);
-        copy.rewind()?;
-        file = copy;
-    }
-    let contents = verify(&file, size)?;
-    file.rewind()?;
-    Ok((file, contents))
-}
-
-fn verify(stream: impl Read, size: Option<u64>) -> Result<Contents> {
-    let progress = progress_bar("verifying", size, "bytes");
-    let mut reader = Reader::new(BufReader::new(progress.wrap_read(stream)))?;
-    while reader.next_records()?.is_some() {}
-    progress.finish_and_clear();
-    Ok(reader.contents().clone())
-}
-
-async fn load(connection: Connection, file: File, contents: &Contents, replace: bool) -> Result<RestoreResponse> {
+async fn load(connection: Connection, source: &Source, contents: &Contents, replace: bool) -> Result<RestoreResponse> {
     let progress = progress_bar("restoring", Some(contents.file_bytes), "bytes");
     let (requests, queue) = mpsc::channel(2);
-    let file = BufReader::new(progress.wrap_read(file));
+    let file = BufReader::new(progress.wrap_read(source.reader()?));
     let reading = tokio::task::spawn_blocking(move || {
         let mut reader = Reader::new(file)?;
         while let Some(records) = reader.next_records()? {
@@ -165,8 +118,12 @@ async fn load(connection: Connection, file: File, contents: &Contents, replace: 
         }
         anyhow::Ok(())
     });
-    let done = AdminClient::new(connection).restore(ReceiverStream::new(queue)).await.map_err(refused)?.into_inner();
-    reading.await??;
+    let done = AdminClient::new(connection).restore(ReceiverStream::new(queue)).await.map_err(refused);
+    // A read that fails cuts a key short, and the router's refusal of that key would hide the cause.
+    let done = match done {
+        Err(refusal) if !reading.is_finished() => return Err(refusal),
+        done => reading.await?.and(done)?.into_inner(),
+    };
     progress.finish_and_clear();
     let handled = done.restored.saturating_add(done.skipped);
     ensure!(handled == contents.keys, "the router took {handled} of {}", counted(contents.keys, "key"));
@@ -183,11 +140,15 @@ async fn count_keys(connection: &Connection) -> Result<u64> {
     Ok(keys)
 }
 
-fn summary(opening: &str, contents: &Contents) -> Summary {
+/// The text names the location only if the program, and not the user, has chosen it.
+fn summary(opening: &str, contents: &Contents, location: &Location, was_chosen: bool) -> Summary {
     let Contents { started, keys, dictionaries, file_bytes } = *contents;
-    let started = format!("{started:.0}");
+    let (started, location) = (format!("{started:.0}"), location.to_string());
+    let name = if was_chosen { format!(" It is {location}.") } else { String::new() };
     Summary {
-        text: format!("{opening} {} in {}, from {started}.", counted(keys, "key"), HumanBytes(file_bytes)),
-        json: json!({ "keys": keys, "dictionaries": dictionaries, "bytes": file_bytes, "started": started }),
+        text: format!("{opening} {} in {}, from {started}.{name}", counted(keys, "key"), HumanBytes(file_bytes)),
+        json: json!({
+            "keys": keys, "dictionaries": dictionaries, "bytes": file_bytes, "started": started, "location": location,
+        }),
     }
 }
