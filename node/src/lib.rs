@@ -43,6 +43,7 @@ use self::host::Host;
 pub use self::{
     disk::{Disk, DiskFile, MemoryDisk, SystemDisk},
     error::Error,
+    raft::{BadTimings, Timings},
 };
 
 /// How long calls in progress may go on after the replica has stopped.
@@ -104,11 +105,16 @@ impl Node {
     }
 
     /// Serves until `stop`, or until the data turns out to be damaged. A leader hands over before it stops.
-    pub async fn serve(self, listener: Box<dyn Listener>, stop: CancellationToken) -> Result<(), Error> {
+    pub async fn serve(
+        self,
+        listener: Box<dyn Listener>,
+        timings: Timings,
+        stop: CancellationToken,
+    ) -> Result<(), Error> {
         let server = service::serve(self.0.clone(), listener);
         tokio::pin!(server);
         let supervised = tokio::select! {
-            supervised = supervisor::run(&self.0, stop) => supervised,
+            supervised = supervisor::run(&self.0, timings, stop) => supervised,
             served = &mut server => return served,
         };
         self.0.closing.cancel();

@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error,
+    Error, Timings,
     disk::Folder,
     host::Host,
     replica::{Replica, Room, Stored},
@@ -40,9 +40,9 @@ fn change_for(identity: Identity, map: &ClusterMap) -> Option<Change> {
     }
 }
 
-pub async fn run(host: &Arc<Host>, stop: CancellationToken) -> Result<(), Error> {
+pub async fn run(host: &Arc<Host>, timings: Timings, stop: CancellationToken) -> Result<(), Error> {
     while !stop.is_cancelled() {
-        match take_turn(host, &stop).await {
+        match take_turn(host, timings, &stop).await {
             Err(error @ (Error::Io { .. } | Error::Failed { .. }))
                 if host.folder.free_bytes() < Room::RESERVE_BYTES =>
             {
@@ -57,7 +57,7 @@ pub async fn run(host: &Arc<Host>, stop: CancellationToken) -> Result<(), Error>
 }
 
 /// Makes the change that the map asks for, or else runs until it asks for one.
-async fn take_turn(host: &Arc<Host>, stop: &CancellationToken) -> Result<(), Error> {
+async fn take_turn(host: &Arc<Host>, timings: Timings, stop: &CancellationToken) -> Result<(), Error> {
     let identity = *host.identity.borrow();
     host.metrics.clear_replica(identity.assignment.is_none());
     let mut maps = host.directory.watch_map();
@@ -83,7 +83,7 @@ async fn take_turn(host: &Arc<Host>, stop: &CancellationToken) -> Result<(), Err
             host.publish(None);
             blank
         }
-        (None, Some(assignment)) => return serve(host, identity, assignment, stop).await,
+        (None, Some(assignment)) => return serve(host, identity, assignment, timings, stop).await,
         (None, None) => {
             stop.run_until_cancelled(maps.changed()).await;
             return Ok(());
@@ -97,9 +97,10 @@ async fn serve(
     host: &Arc<Host>,
     identity: Identity,
     assignment: Assignment,
+    timings: Timings,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let opening = Replica::open(host, identity.node, assignment);
+    let opening = Replica::open(host, identity.node, assignment, timings);
     let Some((replica, mut tasks)) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
     let replica = Arc::new(replica);
     host.publish(Some(replica.clone()));

@@ -1,28 +1,34 @@
 //! Nodes and a router on one thread, with a network, disks, clock and random numbers that the test supplies.
+//!
+//! Time is paused, and passes only when every task waits. So a test's times are those of the protocol, however slow the
+//! machine is.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+mod distance;
+mod network;
+mod partitions;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
-    Environment, Peers,
+    Detail, Environment, Peers,
     environment::{Clock, Job, Random, ThreadPool, Threads},
     layout::{ApplyOptions, apply},
-    socket::{Connector, Listener, Socket},
+    node_status::NodeStatus,
 };
 use bitshard_core::UnixMs;
-use bitshard_node::{Fsync, MemoryDisk, Node};
+use bitshard_node::{Fsync, MemoryDisk, Node, Timings};
 use bitshard_router::{auth::Tokens, dispatch::Dispatcher, frontend::Frontend, telemetry::Telemetry};
 use bitshard_tests::{Resp, Value};
-use futures_util::future::BoxFuture;
 use tokio::{
-    sync::mpsc,
+    task::AbortHandle,
     time::{Instant, sleep},
 };
-use tonic::transport::Uri;
+
+use self::network::{Host, Network, address};
+
+/// The host of the router, its clients and `cluster apply`. The nodes' hosts count from 0.
+const ROUTER: Host = 99;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Noon on the first day of 2001, which no real clock shows.
 const START_MS: u64 = 978_350_400_000;
@@ -52,52 +58,50 @@ impl ThreadPool for NoThreads {
     }
 }
 
-/// The listeners, by address.
-#[derive(Default)]
-struct Network(Mutex<BTreeMap<String, mpsc::UnboundedSender<Socket>>>);
-
-struct Port(tokio::sync::Mutex<mpsc::UnboundedReceiver<Socket>>);
-
-impl Network {
-    fn listen(&self, address: &str) -> Box<dyn Listener> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        self.0.lock().unwrap().insert(address.into(), sender);
-        Box::new(Port(receiver.into()))
-    }
+struct Cluster {
+    network: Arc<Network>,
+    clock: Arc<PausedClock>,
+    random: Random,
+    /// For the nodes that start from now on.
+    timings: Timings,
+    disks: Vec<Arc<MemoryDisk>>,
+    running: BTreeMap<Host, (Node, AbortHandle)>,
+    peers: Peers,
 }
 
-impl Connector for Network {
-    fn connect(&self, uri: Uri) -> BoxFuture<'static, io::Result<Socket>> {
-        let (near, far) = tokio::io::duplex(1 << 16);
-        let is_heard = self.0.lock().unwrap()[uri.authority().unwrap().as_str()].send(Box::new(far)).is_ok();
-        Box::pin(async move {
-            if is_heard { Ok(Box::new(near) as Socket) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
-        })
+impl Cluster {
+    /// Returns hosts with empty disks, on which nothing runs yet.
+    fn new(nodes: usize) -> Self {
+        let network = Arc::new(Network::default());
+        Self {
+            clock: Arc::new(PausedClock(Instant::now())),
+            random: Random::seeded(7),
+            timings: Timings::default(),
+            disks: (0..nodes).map(|_| Arc::default()).collect(),
+            running: BTreeMap::new(),
+            peers: Peers::new(Default::default(), network.connector(ROUTER)),
+            network,
+        }
     }
-}
 
-impl Listener for Port {
-    fn accept(&self) -> BoxFuture<'_, (Socket, String)> {
-        Box::pin(async { (self.0.lock().await.recv().await.unwrap(), "a peer".into()) })
+    fn environment(&self, host: Host) -> Environment {
+        let (clock, random) = (self.clock.clone(), self.random.clone());
+        Environment { clock, random, threads: Threads::new(NoThreads), connector: self.network.connector(host) }
     }
 
-    fn port(&self) -> io::Result<u16> {
-        Ok(1)
+    /// Starts every node, forms shards of `replicas` nodes, and returns a client of a new router.
+    async fn form(&mut self, replicas: usize) -> Resp {
+        let hosts: Vec<Host> = (0..self.disks.len()).collect();
+        for &host in &hosts {
+            self.start(host).await;
+        }
+        self.apply(&hosts.chunks(replicas).collect::<Vec<_>>()).await;
+        self.start_router();
+        self.client().await
     }
-}
 
-/// Starts two shards of three replicas on these disks, and a router. Returns a client of that router.
-async fn start(disks: &[Arc<MemoryDisk>]) -> Resp {
-    let network = Arc::new(Network::default());
-    let environment = Environment {
-        clock: Arc::new(PausedClock(Instant::now())),
-        random: Random::seeded(7),
-        threads: Threads::new(NoThreads),
-        connector: network.clone(),
-    };
-    let nodes: Vec<String> = (0..disks.len()).map(|node| format!("node-{node}.invalid:1")).collect();
-    let listeners: Vec<_> = nodes.iter().map(|address| network.listen(address)).collect();
-    for (listener, disk) in listeners.into_iter().zip(disks) {
+    async fn start(&mut self, host: Host) {
+        let (environment, disk) = (self.environment(host), &self.disks[host]);
         let config = bitshard_node::Config {
             data: "/no/such/folder".into(),
             advertise: None,
@@ -106,34 +110,96 @@ async fn start(disks: &[Arc<MemoryDisk>]) -> Resp {
             cache_bytes: 1 << 20,
             security: Default::default(),
             max_feature_level: None,
-            blank_ready_after: Duration::ZERO,
-            environment: environment.clone(),
+            blank_ready_after: Duration::from_secs(5),
+            environment,
             disk: disk.clone(),
         };
-        tokio::spawn(Node::open(config).await.unwrap().serve(listener, Default::default()));
+        let node = Node::open(config).await.unwrap();
+        let serving = node.clone().serve(self.network.listen(host), self.timings, Default::default());
+        self.running.insert(host, (node, tokio::spawn(async { serving.await.unwrap() }).abort_handle()));
     }
-    let layout: Vec<Vec<String>> = nodes.chunks(3).map(Vec::from).collect();
-    let options = ApplyOptions { random: environment.random.clone(), ..Default::default() };
-    apply(&Peers::new(Default::default(), network.clone()), &layout, options, |_| {}).await.unwrap();
 
-    let (security, timeout) = (Default::default(), Duration::from_secs(10));
-    let config = bitshard_router::dispatch::Config {
-        nodes,
-        security,
-        timeout,
-        refuse_cross_slot_multi: false,
-        max_unread_bytes: 1 << 30,
-        environment,
-    };
-    let frontend = Frontend {
-        dispatcher: Dispatcher::start(config),
-        tokens: Tokens::default(),
-        telemetry: Telemetry::new(timeout),
-        tls: None,
-        max_connections: 1,
-    };
-    tokio::spawn(bitshard_router::resp::serve(network.listen("router.invalid:1"), frontend.into(), Default::default()));
-    Resp::over(network.connect(Uri::from_static("http://router.invalid:1")).await.unwrap())
+    /// Cuts a node's power.
+    fn crash(&mut self, host: Host) {
+        self.network.crash(host);
+        self.running.remove(&host).unwrap().1.abort();
+        self.disks[host] = self.copy_disk(host);
+    }
+
+    /// Returns a node's disk as a snapshot of its volume would have it.
+    fn copy_disk(&self, host: Host) -> Arc<MemoryDisk> {
+        Arc::new(self.disks[host].after_power_cut(|unsynced| unsynced / 2))
+    }
+
+    async fn apply(&self, layout: &[&[Host]]) {
+        let layout: Vec<Vec<String>> =
+            layout.iter().map(|shard| shard.iter().copied().map(address).collect()).collect();
+        let options = ApplyOptions { random: self.random.clone(), timeout: PATIENCE, ..Default::default() };
+        apply(&self.peers, &layout, options, |_| {}).await.unwrap();
+    }
+
+    fn start_router(&self) {
+        let (nodes, environment) = ((0..self.disks.len()).map(address).collect(), self.environment(ROUTER));
+        let (security, timeout) = (Default::default(), Duration::from_secs(10));
+        let config = bitshard_router::dispatch::Config {
+            nodes,
+            security,
+            timeout,
+            refuse_cross_slot_multi: false,
+            max_unread_bytes: 1 << 30,
+            environment,
+        };
+        let frontend = Frontend {
+            dispatcher: Dispatcher::start(config),
+            tokens: Tokens::default(),
+            telemetry: Telemetry::new(timeout),
+            tls: None,
+            max_connections: 10,
+        };
+        tokio::spawn(bitshard_router::resp::serve(self.network.listen(ROUTER), frontend.into(), Default::default()));
+    }
+
+    async fn client(&self) -> Resp {
+        let uri = format!("http://{}", address(ROUTER)).parse().unwrap();
+        Resp::over(self.network.connector(ROUTER).connect(uri).await.unwrap())
+    }
+
+    async fn describe(&self, host: Host) -> NodeStatus {
+        eventually("an answer", async || self.peers.describe(&address(host), Detail::default()).await.ok()).await
+    }
+
+    /// Waits for one of these nodes to lead, and returns it with its term.
+    async fn leader_among(&self, hosts: impl IntoIterator<Item = Host> + Clone) -> (Host, u64) {
+        eventually("a leader", async || {
+            for host in hosts.clone() {
+                if let Some(replica) = self.describe(host).await.replica.filter(|replica| replica.leading) {
+                    return Some((host, replica.term));
+                }
+            }
+            None
+        })
+        .await
+    }
+
+    fn is_ready(&self, host: Host) -> bool {
+        self.running[&host].0.is_ready()
+    }
+
+    async fn ready(&self, host: Host) {
+        eventually("a node to be ready", async || self.is_ready(host).then_some(())).await;
+    }
+}
+
+/// Calls `look` until it finds something.
+async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let since = Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(since.elapsed() < PATIENCE, "waited for {what}");
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 /// Runs `test` with paused time. Every task ends with it, as in a power cut.
@@ -143,19 +209,19 @@ fn on_one_thread<T>(test: impl Future<Output = T>) -> T {
 
 #[test]
 fn a_cluster_runs_on_its_inputs_alone() {
-    let disks: Vec<Arc<MemoryDisk>> = (0..6).map(|_| Arc::default()).collect();
     let disks: Vec<_> = on_one_thread(async {
-        let mut client = start(&disks).await;
+        let mut cluster = Cluster::new(6);
+        let mut client = cluster.form(3).await;
         let replies = client.run_all(["SETBIT a 1 1", "SETBIT b 9 1", "SETBIT c 70000 1", "BITOP OR d a b c"]).await;
         assert_eq!(replies, [0, 0, 0, 8751].map(Value::Int));
         assert_eq!(client.run_all(["INCR n", "EXPIRE b 20"]).await, [1, 1].map(Value::Int));
         assert!(client.run("PEXPIRETIME b").await.int().abs_diff(START_MS as i64) < 600_000);
         sleep(Duration::from_secs(21)).await;
         assert_eq!(client.run_all(["EXISTS b", "INCR n"]).await, [0, 2].map(Value::Int));
-        disks.iter().map(|disk| Arc::new(disk.after_power_cut(|unsynced| unsynced / 2))).collect()
+        (0..6).map(|host| cluster.copy_disk(host)).collect()
     });
     on_one_thread(async {
-        let mut client = start(&disks).await;
+        let mut client = Cluster { disks, ..Cluster::new(0) }.form(3).await;
         assert_eq!(client.run("BITRANGEINTARRAY d 0 -1").await.ints(), [1, 9, 70_000]);
         assert_eq!(client.run("INCR n").await, Value::Int(3));
     });

@@ -11,6 +11,7 @@ mod resources;
 mod router;
 mod services;
 mod storage;
+mod timings;
 mod up;
 
 use std::{num::NonZero, process::ExitCode, thread};

@@ -11,6 +11,7 @@ use super::{
     listen::{self, Reach},
     services::Services,
     storage::StorageArgs,
+    timings::TimingArgs,
 };
 use crate::client::{self, SecurityArgs};
 
@@ -31,13 +32,15 @@ pub struct Args {
     #[command(flatten)]
     storage: StorageArgs,
     #[command(flatten)]
+    timings: TimingArgs,
+    #[command(flatten)]
     security: SecurityArgs,
     #[command(flatten)]
     pub(super) process: ProcessArgs,
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
-    let security = args.security.load()?;
+    let (timings, security) = (args.timings.check()?, args.security.load()?);
     let reach = if security.authenticates() || args.process.allow_unauthenticated {
         Reach::Anywhere
     } else if security.tls.is_some() {
@@ -62,6 +65,6 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         });
     }
     let mut services = Services::default();
-    services.spawn(async |shutdown| Ok(node.serve(Box::new(listener), shutdown).await?));
+    services.spawn(async move |shutdown| Ok(node.serve(Box::new(listener), timings, shutdown).await?));
     services.run_until(&stop).await
 }

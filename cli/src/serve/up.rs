@@ -20,7 +20,7 @@ use bitshard_cluster::{
     map::ClusterMap,
 };
 use bitshard_core::limits;
-use bitshard_node::Node;
+use bitshard_node::{Node, Timings};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -32,6 +32,7 @@ use super::{
     router::{FrontendArgs, Frontends},
     services::Services,
     storage::StorageArgs,
+    timings::TimingArgs,
 };
 use crate::client;
 
@@ -56,6 +57,8 @@ pub struct Args {
     frontends: FrontendArgs,
     #[command(flatten)]
     storage: StorageArgs,
+    #[command(flatten)]
+    timings: TimingArgs,
     #[command(flatten)]
     pub(super) process: ProcessArgs,
 }
@@ -84,6 +87,7 @@ impl Place {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
+    let timings = args.timings.check()?;
     let (frontends, http) = args.frontends.bind(args.process.allow_unauthenticated)?;
     let banner = format!(
         "  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
@@ -99,7 +103,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         (true, true) => Health::Unready,
     });
 
-    let mut nodes = Nodes::new(args.data, args.storage)?;
+    let mut nodes = Nodes::new(args.data, args.storage, timings)?;
     expiry::register(&metrics, frontends.tls.as_ref(), &nodes.security);
     let mut router = Services::default();
     let serve = async {
@@ -128,6 +132,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
 struct Nodes {
     data: PathBuf,
     storage: StorageArgs,
+    timings: Timings,
     security: Security,
     /// With their addresses.
     running: BTreeMap<Place, (Node, String)>,
@@ -135,13 +140,13 @@ struct Nodes {
 }
 
 impl Nodes {
-    fn new(data: PathBuf, storage: StorageArgs) -> Result<Self> {
+    fn new(data: PathBuf, storage: StorageArgs, timings: Timings) -> Result<Self> {
         // Without a secret, other users of this machine could go round the tokens by calling a node.
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("cannot make a cluster secret: {error}"))?;
         let secrets = Credentials::parse(format!("{:032x}", u128::from_le_bytes(random)).as_bytes())?;
         let security = Security { secrets: Some(Live::new(secrets)), tls: None };
-        Ok(Self { data, storage, security, running: BTreeMap::new(), services: Services::default() })
+        Ok(Self { data, storage, timings, security, running: BTreeMap::new(), services: Services::default() })
     }
 
     async fn start_existing(&mut self) -> Result<()> {
@@ -165,8 +170,10 @@ impl Nodes {
         let address = listener.local_addr()?.to_string();
         let node = self.storage.open(self.data.join(place.folder()), None, self.security.clone()).await?;
         self.running.insert(place, (node.clone(), address.clone()));
-        let span = tracing::error_span!("node", folder = place.folder());
-        self.services.spawn(async |shutdown| Ok(node.serve(Box::new(listener), shutdown).instrument(span).await?));
+        let (span, timings) = (tracing::error_span!("node", folder = place.folder()), self.timings);
+        self.services.spawn(async move |shutdown| {
+            Ok(node.serve(Box::new(listener), timings, shutdown).instrument(span).await?)
+        });
         Ok(address)
     }
 

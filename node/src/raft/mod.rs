@@ -8,6 +8,7 @@ mod log_store;
 mod machine;
 pub mod messages;
 mod network;
+mod timings;
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
@@ -23,6 +24,7 @@ pub use self::{
     log_store::LogStore,
     machine::{Machine, StateView},
     network::Network,
+    timings::{BadTimings, Timings},
 };
 use crate::state::BatchResults;
 
@@ -69,9 +71,10 @@ pub async fn start(
     network: Network,
     log: LogStore,
     machine: Machine,
+    timings: Timings,
     random: &Random,
 ) -> Result<Raft, Fatal<RaftTypes>> {
-    let raft = Runtime::scope(random.id(), Raft::new(node, config(), network, log, machine)).await?;
+    let raft = Runtime::scope(random.id(), Raft::new(node, config(timings), network, log, machine)).await?;
     // No other node could be elected, so there is no need to wait for an election timeout.
     if raft.voter_ids().eq([node]) {
         raft.trigger().elect(false).await?;
@@ -91,19 +94,17 @@ pub fn in_touch(raft: &Raft) -> BTreeSet<NodeId> {
     const LAG_ENTRIES: u64 = 10_000;
     let data = raft.data_metrics().borrow_watched().clone();
     let (last, heartbeats) = (data.last_log.map_or(0, |last| last.index), data.heartbeat.unwrap_or_default());
+    let silence = SILENCE.max(Duration::from_millis(raft.config().election_timeout_max));
     let answers = |node: &NodeId| {
-        node == raft.node_id() || heartbeats.get(node).copied().flatten().is_some_and(|at| at.elapsed() < SILENCE)
+        node == raft.node_id() || heartbeats.get(node).copied().flatten().is_some_and(|at| at.elapsed() < silence)
     };
     let matched = data.replication.unwrap_or_default().into_iter().filter_map(|(node, id)| Some((node, id?.index)));
     matched.filter(|(node, index)| answers(node) && index + LAG_ENTRIES >= last).map(|(node, _)| node).collect()
 }
 
-fn config() -> Arc<openraft::Config> {
+fn config(timings: Timings) -> Arc<openraft::Config> {
     let config = openraft::Config {
         cluster_name: "bitshard".into(),
-        heartbeat_interval: 100,
-        election_timeout_min: 300,
-        election_timeout_max: 600,
         // A node that was cut off must not unseat a working leader when it returns.
         enable_pre_vote: Some(true),
         // A leader that restarts in its old term could give a lost entry's id to another.
@@ -112,9 +113,9 @@ fn config() -> Arc<openraft::Config> {
         max_in_snapshot_log_to_keep: u64::MAX,
         max_payload_entries: 4096,
         backoff: "50ms".into(),
-        ..openraft::Config::default()
+        ..timings.config()
     };
-    Arc::new(config.validate().expect("the settings above agree"))
+    Arc::new(config.validate().expect("`Timings` are checked"))
 }
 
 #[cfg(test)]

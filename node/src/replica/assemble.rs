@@ -17,7 +17,7 @@ use crate::{
     Error,
     controller::Controller,
     host::Host,
-    raft::{self, LogStore, Machine, Network},
+    raft::{self, LogStore, Machine, Network, Timings},
 };
 
 /// The tasks that keep a replica going. Dropping them stops them.
@@ -31,7 +31,12 @@ impl Tasks {
 }
 
 impl Replica {
-    pub async fn open(host: &Host, node: NodeId, assignment: Assignment) -> Result<(Self, JoinSet<()>), Error> {
+    pub async fn open(
+        host: &Host,
+        node: NodeId,
+        assignment: Assignment,
+        timings: Timings,
+    ) -> Result<(Self, JoinSet<()>), Error> {
         let Host { config, folder, directory, metrics, .. } = host;
         let (Assignment { cluster, shard, incarnation }, env) = (assignment, &config.environment);
         let target = Target { cluster, incarnation, node };
@@ -41,10 +46,10 @@ impl Replica {
         let (state, applied_maps) = (machine.view(), machine.watch_map());
         let network = Network { directory: directory.clone(), threads: env.threads.clone(), target };
         let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
-        let raft = raft::start(node, network, log_store, machine, &env.random).await;
+        let raft = raft::start(node, network, log_store, machine, timings, &env.random).await;
         let raft = raft.map_err(|error| stored.failed(error))?;
 
-        let leadership = Arc::new(Leadership::new(raft.clone(), shard, target));
+        let leadership = Arc::new(Leadership::new(raft.clone(), shard, target, timings));
         let room = Arc::new(Room::new(folder.clone(), config.max_memory_bytes));
         let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
         let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, env));
@@ -57,6 +62,7 @@ impl Replica {
 
         let mut tasks = Tasks::default();
         tasks.spawn(leadership.clone().keep_current(state.clone(), directory.clone(), metrics.clone()));
+        tasks.spawn(leadership.clone().keep_sending_heartbeats());
         tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
         tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, env).run());
         tasks.spawn(proposer.clone().keep_ticking());
@@ -74,7 +80,7 @@ impl Replica {
             forwarding: Forwarding::start(writes, reads, answers, &state, &mut tasks),
             keys: KeyAccess::new(&barrier, &stager, &heavy_work, &others, incarnation, env),
             gatherer: Gatherer::new(shard, &barrier, &stager, &heavy_work, &others, host),
-            voters: Voters::new(raft.clone(), &leadership, &barrier, directory, shard, node),
+            voters: Voters::new(raft.clone(), &leadership, &barrier, directory, shard, node, timings),
             target,
             raft,
             leadership,

@@ -1,6 +1,6 @@
-//! Whether this replica leads, serves and is up to date.
+//! Whether this replica leads, serves and is up to date, and a leader's heartbeats.
 //!
-//! This only decides where callers are sent. No promise rests on it: a write needs a majority to log it, and a read
+//! The status only decides where callers are sent. No promise rests on it: a write needs a majority to log it, and a read
 //! needs a majority to confirm the leader.
 
 use std::{
@@ -16,16 +16,14 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use super::trail::Trail;
 use crate::{
     metrics::Metrics,
-    raft::{Raft, StateView},
+    raft::{Raft, StateView, Timings},
     state::State,
 };
 
-/// A leader that no majority has answered for this long turns its callers away.
-const QUORUM_PATIENCE: Duration = Duration::from_secs(1);
-/// A follower is up to date if it has heard from a leader this recently, and is no further behind than this.
-const LEADER_PATIENCE: Duration = Duration::from_secs(2);
+/// A follower is up to date if it hears from a leader, and is no further than this behind that leader's [`Trail`].
 const CURRENT_LAG_ENTRIES: u64 = 256;
 /// How often the status is worked out again when nothing announces a change: usually, and until the shard is founded.
 const REFRESH_EVERY: Duration = Duration::from_millis(100);
@@ -35,9 +33,12 @@ pub struct Leadership {
     raft: Raft,
     shard: ShardId,
     me: Target,
+    timings: Timings,
     status: watch::Sender<LeaderStatus>,
     /// When a leader last sent entries that fitted this log, and how far that leader had committed.
     last_append: Mutex<Option<(Instant, u64)>>,
+    /// `None` while no leader is known.
+    trail: Mutex<Option<Trail>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,8 +62,9 @@ impl LeaderStatus {
 }
 
 impl Leadership {
-    pub fn new(raft: Raft, shard: ShardId, me: Target) -> Self {
-        Self { raft, shard, me, status: watch::Sender::default(), last_append: Mutex::default() }
+    pub fn new(raft: Raft, shard: ShardId, me: Target, timings: Timings) -> Self {
+        let (status, last_append, trail) = Default::default();
+        Self { raft, shard, me, timings, status, last_append, trail }
     }
 
     pub fn status(&self) -> LeaderStatus {
@@ -102,6 +104,26 @@ impl Leadership {
         *self.last_append.lock().expect("no holder panics") = Some((Instant::now(), committed_index));
     }
 
+    /// Returns where the leader's log was a moment ago, if a leader is known.
+    pub fn trailing_index(&self) -> Option<u64> {
+        self.trail.lock().expect("no holder panics").map(|trail| trail.index)
+    }
+
+    fn follow_leader(&self, index: Option<u64>) {
+        let (mut trail, now) = (self.trail.lock().expect("no holder panics"), Instant::now());
+        *trail = index.map(|index| trail.unwrap_or(Trail::new(index, now)).follow(index, now, self.timings.lease()));
+    }
+
+    pub(super) async fn keep_sending_heartbeats(self: Arc<Self>) {
+        let server = self.raft.server_metrics();
+        loop {
+            sleep(self.timings.heartbeat_interval()).await;
+            if server.borrow_watched().state.is_leader() {
+                let _ = self.raft.trigger().heartbeat().await;
+            }
+        }
+    }
+
     /// Turns callers away from now on. [`Self::keep_current`] must have been stopped.
     pub(super) fn resign(&self) {
         self.status
@@ -116,6 +138,8 @@ impl Leadership {
     ) {
         let (mut server, mut maps) = (self.raft.server_metrics(), directory.watch_map());
         let (mut is_founded, mut last_leader, mut leader_since) = (false, None, Instant::now());
+        // A leader that no majority has answered for this long turns its callers away.
+        let patience = self.timings.failover();
         loop {
             is_founded = is_founded || state.read().await.incarnation == Some(self.me.incarnation);
             let now = server.borrow_watched().clone();
@@ -127,13 +151,15 @@ impl Leadership {
             }
             let data = self.raft.data_metrics().borrow_watched().clone();
             let has_quorum = now.membership_config.voter_ids().eq([self.me.node])
-                || leader_since.elapsed() < QUORUM_PATIENCE
-                || data.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < QUORUM_PATIENCE);
+                || leader_since.elapsed() < patience
+                || data.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < patience);
             let leads = is_leader && has_quorum;
             let last_append = *self.last_append.lock().expect("no holder panics");
-            let committed = last_append.filter(|(at, _)| at.elapsed() < LEADER_PATIENCE).map(|(_, index)| index);
+            let committed = last_append.filter(|(at, _)| at.elapsed() < 2 * patience).map(|(_, index)| index);
+            self.follow_leader(if is_leader { data.last_log.map(|last| last.index) } else { committed });
             let applied = data.last_applied.map_or(0, |applied| applied.index);
-            let is_caught_up = committed.is_some_and(|committed| committed <= applied + CURRENT_LAG_ENTRIES);
+            let is_caught_up =
+                !is_leader && self.trailing_index().is_some_and(|index| index <= applied + CURRENT_LAG_ENTRIES);
             // While the voters are changing, the old set must agree too, and a new voter adds nothing to that.
             let configs = now.membership_config.membership().get_joint_config();
             let is_voter = !configs.is_empty() && configs.iter().all(|voters| voters.contains(&self.me.node));

@@ -36,6 +36,7 @@ mod reporting;
 mod room;
 mod staging;
 mod stored;
+mod trail;
 mod voters;
 
 use std::sync::Arc;

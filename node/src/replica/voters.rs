@@ -3,7 +3,7 @@
 //! A node joins as a learner, and votes only once it has caught up. A leader never removes itself: it hands over, and
 //! its successor removes it.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use bitshard_cluster::{Directory, node_status::Membership};
 use bitshard_core::{NodeId, Refusal, ShardId};
@@ -11,12 +11,11 @@ use openraft::{ChangeMembers, EmptyNode, Instant, async_runtime::WatchReceiver};
 use tokio::time::timeout;
 
 use super::{Leadership, ReadBarrier};
-use crate::raft::{Raft, convert::RaftValue};
+use crate::raft::{Raft, Timings, convert::RaftValue};
 
-/// A replica has caught up if it has answered this recently, and is no further behind than this.
-const RECENTLY: Duration = Duration::from_millis(500);
+/// A replica has caught up if it has answered within the lease, and is no further than this behind where the leader's
+/// log was a moment ago.
 const CAUGHT_UP_ENTRIES: u64 = 64;
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
 
 type Nodes = BTreeSet<NodeId>;
 
@@ -27,6 +26,7 @@ pub struct Voters {
     directory: Arc<Directory>,
     shard: ShardId,
     me: NodeId,
+    timings: Timings,
 }
 
 /// One step from a membership toward the wanted voters.
@@ -69,8 +69,10 @@ impl Voters {
         directory: &Arc<Directory>,
         shard: ShardId,
         me: NodeId,
+        timings: Timings,
     ) -> Self {
-        Self { raft, leadership: leadership.clone(), barrier: barrier.clone(), directory: directory.clone(), shard, me }
+        let (leadership, barrier, directory) = (leadership.clone(), barrier.clone(), directory.clone());
+        Self { raft, leadership, barrier, directory, shard, me, timings }
     }
 
     /// Takes the next step toward the voters that the map wants, and returns the membership that is committed then.
@@ -119,20 +121,20 @@ impl Voters {
     /// On a leader, returns the other nodes that keep up with it. The one with the longest log comes first.
     fn caught_up_nodes(&self) -> Vec<NodeId> {
         let data = self.raft.data_metrics().borrow_watched().clone();
-        let last = data.last_log.map_or(0, |last| last.index);
-        let answered = data.heartbeat.unwrap_or_default();
+        let Some(goal) = self.leadership.trailing_index() else { return Vec::new() };
+        let (answered, lease) = (data.heartbeat.unwrap_or_default(), self.timings.lease());
         let is_alive =
-            |node| answered.get(&node).copied().flatten().is_some_and(|at| at.into_inner().elapsed() < RECENTLY);
+            |node| answered.get(&node).copied().flatten().is_some_and(|at| at.into_inner().elapsed() < lease);
         let matched = data.replication.into_iter().flatten().filter_map(|(node, id)| Some((id?.index, node)));
         let matched: BTreeSet<_> =
-            matched.filter(|&(index, node)| last <= index + CAUGHT_UP_ENTRIES && is_alive(node)).collect();
+            matched.filter(|&(index, node)| goal <= index + CAUGHT_UP_ENTRIES && is_alive(node)).collect();
         matched.into_iter().rev().map(|(_, node)| node).filter(|&node| node != self.me).collect()
     }
 
     async fn hand_over_to(&self, successor: NodeId) {
         if self.raft.trigger().transfer_leader(successor).await.is_ok() {
-            let _ =
-                timeout(HANDOVER_PATIENCE, self.leadership.wait_until(|status| status.other_leader.is_some())).await;
+            let succeeded = self.leadership.wait_until(|status| status.other_leader.is_some());
+            let _ = timeout(self.timings.failover(), succeeded).await;
         }
     }
 }
