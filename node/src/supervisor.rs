@@ -1,7 +1,8 @@
 //! Makes the node what the cluster map says it is: blank, or a replica of some shard.
 //!
 //! A blank node joins the shard that lists it. A replica gives up its data only when the map has retired its id or its
-//! shard's incarnation: being absent from a map, which may be an old one, is never enough.
+//! shard's incarnation, or when its folder is an older copy of what a peer has. Being absent from a map, which may be an
+//! old one, is never enough.
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,10 +33,21 @@ enum Change {
     Retire,
 }
 
+/// Why a replica that has not failed was closed.
+enum Ended {
+    /// The node is stopping, or the map asks for a change.
+    Interrupted,
+    /// The folder is an older copy of what a peer has.
+    Superseded,
+}
+
 fn change_for(identity: Identity, map: &ClusterMap) -> Option<Change> {
     match (identity.assignment, map.assignment_of(identity.node)) {
         (None, listed) => listed.map(Change::Join),
-        (Some(own), Some(listed)) => (own != listed).then_some(Change::Salvage(listed)),
+        (Some(own), Some(listed)) if own == listed => None,
+        // Others join a salvaged shard only once it has a leader. So this folder is a copy from before the salvage.
+        (Some(_), Some(listed)) if map[listed.shard].members.len() > 1 => Some(Change::Retire),
+        (Some(_), Some(listed)) => Some(Change::Salvage(listed)),
         (Some(own), None) => map.retired.covers(identity.node, own.incarnation).then_some(Change::Retire),
     }
 }
@@ -77,13 +89,16 @@ async fn take_turn(host: &Arc<Host>, timings: Timings, stop: &CancellationToken)
         }
         (Some((Change::Retire, _)), _) => {
             tracing::info!("the cluster no longer needs this node's data; it is blank again");
-            let new_id = host.config.environment.random.id();
-            let blank = on_disk(host, move |folder| folder.reset(new_id)).await?;
-            host.directory.forget();
-            host.publish(None);
-            blank
+            become_blank(host).await?
         }
-        (None, Some(assignment)) => return serve(host, identity, assignment, timings, stop).await,
+        (None, Some(assignment)) => match serve(host, identity, assignment, timings, stop).await? {
+            Ended::Interrupted => return Ok(()),
+            Ended::Superseded => {
+                tracing::warn!("a peer has all that the older copy has; this node drops it, to return as a learner");
+                host.note_missed();
+                become_blank(host).await?
+            }
+        },
         (None, None) => {
             stop.run_until_cancelled(maps.changed()).await;
             return Ok(());
@@ -93,25 +108,37 @@ async fn take_turn(host: &Arc<Host>, timings: Timings, stop: &CancellationToken)
     Ok(())
 }
 
+/// Empties the folder. Under its new id, the node is bound by nothing that it has promised.
+async fn become_blank(host: &Host) -> Result<Identity, Error> {
+    let new_id = host.config.environment.random.id();
+    let blank = on_disk(host, move |folder| folder.reset(new_id)).await?;
+    host.directory.forget();
+    host.publish(None);
+    Ok(blank)
+}
+
 async fn serve(
     host: &Arc<Host>,
     identity: Identity,
     assignment: Assignment,
     timings: Timings,
     stop: &CancellationToken,
-) -> Result<(), Error> {
+) -> Result<Ended, Error> {
     let opening = Replica::open(host, identity.node, assignment, timings);
-    let Some((replica, mut tasks)) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+    let Some((replica, mut tasks)) = stop.run_until_cancelled(opening).await.transpose()? else {
+        return Ok(Ended::Interrupted);
+    };
     let replica = Arc::new(replica);
     host.publish(Some(replica.clone()));
     let ended = tokio::select! {
         error = replica.failure() => Err(error),
         panic = first_panic(&mut tasks) => Err(panic.into()),
-        () = host.directory.follow(&[]) => Ok(()),
-        () = keep_map_until_change(host, identity) => Ok(()),
+        () = host.directory.follow(&[]) => Ok(Ended::Interrupted),
+        () = replica.witness.superseded() => Ok(Ended::Superseded),
+        () = keep_map_until_change(host, identity) => Ok(Ended::Interrupted),
         () = stop.cancelled() => {
             replica.voters.hand_over().await;
-            Ok(())
+            Ok(Ended::Interrupted)
         }
     };
     host.publish(None);
@@ -157,7 +184,7 @@ async fn on_disk<T: Send + 'static>(
 
 #[cfg(test)]
 mod tests {
-    use bitshard_cluster::testing::map_of;
+    use bitshard_cluster::{map::Member, testing::map_of};
     use bitshard_core::{ClusterId, FeatureLevel, Incarnation, NodeId, ShardId};
 
     use super::*;
@@ -182,5 +209,8 @@ mod tests {
             change_for(replica, &map(11, 5, &[10])),
             Some(Change::Salvage(Assignment { incarnation: Incarnation(11), ..own }))
         );
+        let mut regrown = map(11, 5, &[10]);
+        regrown.shards[0].members.push(Member { id: NodeId(6), address: "other:1".into() });
+        assert_eq!(change_for(replica, &regrown), Some(Change::Retire));
     }
 }

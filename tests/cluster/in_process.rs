@@ -6,6 +6,7 @@
 mod distance;
 mod network;
 mod partitions;
+mod reversion;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -132,9 +133,14 @@ impl Cluster {
     }
 
     async fn apply(&self, layout: &[&[Host]]) {
+        self.apply_with(layout, false).await;
+    }
+
+    async fn apply_with(&self, layout: &[&[Host]], accept_data_loss: bool) {
         let layout: Vec<Vec<String>> =
             layout.iter().map(|shard| shard.iter().copied().map(address).collect()).collect();
-        let options = ApplyOptions { random: self.random.clone(), timeout: PATIENCE, ..Default::default() };
+        let options =
+            ApplyOptions { random: self.random.clone(), timeout: PATIENCE, accept_data_loss, ..Default::default() };
         apply(&self.peers, &layout, options, |_| {}).await.unwrap();
     }
 

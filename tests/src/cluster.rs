@@ -134,6 +134,14 @@ impl Cluster {
         }
     }
 
+    /// Waits until every replica of a shard has applied as much as any.
+    pub async fn settled(&self, shard: usize) {
+        let wait = Wait::new(format!("the replicas of shard {shard} to catch up"));
+        while self.status().await.shards[shard].replicas.iter().any(|replica| replica.lag != Some(0)) {
+            wait.tick().await;
+        }
+    }
+
     /// The shard that a key is on.
     pub async fn shard_of(&self, key: &str) -> usize {
         let plan = self.resp().await.call(&["BITQUERY", "EXPLAIN", key]).await;

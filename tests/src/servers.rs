@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     ops::{Deref, DerefMut},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -48,12 +48,37 @@ impl Node {
         fs::remove_dir_all(&self.data).expect("the data folder exists");
     }
 
+    /// Stops it, copies its folder as a snapshot of its volume would, and starts it again.
+    pub async fn copy_data(&mut self) -> Folder {
+        let copy = Folder::new();
+        self.kill();
+        copy_folder(&self.data, copy.path()).expect("the folder can be copied");
+        self.start();
+        self.ready().await;
+        copy
+    }
+
+    /// Kills it and puts a copy in the place of its folder. `start` brings it back on that.
+    pub fn restore_data(&mut self, copy: &Folder) {
+        self.wipe();
+        copy_folder(copy.path(), &self.data).expect("the folder can be copied");
+    }
+
     /// Kills it and gives it another address, which `start` will use.
     pub fn change_address(&mut self) {
         self.kill();
         self.address = self.launch.free_address();
         self.process.set_argument("--listen", &self.address);
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        let (from, to) = (from.join(&name), to.join(&name));
+        if from.is_dir() { copy_folder(&from, &to) } else { fs::copy(from, to).map(drop) }
+    })
 }
 
 /// A `bitshard router`, or a `bitshard up`, which has the same ports.

@@ -9,6 +9,7 @@ pub mod log;
 mod memory;
 mod snapshot;
 mod system;
+pub mod testimony;
 
 use std::{
     any::Any,

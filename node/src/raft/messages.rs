@@ -38,7 +38,7 @@ fn id_from_message(id: Option<pb::LogId>) -> Result<Option<LogIdOf<RaftTypes>>, 
     Option::<LogId>::from_message(id).map(RaftValue::into_raft)
 }
 
-pub fn append_to_message(request: &AppendEntriesRequest<RaftTypes>) -> pb::AppendRequest {
+pub fn append_to_message(request: &AppendEntriesRequest<RaftTypes>, held: Vec<pb::Held>) -> pb::AppendRequest {
     let entry =
         |(id, payload): (LogId, Payload)| pb::Entry { id: Some(id.to_message()), payload: Some(payload.to_message()) };
     pb::AppendRequest {
@@ -46,6 +46,7 @@ pub fn append_to_message(request: &AppendEntriesRequest<RaftTypes>) -> pb::Appen
         previous: id_to_message(request.prev_log_id.as_ref()),
         entries: request.entries.iter().map(RaftValue::from_raft).map(entry).collect(),
         committed: id_to_message(request.leader_commit.as_ref()),
+        held,
     }
 }
 
@@ -85,9 +86,9 @@ pub fn appended_from_message(message: pb::AppendResponse) -> Result<AppendEntrie
     })
 }
 
-pub fn candidacy_to_message(request: &VoteRequest<RaftTypes>, pre_vote: bool) -> pb::VoteRequest {
+pub fn candidacy_to_message(request: &VoteRequest<RaftTypes>, pre_vote: bool, held: Vec<pb::Held>) -> pb::VoteRequest {
     let (vote, last_log) = (Some(vote_to_message(&request.vote)), id_to_message(request.last_log_id.as_ref()));
-    pb::VoteRequest { vote, last_log, pre_vote, transfer: request.leadership_transfer }
+    pb::VoteRequest { vote, last_log, pre_vote, transfer: request.leadership_transfer, held }
 }
 
 pub fn candidacy_from_message(message: pb::VoteRequest) -> Result<VoteRequest<RaftTypes>, Malformed> {
@@ -96,9 +97,9 @@ pub fn candidacy_from_message(message: pb::VoteRequest) -> Result<VoteRequest<Ra
     Ok(VoteRequest { vote, last_log_id: id_from_message(message.last_log)?, leadership_transfer: message.transfer })
 }
 
-pub fn ballot_to_message(response: &VoteResponse<RaftTypes>) -> pb::VoteResponse {
+pub fn ballot_to_message(response: &VoteResponse<RaftTypes>, held: Vec<pb::Held>) -> pb::VoteResponse {
     let (vote, last_log) = (Some(vote_to_message(&response.vote)), id_to_message(response.last_log_id.as_ref()));
-    pb::VoteResponse { vote, granted: response.vote_granted, last_log }
+    pb::VoteResponse { vote, granted: response.vote_granted, last_log, held }
 }
 
 pub fn ballot_from_message(message: pb::VoteResponse) -> Result<VoteResponse<RaftTypes>, Malformed> {

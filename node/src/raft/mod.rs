@@ -9,6 +9,7 @@ mod machine;
 pub mod messages;
 mod network;
 mod timings;
+mod witness;
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
@@ -25,6 +26,7 @@ pub use self::{
     machine::{Machine, StateView},
     network::Network,
     timings::{BadTimings, Timings},
+    witness::{Sender, Witness},
 };
 use crate::state::BatchResults;
 
@@ -109,6 +111,8 @@ fn config(timings: Timings) -> Arc<openraft::Config> {
         enable_pre_vote: Some(true),
         // A leader that restarts in its old term could give a lost entry's id to another.
         enable_leader_restore: Some(false),
+        // A follower of the first release cannot notice that it has reverted, so the leader fills its log again.
+        allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         max_payload_entries: 4096,

@@ -2,7 +2,7 @@
 //!
 //! A membership holds only ids. The address is looked up for each call, so a node can change its address.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{iter, mem, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Directory,
@@ -24,7 +24,7 @@ use openraft::{
 use prost::Message;
 use tonic::{Response, Status};
 
-use super::{RaftTypes, messages};
+use super::{RaftTypes, Sender, Witness, convert::RaftValue, messages};
 use crate::state::State;
 
 /// Ends a call to a peer that answers pings, but whose disk has stalled.
@@ -35,6 +35,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Network {
     pub directory: Arc<Directory>,
     pub threads: Threads,
+    pub witness: Arc<Witness>,
     pub target: Target,
 }
 
@@ -46,6 +47,7 @@ fn unreachable(status: impl Into<Status>) -> Unreachable<RaftTypes> {
 
 impl Network {
     fn client(&self, traffic: Traffic) -> Result<RaftClient<Connection>, Status> {
+        self.witness.check()?;
         let address = self.directory.address(self.target.node);
         let address = address.ok_or_else(|| Status::not_found("it is not on the map"))?;
         self.directory.peers().raft(&address, traffic, self.target)
@@ -60,9 +62,13 @@ impl Network {
     }
 
     async fn ask_vote(&self, request: VoteRequest<RaftTypes>, pre_vote: bool) -> Called<VoteResponse<RaftTypes>> {
-        let request = messages::candidacy_to_message(&request, pre_vote);
-        let response = self.call(Traffic::Small, async |mut client| client.request_vote(request).await).await?;
-        Ok(messages::ballot_from_message(response).map_err(unreachable)?)
+        let request = messages::candidacy_to_message(&request, pre_vote, self.witness.counts());
+        let mut response = self.call(Traffic::Small, async |mut client| client.request_vote(request).await).await?;
+        let counts = mem::take(&mut response.held);
+        let ballot = messages::ballot_from_message(response).map_err(unreachable)?;
+        let voter = Sender::Voter { last_log: RaftValue::from_raft(&ballot.last_log_id) };
+        self.witness.hear(&counts, voter).map_err(unreachable)?;
+        Ok(ballot)
     }
 }
 
@@ -82,7 +88,7 @@ impl RaftNetworkV2<RaftTypes> for Network {
         request: AppendEntriesRequest<RaftTypes>,
         _: RPCOption,
     ) -> Called<AppendEntriesResponse<RaftTypes>> {
-        let request = messages::append_to_message(&request);
+        let request = messages::append_to_message(&request, self.witness.counts());
         let traffic = if request.encoded_len() > limits::INLINE_VALUE_BYTES { Traffic::Bulk } else { Traffic::Small };
         let response = self.call(traffic, async |mut client| client.append(request).await).await?;
         Ok(messages::appended_from_message(response).map_err(unreachable)?)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bitshard_cluster::{
     Directory,
     map::{Assignment, ClusterMap},
+    node_status::Identity,
     peers::Target,
 };
 use bitshard_core::{NodeId, ShardId};
@@ -16,6 +17,7 @@ use super::{compaction::Compactor, founding::Founder, *};
 use crate::{
     Error,
     controller::Controller,
+    disk::testimony::TestimonyFile,
     host::Host,
     raft::{self, LogStore, Machine, Network, Timings},
 };
@@ -44,12 +46,16 @@ impl Replica {
         let (stored, state) = Stored::open(folder.clone(), env).await?;
         let machine = Machine::new(state, stored.snapshots.clone(), env.threads.clone());
         let (state, applied_maps) = (machine.view(), machine.watch_map());
-        let network = Network { directory: directory.clone(), threads: env.threads.clone(), target };
+        let identity = Identity { node, assignment: Some(assignment) };
+        let testimony = TestimonyFile::new(config.disk.clone(), folder.path());
+        let witness = Arc::new(Witness::open(identity, testimony, &stored, directory, &env.threads).await);
+        let network =
+            Network { directory: directory.clone(), threads: env.threads.clone(), witness: witness.clone(), target };
         let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
         let raft = raft::start(node, network, log_store, machine, timings, &env.random).await;
         let raft = raft.map_err(|error| stored.failed(error))?;
 
-        let leadership = Arc::new(Leadership::new(raft.clone(), shard, target, timings));
+        let leadership = Arc::new(Leadership::new(raft.clone(), &witness, shard, target, timings));
         let room = Arc::new(Room::new(folder.clone(), config.max_memory_bytes));
         let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
         let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, env));
@@ -63,6 +69,7 @@ impl Replica {
         let mut tasks = Tasks::default();
         tasks.spawn(leadership.clone().keep_current(state.clone(), directory.clone(), metrics.clone()));
         tasks.spawn(leadership.clone().keep_sending_heartbeats());
+        tasks.spawn(witness.clone().keep_saving(state.clone()));
         tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
         tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, env).run());
         tasks.spawn(proposer.clone().keep_ticking());
@@ -83,6 +90,7 @@ impl Replica {
             voters: Voters::new(raft.clone(), &leadership, &barrier, directory, shard, node, timings),
             target,
             raft,
+            witness,
             leadership,
             room,
             proposer,

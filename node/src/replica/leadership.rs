@@ -19,7 +19,7 @@ use tokio::{
 use super::trail::Trail;
 use crate::{
     metrics::Metrics,
-    raft::{Raft, StateView, Timings},
+    raft::{Raft, StateView, Timings, Witness},
     state::State,
 };
 
@@ -31,6 +31,7 @@ const FOUNDING_REFRESH_EVERY: Duration = Duration::from_millis(5);
 
 pub struct Leadership {
     raft: Raft,
+    witness: Arc<Witness>,
     shard: ShardId,
     me: Target,
     timings: Timings,
@@ -62,9 +63,9 @@ impl LeaderStatus {
 }
 
 impl Leadership {
-    pub fn new(raft: Raft, shard: ShardId, me: Target, timings: Timings) -> Self {
+    pub fn new(raft: Raft, witness: &Arc<Witness>, shard: ShardId, me: Target, timings: Timings) -> Self {
         let (status, last_append, trail) = Default::default();
-        Self { raft, shard, me, timings, status, last_append, trail }
+        Self { raft, witness: witness.clone(), shard, me, timings, status, last_append, trail }
     }
 
     pub fn status(&self) -> LeaderStatus {
@@ -119,6 +120,7 @@ impl Leadership {
         loop {
             sleep(self.timings.heartbeat_interval()).await;
             if server.borrow_watched().state.is_leader() {
+                self.witness.note_progress(&self.raft);
                 let _ = self.raft.trigger().heartbeat().await;
             }
         }
@@ -153,7 +155,9 @@ impl Leadership {
             let has_quorum = now.membership_config.voter_ids().eq([self.me.node])
                 || leader_since.elapsed() < patience
                 || data.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() < patience);
-            let leads = is_leader && has_quorum;
+            // A copy from a time when the shard had one node would otherwise lead by itself.
+            let is_sound = !self.witness.has_reverted();
+            let leads = is_leader && has_quorum && is_sound;
             let last_append = *self.last_append.lock().expect("no holder panics");
             let committed = last_append.filter(|(at, _)| at.elapsed() < 2 * patience).map(|(_, index)| index);
             self.follow_leader(if is_leader { data.last_log.map(|last| last.index) } else { committed });
@@ -169,7 +173,7 @@ impl Leadership {
                 led_term: leads.then_some(term),
                 is_serving: leads && is_founded && is_founded_on_map,
                 other_leader: leader.filter(|&leader| leader != self.me.node),
-                is_current: is_founded && (leads || (is_voter && is_caught_up)),
+                is_current: is_founded && (leads || (is_voter && is_caught_up && is_sound)),
             };
             self.status.send_if_modified(|old| std::mem::replace(old, new) != new);
             metrics.is_leader.set(leads.into());

@@ -9,6 +9,7 @@
 //! | part | its job |
 //! |---|---|
 //! | [`Leadership`] | Knows whether this node leads, serves and is up to date. |
+//! | [`Witness`] | Notices that this node's folder is an older copy, and helps its peers to notice that of theirs. |
 //! | [`Room`] | Knows whether memory and disk have room. |
 //! | [`Proposer`] | Gets actions into the log. |
 //! | [`ReadBarrier`] | Reads the state linearizably, without the log. |
@@ -58,13 +59,17 @@ pub use self::{
     stored::Stored,
     voters::Voters,
 };
-use crate::{gather::Gatherer, raft::Raft};
+use crate::{
+    gather::Gatherer,
+    raft::{Raft, Witness},
+};
 
 /// The parts that the node's gRPC services call.
 pub struct Replica {
     /// What a call must name to be meant for this replica.
     pub target: Target,
     pub raft: Raft,
+    pub witness: Arc<Witness>,
     pub leadership: Arc<Leadership>,
     pub room: Arc<Room>,
     pub proposer: Arc<Proposer>,

@@ -1,4 +1,8 @@
 //! The `Raft` service, which answers the other replicas of the shard.
+//!
+//! The replica's [`Witness`](crate::raft::Witness) sees each call before Raft does.
+
+use std::mem;
 
 use bitshard_core::{Fault, Malformed};
 use bitshard_proto::internal::{self as pb, raft_server::Raft};
@@ -8,7 +12,11 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Service;
 use crate::{
     hooks,
-    raft::{convert::snapshot_meta, messages},
+    raft::{
+        Sender,
+        convert::{RaftValue, snapshot_meta},
+        messages,
+    },
     state::State,
 };
 
@@ -19,27 +27,38 @@ fn stopped(error: impl ToString) -> Status {
 #[tonic::async_trait]
 impl Raft for Service {
     async fn append(&self, request: Request<pb::AppendRequest>) -> Result<Response<pb::AppendResponse>, Status> {
-        let replica = self.replica(&request)?;
-        let request = messages::append_from_message(request.into_inner())?;
-        let committed_index = request.leader_commit.map_or(0, |committed| committed.index);
+        let (replica, mut request) = (self.replica(&request)?, request.into_inner());
+        let counts = mem::take(&mut request.held);
+        let request = messages::append_from_message(request)?;
+        let (committed, is_heartbeat) = (request.leader_commit.map(|id| id.index), request.entries.is_empty());
+        let committed_entries = committed.map_or(0, |index| index.saturating_add(1));
+        replica.witness.hear(&counts, Sender::Leader { committed_entries })?;
         let response = replica.raft.append_entries(request).await.map_err(stopped)?;
-        if let AppendEntriesResponse::Success = response {
-            replica.leadership.heard_from_leader(committed_index);
+        match response {
+            AppendEntriesResponse::Success => replica.leadership.heard_from_leader(committed.unwrap_or(0)),
+            // A call without entries names the last one that this replica has acknowledged to that leader. From a
+            // leader of the first release, which sends no counts, this is the only sign.
+            AppendEntriesResponse::Conflict if is_heartbeat => replica.witness.note_reverted(),
+            _ => {}
         }
+        replica.witness.check()?;
         Ok(Response::new(messages::appended_to_message(&response)))
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Result<Response<pb::VoteResponse>, Status> {
-        let (raft, pre_vote) = (&self.replica(&request)?.raft, request.get_ref().pre_vote);
-        let request = messages::candidacy_from_message(request.into_inner())?;
+        let (replica, mut request) = (self.replica(&request)?, request.into_inner());
+        let (raft, pre_vote, counts) = (&replica.raft, request.pre_vote, mem::take(&mut request.held));
+        let request = messages::candidacy_from_message(request)?;
+        replica.witness.hear(&counts, Sender::Voter { last_log: RaftValue::from_raft(&request.last_log_id) })?;
         let response = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
-        Ok(Response::new(messages::ballot_to_message(&response.map_err(stopped)?)))
+        Ok(Response::new(messages::ballot_to_message(&response.map_err(stopped)?, replica.witness.counts())))
     }
 
     async fn transfer_leader(&self, request: Request<pb::TransferRequest>) -> Result<Response<pb::Empty>, Status> {
-        let raft = &self.replica(&request)?.raft;
+        let replica = self.replica(&request)?;
+        replica.witness.check()?;
         let request = messages::transfer_from_message(request.into_inner())?;
-        raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
+        replica.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
         Ok(Response::new(pb::Empty {}))
     }
 
@@ -49,6 +68,7 @@ impl Raft for Service {
         request: Request<Streaming<pb::SnapshotBlock>>,
     ) -> Result<Response<pb::Vote>, Status> {
         let (replica, mut blocks, env) = (self.replica(&request)?, request.into_inner(), &self.0.config.environment);
+        replica.witness.check()?;
         let mut next = async || blocks.message().await?.ok_or_else(|| Status::aborted("the snapshot was cut off"));
         let mut block = next().await?;
         let vote = messages::leaders_vote(block.vote)?;
@@ -65,6 +85,7 @@ impl Raft for Service {
         }
         tracing::info!(keys = state.keys.keys(), bytes = state.memory_bytes(), "installing a snapshot from the leader");
         let snapshot = Snapshot { meta: snapshot_meta(&state), snapshot: state };
+        replica.witness.check()?;
         let response = replica.raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?;
         Ok(Response::new(messages::vote_to_message(&response.vote)))
     }

@@ -3,9 +3,10 @@
 mod disk;
 mod history;
 mod network;
+mod restored;
 mod seeded;
 
-use bitshard_tests::{Cluster, Hooks, Load, Options, Value, wait_until};
+use bitshard_tests::{Cli, Cluster, Folder, Hooks, Load, Options, Value, wait_until};
 
 use crate::{assert_holds, noise, set};
 
@@ -67,6 +68,16 @@ async fn a_wiped_replica_returns_as_another_node_and_catches_up_from_a_snapshot(
     cluster.apply(&[vec![wiped]]).await;
     assert_holds(&mut client, "large", &noise(15, 3 << 20)).await;
     load.finish().await;
+}
+
+#[tokio::test]
+async fn timings_that_disagree_stop_a_node_at_once() {
+    let folder = Folder::new();
+    let node = || Cli::new(["node", "--listen", "127.0.0.1:0", "--data", &folder.join("data")]);
+    let said = node().args(["--heartbeat-interval", "200ms"]).fails().await;
+    assert!(said.contains("--election-timeout-min (300ms) must be at least twice --heartbeat-interval"), "{said}");
+    let said = node().env("BITSHARD_ELECTION_TIMEOUT_MIN", "1s").fails().await;
+    assert!(said.contains("--election-timeout-max (570ms) must be above --election-timeout-min (1000ms)"), "{said}");
 }
 
 #[tokio::test]

@@ -29,6 +29,8 @@ enum Fault {
     /// A node and one router, from the rest.
     Partition,
     Wipe,
+    /// The node starts again on a copy of its folder from before the last writes.
+    Restore,
 }
 
 struct Run {
@@ -69,6 +71,11 @@ async fn run(seed: u64, mut faults: Vec<Fault>, sabotage: Option<&str>) -> Run {
         // A node is wiped while its shard is whole, since no store survives the loss of a majority's disks.
         let shard = random.usize(..shards);
         let node = if random.u8(..4) > 0 { cluster.leader(shard).await } else { layout[shard][random.usize(..3)] };
+        let mut copy = None;
+        if fault == Fault::Restore {
+            copy = Some(cluster.nodes[node].copy_data().await);
+            every_key_is_written(Duration::MAX).await;
+        }
         let (island, delay) = ([node, NODES + random.usize(..ROUTERS)], Duration::from_millis(random.u64(..400)));
         shards = 3 - shards;
         let apply = cluster.apply_command(&layout[..shards]).spawn();
@@ -78,10 +85,11 @@ async fn run(seed: u64, mut faults: Vec<Fault>, sabotage: Option<&str>) -> Run {
             Fault::Pause => cluster.nodes[node].pause(),
             Fault::Partition => network.as_ref().unwrap().isolate(&island),
             Fault::Wipe => cluster.nodes[node].wipe(),
+            Fault::Restore => cluster.nodes[node].restore_data(&copy.unwrap()),
         }
         every_key_is_written(LONGEST_FAULT).await;
         match fault {
-            Fault::Kill | Fault::Wipe => cluster.nodes[node].start(),
+            Fault::Kill | Fault::Wipe | Fault::Restore => cluster.nodes[node].start(),
             Fault::Pause => cluster.nodes[node].resume(),
             Fault::Partition => network.as_ref().unwrap().heal(&island),
         }
@@ -116,7 +124,7 @@ async fn assert_caught(sabotage: &str, fault: Fault) {
 
 #[tokio::test]
 async fn histories_are_linearizable() {
-    check(0..1, &[Fault::Kill, Fault::Pause, Fault::Wipe]).await;
+    check(0..1, &[Fault::Kill, Fault::Pause, Fault::Wipe, Fault::Restore]).await;
 }
 
 #[tokio::test]
@@ -124,8 +132,11 @@ async fn histories_are_linearizable() {
 async fn histories_are_linearizable_with_partitions() {
     let seeds = env::var("SEEDS").unwrap_or("1..4".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..100");
-    check(first.parse().unwrap()..end.parse().unwrap(), &[Fault::Kill, Fault::Pause, Fault::Partition, Fault::Wipe])
-        .await;
+    check(
+        first.parse().unwrap()..end.parse().unwrap(),
+        &[Fault::Kill, Fault::Pause, Fault::Partition, Fault::Wipe, Fault::Restore],
+    )
+    .await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //! first release itself, which `tests/checks/upgrade` builds.
 
 mod old_programs;
+mod restored;
 mod rolling;
 
 use std::{env, path::PathBuf};
