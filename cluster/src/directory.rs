@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use bitshard_core::{FeatureLevel, Moved, NodeId, Refusal, ShardId, Unreachable, Wire};
+use bitshard_core::{
+    Db, FeatureLevel, Moved, NodeId, Refusal, ShardId, Unreachable, Wire,
+    scan::{SlotScanRequest, SlotScanResponse},
+};
 use bitshard_proto::internal::AwaitMapRequest;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
@@ -19,14 +22,17 @@ use tonic::{Response, Status};
 
 use crate::{
     Backoff, Peers,
-    map::{ClusterMap, Member, Owners},
-    peers::{ShardConnection, Target, Traffic, cause},
+    map::{ClusterMap, Member, Move, Owners},
+    peers::{ShardConnection, Target, Traffic, cause, in_time},
 };
 
 /// How long a node holds an `AwaitMap` call for which it has no newer map.
 pub const MAP_POLL: Duration = Duration::from_secs(1);
 /// The shortest time between two polls that bring no new map.
 const POLL_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a move's target is given to say whether it has the slots.
+const TARGET_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A node that is thought to lead a shard.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -170,6 +176,17 @@ impl Directory {
                 return Err(Refusal::Unreachable(Unreachable { shard, cause }));
             }
         }
+    }
+
+    /// Asks a move's target whether it serves the move's slots. It serves all or none, so a count of one slot tells.
+    pub async fn has_arrived(&self, step: &Move) -> Result<bool, Refusal> {
+        let request =
+            &SlotScanRequest { db: Db::default(), slots: step.slots.first().into_iter().collect(), scan: None };
+        let count = |mut client: ShardConnection| async move {
+            in_time(TARGET_PATIENCE, client.survey(request.to_message())).await.map(Response::new)
+        };
+        let counted = self.call(step.to, Traffic::Small, Instant::now() + TARGET_PATIENCE, count).await?;
+        Ok(!SlotScanResponse::from_message(counted)?.slots.is_empty())
     }
 
     /// Examines a failed call. If it did not reach the leader, this moves the guess to another node, and returns the

@@ -74,6 +74,8 @@ pub enum Refusal {
     Unreachable(Unreachable),
     /// The request needs a higher feature level than the shard has reached, or than its leader allows.
     LevelTooLow,
+    /// The move's source has called it off, and keeps its slots.
+    CalledOff,
 }
 
 /// The shard does not own a slot.
@@ -130,6 +132,7 @@ impl fmt::Display for Refusal {
             Self::Busy => f.write_str("it is overloaded"),
             Self::Unreachable(other) => write!(f, "shard {} is unavailable: {}", other.shard, other.cause),
             Self::LevelTooLow => f.write_str("its feature level is too low; see `bitshard cluster status`"),
+            Self::CalledOff => f.write_str("it has called the move off"),
         }
     }
 }
@@ -167,6 +170,7 @@ impl Wire for Refusal {
             Reason::Busy(_) => Self::Busy,
             Reason::Unreachable(other) => Self::Unreachable(Wire::from_message(other)?),
             Reason::LevelTooLow(_) => Self::LevelTooLow,
+            Reason::CalledOff(_) => Self::CalledOff,
         })
     }
 
@@ -182,6 +186,7 @@ impl Wire for Refusal {
             Self::Busy => Reason::Busy(pb::Empty {}),
             Self::Unreachable(other) => Reason::Unreachable(other.to_message()),
             Self::LevelTooLow => Reason::LevelTooLow(pb::Empty {}),
+            Self::CalledOff => Reason::CalledOff(pb::Empty {}),
         };
         pb::Refusal { reason: Some(reason) }
     }

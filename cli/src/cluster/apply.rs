@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use bitshard_cluster::{
     Detail, Survey,
-    layout::{self, ApplyOptions, Preview, Progress, Transfer},
+    layout::{self, ApplyOptions, Preview, Progress, ShardSize, Transfer},
 };
 use bytesize::ByteSize;
 use serde_json::json;
@@ -30,7 +30,7 @@ pub struct Args {
     /// Other nodes of the cluster, for when none of those listed knows it or some have changed address
     #[arg(long, value_name = "ADDR,…", value_delimiter = ',', value_parser = client::address)]
     nodes: Vec<String>,
-    /// Show what would change and how much would move, and change nothing
+    /// Show what would change, how much would move and each shard's size afterwards, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Start a shard that has lost its majority again, from its best replica or else empty
@@ -39,6 +39,9 @@ pub struct Args {
     /// Only remove shards and replicas; leave out the listed nodes that are not in the cluster yet
     #[arg(long)]
     shrink_only: bool,
+    /// Record the layout even if a shard's data would not fit its --max-memory; slots move only while there is room
+    #[arg(long)]
+    skip_memory_check: bool,
     /// Give up if the cluster takes no step for this long; it goes on by itself
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = units::duration)]
     timeout: Duration,
@@ -54,11 +57,14 @@ fn replicas(text: &str) -> Result<Vec<String>, &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { shards, nodes: also_ask, accept_data_loss, shrink_only, timeout, .. } = args;
+    let Args { shards, nodes: also_ask, accept_data_loss, shrink_only, skip_memory_check, timeout, .. } = args;
     let peers = client::peers(args.security.load()?);
-    let options = ApplyOptions { also_ask, accept_data_loss, shrink_only, timeout, ..ApplyOptions::default() };
+    let options =
+        ApplyOptions { also_ask, accept_data_loss, shrink_only, skip_memory_check, timeout, ..Default::default() };
     if args.dry_run {
-        return Ok(print_preview(&layout::preview(&peers, &shards, options).await?, args.json)?);
+        let preview = layout::preview(&peers, &shards, options).await?;
+        print_preview(&preview, args.json)?;
+        return preview.refusal.map_or(Ok(()), |refusal| Err(refusal.into()));
     }
     match layout::apply(&peers, &shards, options, reporter()).await? {
         Some(map) => {
@@ -87,18 +93,31 @@ fn reporter() -> impl FnMut(&Progress) + Send {
     }
 }
 
-fn print_preview(Preview { changes, transfers }: &Preview, as_json: bool) -> io::Result<()> {
+fn print_preview(Preview { changes, transfers, sizes, .. }: &Preview, as_json: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if as_json {
         let transfers = transfers.iter().map(|transfer| {
             let Transfer { from, to, slots, keys, memory_bytes } = transfer;
             json!({"from": from.number(), "to": to.number(), "slots": slots, "keys": keys, "memory_bytes": memory_bytes})
         });
-        return writeln!(out, "{}", json!({"changes": changes, "moves": transfers.collect::<Vec<_>>()}));
+        let shard = |size: &ShardSize| {
+            json!({
+                "shard": size.shard.number(),
+                "memory_bytes": size.forecast.now_bytes,
+                "memory_bytes_after": size.forecast.after_bytes,
+                "max_memory_bytes": size.max_memory_bytes,
+                "fits": size.fits(),
+            })
+        };
+        let (moves, shards): (Vec<_>, Vec<_>) = (transfers.collect(), sizes.iter().map(shard).collect());
+        return writeln!(out, "{}", json!({"changes": changes, "moves": moves, "shards": shards}));
+    }
+    if changes.is_empty() && transfers.is_empty() {
+        return writeln!(out, "nothing to change");
     }
     changes.iter().try_for_each(|change| writeln!(out, "{change}"))?;
     for Transfer { from, to, slots, keys, memory_bytes } in transfers {
         writeln!(out, "move {slots} slots from shard {from} to shard {to}: {keys} keys, {}", ByteSize(*memory_bytes))?;
     }
-    if changes.is_empty() && transfers.is_empty() { writeln!(out, "nothing to change") } else { Ok(()) }
+    sizes.iter().try_for_each(|size| writeln!(out, "{size}"))
 }

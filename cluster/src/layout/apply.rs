@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Response;
 
 use super::{
-    ApplyError, Preview,
+    ApplyError, Preview, ShardSize,
     discover::{Discovery, discover},
     plan::{self, Blocked, Planner},
 };
@@ -33,6 +33,8 @@ pub struct ApplyOptions {
     pub accept_data_loss: bool,
     /// Removes what the layout lacks, and adds nothing.
     pub shrink_only: bool,
+    /// Records the layout even if its data does not fit. Slots still move only while their target has room.
+    pub skip_memory_check: bool,
     /// How long the cluster may go without a step forward.
     pub timeout: Duration,
     /// Chooses the ids of a new cluster and of new incarnations.
@@ -45,6 +47,7 @@ impl Default for ApplyOptions {
             also_ask: Vec::new(),
             accept_data_loss: false,
             shrink_only: false,
+            skip_memory_check: false,
             timeout: Duration::from_secs(600),
             random: Random::system(),
         }
@@ -66,17 +69,18 @@ pub async fn apply(
 ) -> Result<Option<ClusterMap>, ApplyError> {
     plan::check(layout)?;
     let mut run = Run { peers, layout: layout.to_vec(), options, start: Instant::now(), recorded: None };
-    let (mut last_step, mut last_epoch, mut pause) = (run.start, 0, FIRST_PAUSE);
+    let (mut last_step, mut last_reached, mut pause) = (run.start, None, FIRST_PAUSE);
     loop {
-        let found = run.discover(false).await?;
+        let found = run.discover().await?;
         let waiting_for = match run.round(&found).await {
             Ok(()) => return Ok(found.map),
             Err(Blocked::Refuse(error)) => return Err(error),
             Err(Blocked::Wait(cause)) => cause,
         };
-        let epoch = found.map.as_ref().map_or(0, |map| map.epoch);
-        if epoch != last_epoch {
-            (last_step, last_epoch, pause) = (Instant::now(), epoch, FIRST_PAUSE);
+        // Not every new map is a step forward: a backup makes one, and so does a move that is called off.
+        let reached = found.map.as_ref().map(|map| (map.shards.clone(), map.owners.clone(), map.wanted.clone()));
+        if reached != last_reached {
+            (last_step, last_reached, pause) = (Instant::now(), reached, FIRST_PAUSE);
         } else if last_step.elapsed() > run.options.timeout {
             return Err(ApplyError::TimedOut(waiting_for));
         }
@@ -92,11 +96,15 @@ pub async fn preview(peers: &Peers, layout: &[Vec<String>], options: ApplyOption
     plan::check(layout)?;
     let mut run = Run { peers, layout: layout.to_vec(), options, start: Instant::now(), recorded: None };
     loop {
-        let found = run.discover(true).await?;
+        let found = run.discover().await?;
         let has_waited = run.start.elapsed() > SILENCE;
         match run.next_map(&found) {
             Ok(None) => return Ok(Preview::default()),
-            Ok(Some(next)) => return Ok(Preview::of(&found.survey, found.map.as_ref(), &next)),
+            Ok(Some(next)) => {
+                let sizes = run.sizes(&found, &next);
+                let refusal = run.check_fit(&sizes).err();
+                return Ok(Preview { sizes, refusal, ..Preview::of(&found.survey, found.map.as_ref(), &next) });
+            }
             Err(Blocked::Refuse(error)) => return Err(error),
             Err(Blocked::Wait(cause)) if has_waited => return Err(ApplyError::TimedOut(cause)),
             Err(Blocked::Wait(_)) => sleep(LONGEST_PAUSE).await,
@@ -114,9 +122,10 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn discover(&self, with_slot_sizes: bool) -> Result<Discovery, ApplyError> {
+    /// The slots' sizes are needed only until the layout is recorded.
+    async fn discover(&self) -> Result<Discovery, ApplyError> {
         let listed = [&self.layout.concat()[..], &self.options.also_ask].concat();
-        discover(self.peers, &listed, with_slot_sizes).await
+        discover(self.peers, &listed, self.recorded.is_none()).await
     }
 
     /// Returns `None` if `shrink_only` finds nothing to remove.
@@ -138,6 +147,16 @@ impl Run<'_> {
         Planner { survey, map, random, layout: &self.layout, accept_data_loss, has_waited }.next_map().map(Some)
     }
 
+    fn sizes(&self, Discovery { survey, map }: &Discovery, next: &ClusterMap) -> Vec<ShardSize> {
+        map.as_ref().map(|map| ShardSize::all(survey, map, &next.wanted, &self.layout)).unwrap_or_default()
+    }
+
+    fn check_fit(&self, sizes: &[ShardSize]) -> Result<(), ApplyError> {
+        let misfits: Vec<String> = sizes.iter().filter(|size| !size.fits()).map(ToString::to_string).collect();
+        let may_go_on = misfits.is_empty() || self.options.skip_memory_check;
+        if may_go_on { Ok(()) } else { Err(ApplyError::DoesNotFit(misfits.join("; "))) }
+    }
+
     /// Succeeds once the cluster has the layout.
     async fn round(&mut self, found: &Discovery) -> Result<(), Blocked> {
         let is_later =
@@ -149,6 +168,7 @@ impl Run<'_> {
         self.inform(found, next.as_ref().ok().and_then(Option::as_ref)).await;
         let Some(next) = next? else { return Ok(()) };
         if found.map.as_ref() != Some(&next) {
+            self.check_fit(&self.sizes(found, &next))?;
             return Err(Blocked::Wait(self.submit(found, next).await.err().unwrap_or("recording the layout".into())));
         }
         let waiting = unfinished(&found.survey, &next, &self.layout);

@@ -30,6 +30,10 @@ pub enum ApplyError {
         "{address} allows only feature level {allows}, but the cluster has level {level}; upgrade it, or raise its --max-feature-level"
     )]
     NeedsUpgrade { address: String, allows: FeatureLevel, level: FeatureLevel },
+    #[error(
+        "the data does not fit: {0}. Delete keys, raise the limit or list more shards, or add --skip-memory-check to record the layout anyway"
+    )]
+    DoesNotFit(String),
     #[error("found no cluster: {0}")]
     NoCluster(String),
     #[error("another `cluster apply` has asked for a different layout")]

@@ -9,6 +9,7 @@ mod error;
 mod placement;
 mod plan;
 mod preview;
+mod sizes;
 
 pub use self::{
     apply::{ApplyOptions, Progress, apply, preview},
@@ -16,4 +17,5 @@ pub use self::{
     error::ApplyError,
     placement::place,
     preview::{Preview, Transfer},
+    sizes::{Forecast, Mib, ShardSize, fill_limit, forecast},
 };

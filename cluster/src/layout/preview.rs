@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bitshard_core::ShardId;
 
+use super::{ApplyError, ShardSize};
 use crate::{
     Survey,
     map::{ClusterMap, Member},
@@ -14,6 +15,10 @@ use crate::{
 pub struct Preview {
     pub changes: Vec<String>,
     pub transfers: Vec<Transfer>,
+    /// One for each shard of the layout. There are none for a new cluster.
+    pub sizes: Vec<ShardSize>,
+    /// Why the change would be refused, if its sizes are the reason.
+    pub refusal: Option<ApplyError>,
 }
 
 /// All that would move from one shard to another.
@@ -27,7 +32,7 @@ pub struct Transfer {
 
 impl Preview {
     pub(super) fn of(survey: &Survey, current: Option<&ClusterMap>, next: &ClusterMap) -> Self {
-        Self { changes: changes(survey, current, next), transfers: transfers(survey, next) }
+        Self { changes: changes(survey, current, next), transfers: transfers(survey, next), ..Self::default() }
     }
 }
 

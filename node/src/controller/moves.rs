@@ -1,11 +1,15 @@
 //! The next step in moving slots to where they are wanted, and then in removing the shards that are not. No I/O.
 //!
 //! There is one move at a time. It is in the map from before it starts until it has ended, so a new leader finds it and
-//! asks for it again.
+//! asks for it again. A move begins only if its target has room for it.
+
+use std::collections::BTreeMap;
 
 use bitshard_cluster::{
     Survey,
+    layout::{Forecast, Mib, fill_limit, forecast},
     map::{ClusterMap, Move},
+    node_status::ReplicaStatus,
 };
 use bitshard_core::{
     ShardId,
@@ -21,7 +25,7 @@ const MOVE_BYTES: u64 = 32 << 20;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step<'a> {
     Finish(&'a Move),
-    /// Chooses slots for a move between these shards, by [`choose_slots`].
+    /// Begins the move that [`choose_move`] finds. It is between these shards unless something stands in their way.
     Begin {
         from: ShardId,
         to: ShardId,
@@ -36,21 +40,49 @@ pub fn next_step(map: &ClusterMap) -> Option<Step<'_>> {
     if let Some(step) = &map.moving {
         return Some(Step::Finish(step));
     }
-    match map.misplaced_slots().min_by_key(|&(_, _, to)| to) {
-        Some((_, from, to)) if map.shard(to).is_some_and(|info| info.founded) && map.wanted_voters(to).is_some() => {
-            Some(Step::Begin { from, to })
-        }
+    match map.misplaced_slots().min_by_key(|&(_, from, to)| (to, from)) {
+        Some((_, from, to)) if is_created(map, to) => Some(Step::Begin { from, to }),
         Some(_) => Some(Step::AwaitTarget),
         None => map.each_shard().skip(map.wanted.shards.len()).last().map(|(shard, _)| Step::Remove(shard)),
     }
 }
 
-/// Returns the slots of the next move, or `None` if the target is not ready. The survey must have the slots' sizes.
-pub fn choose_slots(
+/// Returns the move that the map after this one should begin, or `None` if a target is not ready. A pair of shards that
+/// cannot go on holds up no other pair, since a full shard may have to give slots before it can take any.
+///
+/// The survey must have the slots' sizes, and need not cover every shard. But the answer may be an obstacle if it does
+/// not.
+pub fn choose_move(map: &ClusterMap, survey: &Survey) -> Result<Option<Move>, Obstacle> {
+    let mut due = BTreeMap::<(ShardId, ShardId), Vec<Slot>>::new();
+    map.misplaced_slots().for_each(|(slot, from, to)| due.entry((to, from)).or_default().push(slot));
+    let (forecasts, mut first_obstacle) = (forecast(map, &map.wanted, survey), None);
+    for (&(to, from), slots) in due.iter().filter(|((to, _), _)| is_created(map, *to)) {
+        let is_measured = |source: ShardId| map[source].is_abandoned() || survey.leader(&map[source]).is_some();
+        let is_whole = due.keys().all(|&(target, source)| target != to || is_measured(source));
+        match choose_slots(map, survey, (from, to), slots, is_whole.then_some(forecasts[to.index()])) {
+            Ok(chosen) => return Ok(chosen.map(|slots| Move { epoch: map.epoch + 1, from, to, slots })),
+            Err(obstacle) => _ = first_obstacle.get_or_insert(obstacle),
+        }
+    }
+    first_obstacle.map_or(Ok(None), Err)
+}
+
+/// Returns whether a move whose copy was refused for lack of room is still the one to make.
+pub fn would_begin_again(map: &ClusterMap, survey: &Survey, step: &Move) -> bool {
+    choose_move(map, survey).is_ok_and(|chosen| chosen == Some(Move { epoch: map.epoch + 1, ..step.clone() }))
+}
+
+fn is_created(map: &ClusterMap, shard: ShardId) -> bool {
+    map.shard(shard).is_some_and(|info| info.founded) && map.wanted_voters(shard).is_some()
+}
+
+/// Returns the first of the `due` slots, or `None` if the target is not ready. `forecast` is the target's, if known.
+fn choose_slots(
     map: &ClusterMap,
     survey: &Survey,
-    from: ShardId,
-    to: ShardId,
+    (from, to): (ShardId, ShardId),
+    due: &[Slot],
+    forecast: Option<Forecast>,
 ) -> Result<Option<SlotSet>, Obstacle> {
     let leader = |shard: ShardId| survey.leader(&map[shard]).ok_or_else(|| format!("shard {shard} has no leader"));
     let target = leader(to)?;
@@ -58,18 +90,47 @@ pub fn choose_slots(
     if !map.wanted_voters(to).is_some_and(|voters| target.membership.is_exactly(&voters)) {
         return Ok(None);
     }
-    let source = (!map[from].is_abandoned()).then(|| leader(from)).transpose()?;
-    if source.is_some_and(|source| source.feature_level > target.feature_level) {
+    let due = due.iter().copied().take(MOVE_SLOTS);
+    if map[from].is_abandoned() {
+        return Ok(Some(due.collect()));
+    }
+    let source = leader(from)?;
+    if source.feature_level > target.feature_level {
         return Err(format!("slots cannot move to shard {to} while its feature level is below that of shard {from}"));
     }
-    let mut bytes = 0;
+    let (room, mut bytes) = (room_bytes(target, forecast), 0);
     let fits = |slot: &Slot| {
         let is_first_with_data = bytes == 0;
-        bytes += source.and_then(|source| source.slot_bytes.get(slot.index())).unwrap_or(&0);
-        is_first_with_data || bytes <= MOVE_BYTES
+        bytes += source.slot_bytes.get(slot.index()).unwrap_or(&0);
+        bytes < room && (is_first_with_data || bytes <= MOVE_BYTES)
     };
-    let due = map.misplaced_slots().filter(|&(_, owner, wanted)| (owner, wanted) == (from, to)).map(|(slot, ..)| slot);
-    Ok(Some(due.take(MOVE_SLOTS).take_while(fits).collect()))
+    let slots: SlotSet = due.take_while(fits).collect();
+    if slots.is_empty() { Err(no_room(to, target, forecast)) } else { Ok(Some(slots)) }
+}
+
+/// Returns how much more a target may be sent. It is filled to its limit only by a change that can then finish. One
+/// that cannot stops while the target still takes writes.
+fn room_bytes(target: &ReplicaStatus, forecast: Option<Forecast>) -> u64 {
+    let limit = target.max_memory_bytes;
+    match forecast {
+        Some(Forecast { arriving_bytes: 0, .. }) => u64::MAX,
+        _ if target.disk_full => 0,
+        _ if limit == 0 => u64::MAX,
+        Some(Forecast { after_bytes, .. }) if after_bytes <= limit => limit.saturating_sub(target.memory_bytes),
+        _ => fill_limit(limit).saturating_sub(target.memory_bytes),
+    }
+}
+
+fn no_room(shard: ShardId, target: &ReplicaStatus, forecast: Option<Forecast>) -> Obstacle {
+    if target.disk_full {
+        return format!("slots cannot move to shard {shard} while its disk is full");
+    }
+    let (now, limit) = (Mib(target.memory_bytes), Mib(target.max_memory_bytes));
+    let after = forecast.map(|forecast| format!(" and would hold {}", Mib(forecast.after_bytes))).unwrap_or_default();
+    format!(
+        "shard {shard} has no room for more slots: it holds {now}{after}, and its --max-memory is {limit}. Delete keys, \
+         raise the limit, or apply another layout, such as the earlier one"
+    )
 }
 
 #[cfg(test)]
@@ -112,7 +173,7 @@ mod tests {
         let mut survey = healthy_survey(&map);
         for (slot_bytes, slots) in [(0, MOVE_SLOTS), (1 << 20, 32), (1 << 30, 1)] {
             survey.edit_replica("s1:0", |source| source.slot_bytes = vec![slot_bytes; SLOTS]);
-            assert_eq!(choose_slots(&map, &survey, FROM, TO).unwrap().unwrap().len(), slots);
+            assert_eq!(choose_move(&map, &survey).unwrap().unwrap().slots.len(), slots);
         }
     }
 
@@ -121,8 +182,60 @@ mod tests {
         let map = shrinking();
         let (mut growing, mut lower) = (healthy_survey(&map), healthy_survey(&map));
         growing.edit_replica("s0:0", |target| target.membership.configs = vec![[NodeId(100)].into()]);
-        assert_eq!(choose_slots(&map, &growing, FROM, TO), Ok(None));
+        assert_eq!(choose_move(&map, &growing), Ok(None));
         lower.edit_replica("s1:0", |source| source.feature_level = FeatureLevel::TWO);
-        assert!(choose_slots(&map, &lower, FROM, TO).unwrap_err().contains("feature level"));
+        assert!(choose_move(&map, &lower).unwrap_err().contains("feature level"));
+    }
+
+    const MIB: u64 = 1 << 20;
+
+    /// Gives a shard's leader a limit of 100 MiB, and 1 MiB in each of its first slots.
+    fn fill(survey: &mut Survey, map: &ClusterMap, shard: ShardId, mib: u64) {
+        survey.edit_replica(&map[shard].members[0].address, |leader| {
+            (leader.memory_bytes, leader.max_memory_bytes, leader.slot_bytes) = (mib * MIB, 100 * MIB, vec![0; SLOTS]);
+            map.slots_of(shard).iter().take(mib as usize).for_each(|slot| leader.slot_bytes[slot.index()] = MIB);
+        });
+    }
+
+    fn slots_chosen(target_mib: u64, source_mib: u64) -> Result<usize, Obstacle> {
+        let map = shrinking();
+        let mut survey = healthy_survey(&map);
+        fill(&mut survey, &map, TO, target_mib);
+        fill(&mut survey, &map, FROM, source_mib);
+        Ok(choose_move(&map, &survey)?.unwrap().slots.len())
+    }
+
+    #[test]
+    fn the_last_tenth_of_a_target_is_used_only_by_a_change_that_can_finish() {
+        assert_eq!(slots_chosen(80, 19), Ok(MOVE_SLOTS));
+        assert_eq!(slots_chosen(80, 21), Ok(9));
+        let sizes = "it holds 89.0 MiB and would hold 101.0 MiB, and its --max-memory is 100.0 MiB";
+        assert!(slots_chosen(89, 12).unwrap_err().contains(sizes));
+        assert_eq!(slots_chosen(120, 0), Ok(MOVE_SLOTS), "empty slots need no room");
+    }
+
+    #[test]
+    fn a_full_shard_gives_slots_before_it_takes_any() {
+        let mut map = map_of(3, 1, FeatureLevel::ONE);
+        let mut survey = healthy_survey(&map);
+        map.wanted = map_of(2, 1, FeatureLevel::ONE).wanted;
+        map.owners.set(map.slots_of(FROM).first().unwrap(), TO);
+        fill(&mut survey, &map, TO, 100);
+        fill(&mut survey, &map, ShardId::new(2), 30);
+        let step = choose_move(&map, &survey).unwrap().unwrap();
+        assert_eq!((step.from, step.to), (TO, FROM));
+    }
+
+    #[test]
+    fn a_move_is_not_begun_again_once_it_is_unwanted_or_has_no_room() {
+        let map = shrinking();
+        let mut survey = healthy_survey(&map);
+        fill(&mut survey, &map, FROM, 10);
+        let step = choose_move(&map, &survey).unwrap().unwrap();
+        assert!(would_begin_again(&ClusterMap { epoch: 9, ..map.clone() }, &survey, &step));
+        assert!(!would_begin_again(&map_of(2, 3, FeatureLevel::ONE), &survey, &step));
+        survey.edit_replica("s0:0", |target| target.disk_full = true);
+        assert!(!would_begin_again(&map, &survey, &step));
+        assert!(choose_move(&map, &survey).unwrap_err().contains("its disk is full"));
     }
 }

@@ -4,19 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Detail, Survey,
-    map::{Announcement, ClusterMap, Move, PutMap},
+    map::{Announcement, ClusterMap, Move, PutMap, ShardInfo},
     node_status::Membership,
     peers::{ShardConnection, Traffic},
 };
-use bitshard_core::{FeatureLevel, Refusal, ShardId, UnixMs, Wire};
+use bitshard_core::{Fault, FeatureLevel, Refusal, ShardId, UnixMs, Wire};
 use bitshard_proto::internal::{Empty, RaiseLevelRequest};
 use futures_util::future::join_all;
 use tokio::time::Instant;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status, metadata::MetadataValue};
 
 use super::{Controller, Obstacle, Round, levels, members, moves};
 use crate::{
     hooks,
+    replica::Mover,
     state::proposal::{Action, Adopt},
 };
 
@@ -129,17 +130,23 @@ impl Controller {
     }
 
     async fn begin_move(&self, map: &ClusterMap, from: ShardId, to: ShardId) -> Result<Round, Obstacle> {
-        let mut survey = Survey::default();
-        for (info, slot_sizes) in [(&map[to], false), (&map[from], true)] {
-            let addresses = info.members.iter().map(|member| member.address.clone()).collect();
-            let (detail, has_leader) =
-                (Detail { map: false, slot_sizes }, |survey: &Survey| survey.leader(info).is_some());
-            survey.extend_until(self.directory.peers(), addresses, detail, has_leader).await;
-        }
-        let Some(slots) = moves::choose_slots(map, &survey, from, to)? else { return Ok(Round::Busy) };
-        let begin =
-            |next: &mut ClusterMap| next.moving = Some(Move { epoch: next.epoch, from, to, slots: slots.clone() });
-        self.edit_map_if_unchanged(map, begin).await
+        let chosen = match moves::choose_move(map, &self.measure([&map[from], &map[to]]).await) {
+            // Asking every shard for its slots' sizes is too much for every move of a large cluster.
+            Err(_) => moves::choose_move(map, &self.measure(&map.shards).await)?,
+            Ok(chosen) => chosen,
+        };
+        let Some(step) = chosen else { return Ok(Round::Busy) };
+        self.edit_map_if_unchanged(map, |next| next.moving = Some(step.clone())).await
+    }
+
+    /// Returns a survey of these shards with their slots' sizes. It waits for no node once it has every leader.
+    async fn measure(&self, shards: impl IntoIterator<Item = &ShardInfo>) -> Survey {
+        let shards: Vec<&ShardInfo> = shards.into_iter().filter(|info| !info.is_abandoned()).collect();
+        let addresses = shards.iter().flat_map(|info| &info.members).map(|member| member.address.clone()).collect();
+        let has_leaders = |survey: &Survey| shards.iter().all(|info| survey.leader(info).is_some());
+        let (mut survey, detail) = (Survey::default(), Detail { map: false, slot_sizes: true });
+        survey.extend_until(self.directory.peers(), addresses, detail, has_leaders).await;
+        survey
     }
 
     async fn finish_move(&self, map: &ClusterMap, step: &Move) -> Result<Round, Obstacle> {
@@ -148,12 +155,45 @@ impl Controller {
         // lost.
         let members = [step.from, step.to].into_iter().flat_map(|shard| &map[shard].members);
         let announced = self.announce(map, members.map(|member| &member.address).collect());
-        if map[step.from].is_abandoned() {
-            announced.await;
-        } else {
-            let sent = self.call(step.from, |mut client| async move { client.send_slots(map.to_message()).await });
-            tokio::join!(announced, sent).1?;
+        match tokio::join!(announced, self.send_or_call_off(map, step)).1 {
+            Ok(()) => self.publish_move(step).await,
+            Err(Refusal::CalledOff) => {
+                hooks::step("move-called-off").await;
+                tracing::info!(from = step.from.number(), to = step.to.number(), "a move is called off");
+                self.edit_map(|current| current.moving.take().as_ref() == Some(step)).await
+            }
+            Err(Refusal::Fault(Fault::OutOfMemory)) => Err(format!("shard {} is at its --max-memory", step.to)),
+            Err(Refusal::Fault(Fault::DiskFull)) => Err("the disk of one of them is full".into()),
+            Err(refusal) => Err(obstacle(step.from, refusal)),
         }
+    }
+
+    /// Succeeds once the slots have left their source. A move that has no room would otherwise be tried for ever, fill
+    /// its target each time, and hold up every other move.
+    async fn send_or_call_off(&self, map: &ClusterMap, step: &Move) -> Result<(), Refusal> {
+        if map[step.from].is_abandoned() {
+            return Ok(());
+        }
+        let sent = self.ask_source(map, step.from, false).await;
+        let lacks_room = matches!(sent, Err(Refusal::Fault(Fault::OutOfMemory | Fault::DiskFull)));
+        if lacks_room && !moves::would_begin_again(map, &self.measure(&map.shards).await, step) {
+            return self.ask_source(map, step.from, true).await;
+        }
+        sent
+    }
+
+    async fn ask_source(&self, map: &ClusterMap, source: ShardId, calls_off: bool) -> Result<(), Refusal> {
+        let send = |mut client: ShardConnection| async move {
+            let mut request = Request::new(map.to_message());
+            if calls_off {
+                request.metadata_mut().insert(Mover::CALL_OFF_HEADER, MetadataValue::from_static("yes"));
+            }
+            client.send_slots(request).await
+        };
+        self.directory.call(source, Traffic::Small, Instant::now() + PATIENCE, send).await.map(drop)
+    }
+
+    async fn publish_move(&self, step: &Move) -> Result<Round, Obstacle> {
         // The target has adopted the slots already, unless it or the source has been given up as lost.
         let adopt = &Adopt { moving: step.clone(), staged: None, clock_ms: UnixMs(0) };
         self.call(step.to, |mut client| async move { client.adopt_slots(adopt.to_message()).await }).await?;

@@ -6,8 +6,9 @@
 //! 4. The target logs `Adopt`, and serves the slots.
 //! 5. The source logs `Release`, drops the slots, and sends routers to the target.
 //!
-//! No slot ever has two shards that serve it. A move is never undone: after any failure it starts again from step 1,
-//! since each step is safe to repeat. The source's leader finishes a frozen move without any word from shard 0.
+//! No slot ever has two shards that serve it. After any failure a move starts again from step 1, since each step is
+//! safe to repeat. Until step 2 the controller may have it called off. A frozen move is never undone, and the source's
+//! leader finishes it without any word from shard 0.
 //!
 //! Keys never reach a shard whose feature level is lower than their source's. The controller starts no such move, but
 //! the source's level may rise while a move is under way. So the source raises the target itself, which is safe because
@@ -63,17 +64,23 @@ struct Outgoing {
 
 impl Outgoing {
     /// Returns `None` if the slots have left.
-    fn of(state: &State, step: &Move) -> Option<Self> {
-        (!state.ownership.has_released(step)).then(|| Self {
+    fn of(state: &State, step: &Move) -> Result<Option<Self>, Refusal> {
+        if state.ownership.has_called_off(step) {
+            return Err(Refusal::CalledOff);
+        }
+        Ok((!state.ownership.has_released(step)).then(|| Self {
             keys: state.keys.subset(&step.slots),
             is_frozen: state.ownership.frozen().is_some_and(|frozen| frozen.epoch == step.epoch),
             clock: state.clock,
             level: state.level,
-        })
+        }))
     }
 }
 
 impl Mover {
+    /// A `SendSlots` call with this header asks for [`Self::call_off`] first. The first release ignores it.
+    pub const CALL_OFF_HEADER: &str = "bitshard-call-off";
+
     pub fn new(
         shard: ShardId,
         leadership: &Arc<Leadership>,
@@ -89,13 +96,26 @@ impl Mover {
         Self { shard, leadership, proposer, barrier, others, moved_bytes, threads, sending: Mutex::default() }
     }
 
-    /// Runs on the source, and returns once the slots have left.
+    /// Runs on the source, and succeeds once the slots have left.
     pub async fn send_slots(&self, step: &Move) -> Result<(), Refusal> {
         if step.from != self.shard || step.to == self.shard {
             return Err(Refusal::WrongNode);
         }
         let _one_sender = self.sending.lock().await;
         self.leadership.while_leading(self.try_to_send(step)).await
+    }
+
+    /// Runs on the source, and calls the move off unless it is too late. [`Self::send_slots`] tells which it was.
+    pub async fn call_off(&self, step: &Move) -> Result<(), Refusal> {
+        let _one_sender = self.sending.lock().await;
+        let veto = self.barrier.state().await?.ownership.veto_for(step);
+        // A salvaged source may have forgotten that it sent the slots, so the target is asked too.
+        if let Some(veto) = veto.filter(|_| step.from == self.shard)
+            && !self.others.has_arrived(step).await?
+        {
+            self.proposer.propose(&Action::Freeze(veto)).await?;
+        }
+        Ok(())
     }
 
     /// Runs on the target, and returns once the slots are this shard's, through this call or an earlier one.
@@ -116,27 +136,38 @@ impl Mover {
         loop {
             self.leadership.wait_until(|status| status.is_serving).await;
             let frozen = self.barrier.applied_state().await.ownership.frozen().cloned();
-            if let Some(step) = frozen
-                && let Err(refusal) = self.send_slots(&step).await
-            {
+            let finished = match frozen {
+                Some(step) => self.send_slots(&step).await,
+                None => self.release_spent_veto().await,
+            };
+            if let Err(refusal) = finished {
                 tracing::debug!(cause = %refusal, "a frozen move did not finish");
             }
             sleep(RESUME_EVERY).await;
         }
     }
 
+    /// Makes way for the next move, once the map has dropped the one that was called off.
+    async fn release_spent_veto(&self) -> Result<(), Refusal> {
+        let Some(map) = self.others.map() else { return Ok(()) };
+        let Some(veto) = self.barrier.applied_state().await.ownership.spent_veto(&map).cloned() else { return Ok(()) };
+        self.proposer.propose(&Action::Release(veto)).await.map(drop)
+    }
+
     async fn try_to_send(&self, step: &Move) -> Result<(), Refusal> {
-        let Some(copy) = Outgoing::of(&*self.barrier.state().await?, step) else { return Ok(()) };
+        self.release_spent_veto().await?;
+        let Some(copy) = Outgoing::of(&*self.barrier.state().await?, step)? else { return Ok(()) };
         if copy.level > FeatureLevel::ONE {
             self.raise_target(step, copy.level).await?;
         }
-        let mut staged =
-            self.send_stage(step, None, copy.is_frozen, || copy.keys.clone().into_fragments(|_| true)).await?;
+        // Empty slots need no room, so even a full target takes them.
+        let urgent = copy.is_frozen || copy.keys.memory_bytes() == 0;
+        let mut staged = self.send_stage(step, None, urgent, || copy.keys.clone().into_fragments(|_| true)).await?;
         hooks::step("move-copied").await;
 
         self.proposer.propose(&Action::Freeze(step.clone())).await?;
         hooks::step("move-frozen").await;
-        let Some(frozen) = Outgoing::of(&*self.barrier.applied_state().await, step) else { return Ok(()) };
+        let Some(frozen) = Outgoing::of(&*self.barrier.applied_state().await, step)? else { return Ok(()) };
         if !frozen.is_frozen {
             // An earlier move is still frozen here, and must finish first.
             return Err(Refusal::Busy);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Directory,
-    map::Owners,
+    map::{ClusterMap, Move, Owners},
     peers::{ShardConnection, Traffic, cause, next_message},
 };
 use bitshard_core::{Refusal, ShardId, Unreachable, Wire};
@@ -22,6 +22,10 @@ impl OtherShards {
         Self(directory)
     }
 
+    pub fn map(&self) -> Option<Arc<ClusterMap>> {
+        self.0.map()
+    }
+
     pub fn owners(&self) -> Owners {
         self.0.owners()
     }
@@ -29,6 +33,11 @@ impl OtherShards {
     /// Corrects a slot's owner, if the refusal says where the slot went.
     pub fn learn_from(&self, refusal: &Refusal) {
         self.0.learn_from(refusal);
+    }
+
+    /// Asks a move's target whether it serves the move's slots.
+    pub async fn has_arrived(&self, step: &Move) -> Result<bool, Refusal> {
+        self.0.has_arrived(step).await
     }
 
     /// Calls a shard's leader. The call must be safe to repeat.

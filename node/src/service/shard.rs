@@ -24,7 +24,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Service;
 use crate::{
     hooks::{self, Sabotage},
-    replica::{AnswerSink, Replica, refused},
+    replica::{AnswerSink, Mover, Replica, refused},
     state::proposal::Action,
 };
 
@@ -192,8 +192,13 @@ impl Shard for Service {
     }
 
     async fn send_slots(&self, request: Request<pb::ClusterMap>) -> Reply<pb::Empty> {
+        let calls_off = request.metadata().contains_key(Mover::CALL_OFF_HEADER);
         let (replica, map) = self.leader_under_map(request)?;
-        replica.mover.send_slots(&map.moving.ok_or(Malformed::Missing("the map's move"))?).await?;
+        let step = map.moving.ok_or(Malformed::Missing("the map's move"))?;
+        if calls_off {
+            replica.mover.call_off(&step).await?;
+        }
+        replica.mover.send_slots(&step).await?;
         done()
     }
 

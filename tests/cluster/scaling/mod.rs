@@ -2,7 +2,9 @@
 
 mod health;
 mod refusals;
+mod room;
 mod steps;
+mod upgrade;
 
 use bitshard_tests::{Cluster, Load, Options, Status, Value};
 

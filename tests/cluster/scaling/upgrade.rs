@@ -1,0 +1,43 @@
+//! Moves in which the first release takes part. `tests/checks/upgrade` builds it, and runs these tests.
+
+use std::{env, path::PathBuf};
+
+use bitshard_tests::{Cluster, Launch, Options, wait_until};
+
+use super::room::{FEW, TOO_MANY, assert_serves, fill, limited};
+
+fn first_release() -> PathBuf {
+    PathBuf::from(env::var_os("FIRST_RELEASE").expect("run tests/checks/upgrade")).join("bitshard")
+}
+
+#[tokio::test]
+#[ignore = "needs the first release: run tests/checks/upgrade"]
+async fn the_earlier_layout_frees_a_cluster_that_got_stuck_before_its_upgrade() {
+    let program = first_release();
+    let (old, new) = (limited().node.program(&program), limited().node.flags(["--max-feature-level", "1"]));
+    let options = Options { node: old.clone(), admin: Launch::default().program(program), ..Options::patient() };
+    let mut cluster = Cluster::start_with(2, 1, options).await;
+    fill(&mut cluster.resp().await, 0..TOO_MANY).await;
+    let apply = cluster.apply_command(&[vec![0]]).spawn();
+    let is_stuck = async || cluster.status().await.json["obstacle"].as_str().is_some_and(|it| it.contains("maxmemory"));
+    wait_until("the scale-in to get stuck", is_stuck).await;
+    drop(apply);
+
+    let relaunch = async |cluster: &mut Cluster, launch: &Launch| {
+        for node in &mut cluster.nodes {
+            node.launch = launch.clone();
+            node.restart();
+            node.ready().await;
+        }
+    };
+    relaunch(&mut cluster, &new).await;
+    cluster.options.admin = Launch::default();
+    cluster.apply(&[vec![0], vec![1]]).await;
+    assert_serves(&cluster, 0..TOO_MANY).await;
+
+    // Calling the move off has left nothing that the first release cannot read, or that stops its next move.
+    relaunch(&mut cluster, &old).await;
+    cluster.resp().await.run_all((FEW..TOO_MANY).map(|key| format!("DEL key:{key}"))).await;
+    cluster.apply(&[vec![0]]).await;
+    assert_serves(&cluster, 0..FEW).await;
+}
