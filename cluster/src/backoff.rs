@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub struct Backoff {
     deadline: Option<Instant>,
     patience: Duration,

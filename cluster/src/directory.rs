@@ -1,6 +1,9 @@
 //! A process's view of the cluster: its copy of the map, the shard of each slot, and the leader of each shard.
 //!
 //! Everything here is a hint. A shard refuses what is not its own, and the refusals correct the hints.
+//!
+//! Only shard 0 can publish the end of a move. So that nothing depends on that, the owner of the moving slots is also
+//! learned from their source's refusals, and from their target.
 
 use std::{
     collections::BTreeMap,
@@ -11,12 +14,13 @@ use std::{
 use bitshard_core::{
     Db, FeatureLevel, Moved, NodeId, Refusal, ShardId, Unreachable, Wire,
     scan::{SlotScanRequest, SlotScanResponse},
+    slot::Slot,
 };
 use bitshard_proto::internal::AwaitMapRequest;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 use tonic::{Response, Status};
 
@@ -31,6 +35,8 @@ pub const MAP_POLL: Duration = Duration::from_secs(1);
 /// The shortest time between two polls that bring no new map.
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
+/// How often a move's target is asked whether it has the slots.
+const TARGET_POLL: Duration = Duration::from_millis(500);
 /// How long a move's target is given to say whether it has the slots.
 const TARGET_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -45,27 +51,23 @@ pub struct Route {
 pub struct Directory {
     peers: Peers,
     map: watch::Sender<Option<Arc<ClusterMap>>>,
+    /// The map's owners, corrected by what shards have said since.
+    owners: watch::Sender<Owners>,
     hints: Mutex<Hints>,
 }
 
+#[derive(Default)]
 struct Hints {
-    /// The map's owners, corrected by refusals.
-    owners: Owners,
     leaders: BTreeMap<ShardId, NodeId>,
     /// Addresses that `cluster apply` has announced. With them, a shard 0 whose nodes have all changed address can
     /// elect a leader, which then records the change in the map.
     addresses: BTreeMap<NodeId, String>,
 }
 
-impl Default for Hints {
-    fn default() -> Self {
-        Self { owners: Owners::all(ShardId::FIRST), leaders: BTreeMap::new(), addresses: BTreeMap::new() }
-    }
-}
-
 impl Directory {
     pub fn new(peers: Peers) -> Self {
-        Self { peers, map: watch::Sender::new(None), hints: Mutex::default() }
+        let owners = watch::Sender::new(Owners::all(ShardId::FIRST));
+        Self { peers, map: watch::Sender::new(None), owners, hints: Mutex::default() }
     }
 
     pub fn peers(&self) -> &Peers {
@@ -99,7 +101,7 @@ impl Directory {
                 return false;
             }
             let (mut new, mut hints) = (new.clone(), self.hints());
-            hints.owners = new.owners.clone();
+            self.owners.send_replace(new.owners.clone());
             if let Some(old) = current {
                 new.keep_levels_of(old);
                 for readdressed in new.members().filter(|&member| old.members().all(|before| before != member)) {
@@ -114,6 +116,7 @@ impl Directory {
     /// Forgets the cluster, so that another cluster's map can be adopted.
     pub fn forget(&self) {
         self.map.send_replace(None);
+        self.owners.send_replace(Owners::all(ShardId::FIRST));
         *self.hints() = Hints::default();
     }
 
@@ -130,15 +133,35 @@ impl Directory {
     /// Returns the shard of each slot. The result does not change, so one key's commands never go to two shards at
     /// once.
     pub fn owners(&self) -> Owners {
-        self.hints().owners.clone()
+        self.owners.borrow().clone()
     }
 
-    /// Corrects a slot's owner, if the refusal says where the slot went.
+    /// Corrects the owners of the slots that a refusal tells about.
     pub fn learn_from(&self, refusal: &Refusal) {
-        if let Refusal::Moved(Moved { slot, to: Some(to) }) = *refusal
-            && self.map().is_some_and(|map| map.shard(to).is_some())
+        // The map stays borrowed, so that no later one can come between.
+        if let Refusal::Moved(moved) = *refusal
+            && let Some(map) = &*self.map.borrow()
         {
-            self.hints().owners.set(slot, to);
+            self.owners.send_modify(|owners| correct(owners, map, moved));
+        }
+    }
+
+    /// Returns the refusal that `shard` would give, if one of these slots is known to be elsewhere. With that, a caller
+    /// need not wait for a shard that is down.
+    pub fn moved_from(&self, shard: ShardId, mut slots: impl Iterator<Item = Slot>) -> Option<Refusal> {
+        let owners = self.owners();
+        let slot = slots.find(|&slot| owners.of(slot) != shard)?;
+        Some(Refusal::Moved(Moved { slot, to: Some(owners.of(slot)) }))
+    }
+
+    /// Waits until [`Self::moved_from`] has a refusal.
+    pub async fn until_moved_from(&self, shard: ShardId, slots: impl Iterator<Item = Slot> + Clone) -> Refusal {
+        let mut owners = self.owners.subscribe();
+        loop {
+            if let Some(refusal) = self.moved_from(shard, slots.clone()) {
+                return refusal;
+            }
+            owners.changed().await.expect("the sender lives as long as `self`");
         }
     }
 
@@ -154,6 +177,9 @@ impl Directory {
 
     /// Calls a shard's leader, and again after each failure to reach it, until `deadline`. So `call` must be safe to
     /// repeat. An attempt that has begun is not cut short, and a refusal by the leader is returned at once.
+    ///
+    /// If slots turn out to have left a shard that is out of reach, the call is refused as `Moved`, since it may be
+    /// meant for them.
     pub async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         shard: ShardId,
@@ -161,7 +187,7 @@ impl Directory {
         deadline: Instant,
         mut call: impl FnMut(ShardConnection) -> F,
     ) -> Result<T, Refusal> {
-        let mut backoff = Backoff::until(deadline);
+        let (mut backoff, before) = (Backoff::until(deadline), self.owners());
         loop {
             let route = self.route(shard).ok_or(Refusal::SHARD_GONE)?;
             let result = match self.peers.shard(&route.address, traffic, route.target) {
@@ -174,6 +200,9 @@ impl Directory {
             };
             if !backoff.pause().await {
                 return Err(Refusal::Unreachable(Unreachable { shard, cause }));
+            }
+            if self.owners() != before {
+                self.moved_from(shard, Slot::all().filter(|&slot| before.of(slot) == shard)).map_or(Ok(()), Err)?;
             }
         }
     }
@@ -217,17 +246,40 @@ impl Directory {
         }
     }
 
-    /// Keeps the map current, and never returns. Each poll asks all the nodes of shard 0, which have each map first,
-    /// and one other node in turn, which serves when shard 0 is down or has changed address.
+    /// Keeps the map and the owners current, and never returns.
     pub async fn follow(&self, seeds: &[String]) {
+        tokio::join!(self.follow_map(seeds), self.follow_moves());
+    }
+
+    /// A source that is down refuses nothing, so only the target can tell that the slots have arrived.
+    async fn follow_moves(&self) {
+        let mut maps = self.watch_map();
+        loop {
+            let moving = maps.borrow_and_update().as_ref().and_then(|map| map.moving.clone());
+            let Some((slot, step)) = moving.and_then(|step| Some((step.slots.first()?, step))) else {
+                maps.changed().await.expect("the sender lives as long as `self`");
+                continue;
+            };
+            if self.owners().of(slot) != step.to && self.has_arrived(&step).await == Ok(true) {
+                self.learn_from(&Refusal::Moved(Moved { slot, to: Some(step.to) }));
+            }
+            sleep(TARGET_POLL).await;
+        }
+    }
+
+    /// Each poll asks all the nodes of shard 0, which have each map first, and one other node in turn, which serves when
+    /// shard 0 is down or has changed address.
+    async fn follow_map(&self, seeds: &[String]) {
         for turn in 0.. {
             let map = self.map();
             let mut asked: Vec<String> = seeds.to_vec();
             if let Some(map) = &map {
                 asked.extend(map.members().filter_map(|member| self.address(member.id)));
-                let other = asked.get(turn % asked.len().max(1)).cloned();
                 let first_shard = map[ShardId::FIRST].members.iter();
-                asked = first_shard.filter_map(|member| self.address(member.id)).chain(other).collect();
+                let first_shard: Vec<String> = first_shard.filter_map(|member| self.address(member.id)).collect();
+                asked.retain(|address| !first_shard.contains(address));
+                let other = asked.get(turn % asked.len().max(1)).cloned();
+                asked = first_shard.into_iter().chain(other).collect();
             }
             let known_epoch = map.as_ref().map_or(0, |map| map.epoch);
             let started = Instant::now();
@@ -250,5 +302,40 @@ impl Directory {
 
     fn hints(&self) -> MutexGuard<'_, Hints> {
         self.hints.lock().expect("no holder panics")
+    }
+}
+
+/// The slots of the map's move change hands together, so what a refusal says of one holds for all of them.
+fn correct(owners: &mut Owners, map: &ClusterMap, Moved { slot, to }: Moved) {
+    match (map.moving.as_ref().filter(|step| step.slots.contains(slot)), to) {
+        (Some(step), to) if to.is_none_or(|to| [step.from, step.to].contains(&to)) => {
+            step.slots.iter().for_each(|slot| owners.set(slot, to.unwrap_or(step.from)));
+        }
+        (_, Some(to)) if map.shard(to).is_some() => owners.set(slot, to),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::map_of;
+
+    #[test]
+    fn one_refusal_corrects_a_whole_move_and_another_takes_that_back() {
+        let [from, to, third, unknown] = [0, 1, 2, 3].map(ShardId::new);
+        let mut map = map_of(3, 1, FeatureLevel::ONE);
+        let slots: Vec<Slot> = map.slots_of(from).iter().take(3).collect();
+        map.moving = Some(Move { epoch: 1, from, to, slots: slots[..2].iter().copied().collect() });
+        let mut owners = map.owners.clone();
+        let mut learn = |index: usize, to| {
+            correct(&mut owners, &map, Moved { slot: slots[index], to });
+            [0, 1, 2].map(|index| owners.of(slots[index]))
+        };
+        assert_eq!(learn(1, Some(to)), [to, to, from]);
+        assert_eq!(learn(0, None), [from, from, from], "the target has never owned the slot");
+        assert_eq!(learn(2, Some(to)), [from, from, to], "a later move has taken a slot");
+        assert_eq!(learn(0, Some(third)), [third, from, to]);
+        assert_eq!(learn(1, Some(unknown)), [third, from, to]);
     }
 }

@@ -30,7 +30,7 @@ impl OtherShards {
         self.0.owners()
     }
 
-    /// Corrects a slot's owner, if the refusal says where the slot went.
+    /// Corrects the owners of the slots that a refusal tells about.
     pub fn learn_from(&self, refusal: &Refusal) {
         self.0.learn_from(refusal);
     }

@@ -85,6 +85,11 @@ impl Attempts {
         }
     }
 
+    /// Returns whether no attempt can have been applied, so that the commands may be sent to another shard.
+    pub fn may_go_elsewhere(&self) -> bool {
+        !self.maybe_applied
+    }
+
     /// Returns the error for a batch that has no time left for another attempt.
     pub fn out_of_time(&self, cause: String) -> Error {
         let shard = self.shard;
@@ -139,6 +144,7 @@ mod tests {
         let mut attempts = write();
         assert!(matches!(attempts.after(lost(false)), Next::Repeat { .. }));
         assert!(matches!(attempts.after(refused(Refusal::NotLeader(None), false)), Next::Repeat { .. }));
+        assert!(attempts.may_go_elsewhere());
         assert_eq!(attempts.out_of_time("why".into()), Error::Unavailable { shard: SHARD, cause: "why".into() });
         assert_eq!(attempts.after(Attempt::ShardGone), Next::Stop(Undelivered::Refused(Refusal::SHARD_GONE)));
         for refusal in [Refusal::Frozen, Refusal::UnknownSession, Refusal::LevelTooLow] {
@@ -152,6 +158,7 @@ mod tests {
             assert!(matches!(attempts.after(lost(false)), Next::Repeat { .. }));
             assert!(matches!(attempts.after(refused(Refusal::Frozen, false)), Next::Repeat { .. }));
             assert_eq!(attempts.out_of_time("why".into()), UNKNOWN);
+            assert!(!attempts.may_go_elsewhere());
             let from_log = refused(Refusal::Frozen, true);
             assert_eq!(attempts.after(from_log), Next::Stop(Undelivered::Refused(Refusal::Frozen)));
             assert_eq!(attempts.after(replies(1)), Next::Finish(vec![ShardReply::Ok]));

@@ -1,5 +1,7 @@
 //! Gets one shard batch applied by one shard, once. [`Attempts`] makes the decisions, and this module acts on them.
 
+use std::time::Duration;
+
 use bitshard_cluster::Backoff;
 use bitshard_core::{
     Refusal, SessionId, ShardId, Wire,
@@ -18,6 +20,9 @@ use super::{
     attempts::{Attempt, Attempts, Next, Undelivered},
     large_values, only,
 };
+
+/// How long commands on other slots wait behind a frozen one. A move that nothing hinders has ended by then.
+const FROZEN_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Commands that are ready for a shard batch.
 struct Payload<'a> {
@@ -60,10 +65,15 @@ impl Dispatcher {
         }
         within("the size of a command or transaction, in bytes,", payload.bytes, limits::SHARD_BATCH_BYTES)?;
 
-        let deadline = self.deadline();
+        let (start, deadline) = (Instant::now(), self.deadline());
         let mut backoff = Backoff::until(deadline);
         loop {
             match self.send_under_one_number(shard, &mut payload, atomic, deadline).await {
+                refused @ Err(Undelivered::Refused(Refusal::Frozen))
+                    if !atomic && start.elapsed() > FROZEN_PATIENCE && self.are_partly_moving(all) =>
+                {
+                    return refused;
+                }
                 // These two refusals end by themselves, and what has been staged at this shard is still good.
                 Err(Undelivered::Refused(refusal @ (Refusal::Frozen | Refusal::UnknownSession))) => {
                     self.prepare_retry(refusal, shard, &mut backoff).await?;
@@ -71,6 +81,14 @@ impl Dispatcher {
                 result => return result,
             }
         }
+    }
+
+    /// Returns whether some of the commands are on slots of the map's move, and some are not.
+    fn are_partly_moving(&self, commands: &[Command]) -> bool {
+        let map = self.0.directory.map();
+        let Some(step) = map.as_ref().and_then(|map| map.moving.as_ref()) else { return false };
+        let moving = commands.iter().filter(|command| step.slots.contains(command.key.slot())).count();
+        (1..commands.len()).contains(&moving)
     }
 
     /// Sends the commands until their outcome is known, or time runs out.
@@ -83,7 +101,16 @@ impl Dispatcher {
     ) -> Result<Vec<Outcome>, Undelivered> {
         let link = &self.0.links[shard.index()];
         let writes = payload.commands.iter().any(Command::writes);
-        let write = if writes { Some(link.number_write(deadline).await?) } else { None };
+        let (directory, slots) = (&self.0.directory, payload.commands.iter().filter_map(Command::required_slot));
+        let numbered = async {
+            // Opening a session may wait for a shard that is down, and behind other clients' attempts.
+            tokio::select! {
+                biased;
+                number = link.number_write(deadline) => number,
+                moved = directory.until_moved_from(shard, slots.clone()) => Err(Undelivered::Refused(moved)),
+            }
+        };
+        let write = if writes { Some(numbered.await?) } else { None };
         let session = write.as_ref().map(|write| write.session);
         let number = write.as_ref().map_or_else(|| link.sequencer.number_read(), |write| write.number);
 
@@ -120,6 +147,11 @@ impl Dispatcher {
             };
             if !backoff.pause().await {
                 return Err(attempts.out_of_time(cause).into());
+            }
+            if attempts.may_go_elsewhere()
+                && let Some(moved) = directory.moved_from(shard, slots.clone())
+            {
+                return Err(Undelivered::Refused(moved));
             }
             self.0.retries.inc();
         }

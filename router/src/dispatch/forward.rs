@@ -1,24 +1,35 @@
 //! Sends commands to the shards of their keys: one shard batch for each shard, and all of those at once.
 //!
 //! A key's commands are always in the same shard batch, and what is sent again is always the end of that batch. So they
-//! keep their order through any retry.
+//! keep their order through any retry. Each batch is retried at its own pace, so a shard that is down delays no other.
 
 use bitshard_cluster::Backoff;
 use bitshard_core::{
-    ShardId,
+    Refusal, ShardId,
     command::Command,
     request::{Outcome, Reply},
+    slot::SlotSet,
 };
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
 use super::{Dispatcher, attempts::Undelivered, only};
 
-/// The commands that go to one shard.
+/// The commands that go to one shard together.
 struct Routed {
     shard: ShardId,
+    /// Whether the commands' slots are frozen for a move.
+    is_frozen: bool,
     commands: Vec<Command>,
     /// Each command's index among all those that are being forwarded.
     indexes: Vec<usize>,
+    backoff: Backoff,
+}
+
+/// The commands that have their outcomes.
+#[derive(Default)]
+struct Finished {
+    indexes: Vec<usize>,
+    outcomes: Vec<Outcome>,
 }
 
 impl Dispatcher {
@@ -29,53 +40,74 @@ impl Dispatcher {
     /// Runs commands at their keys' shards, and returns one outcome for each.
     pub(super) async fn forward(&self, commands: Vec<Command>, atomic: bool) -> Vec<Outcome> {
         let mut outcomes: Vec<Outcome> = commands.iter().map(|_| Ok(Reply::Nil)).collect();
-        let mut pending = self.route(commands.into_iter().enumerate());
-        let mut backoff = Backoff::lasting(self.0.patience);
-        while !pending.is_empty() {
-            let deliveries = pending.iter().map(|routed| self.deliver(routed.shard, &routed.commands, atomic));
-            let results = join_all(deliveries).await;
-            let mut again = Vec::new();
-            for (Routed { shard, commands, indexes }, result) in pending.into_iter().zip(results) {
-                let error = match result {
-                    Ok(delivered) => {
-                        let ran = delivered.len();
-                        indexes.iter().zip(delivered).for_each(|(&index, outcome)| outcomes[index] = outcome);
-                        if ran < commands.len() {
-                            again.extend(indexes.into_iter().zip(commands).skip(ran));
-                            backoff = Backoff::lasting(self.0.patience);
-                        }
-                        continue;
-                    }
-                    Err(Undelivered::Failed(error)) => error,
-                    Err(Undelivered::Refused(refusal)) => {
-                        match self.prepare_retry(refusal, shard, &mut backoff).await {
-                            Ok(()) => {
-                                again.extend(indexes.into_iter().zip(commands));
-                                continue;
-                            }
-                            Err(error) => error,
-                        }
-                    }
-                };
-                indexes.into_iter().for_each(|index| outcomes[index] = Err(error.clone()));
-            }
-            pending = self.route(again.into_iter());
+        let groups = self.route(commands.into_iter().enumerate(), None, &Backoff::lasting(self.0.patience));
+        for finished in join_all(groups.into_iter().map(|routed| self.finish(routed, atomic))).await {
+            finished.indexes.into_iter().zip(finished.outcomes).for_each(|(index, outcome)| outcomes[index] = outcome);
         }
         outcomes
     }
 
-    /// Groups commands by the shard that owns their key's slot.
-    fn route(&self, commands: impl ExactSizeIterator<Item = (usize, Command)>) -> Vec<Routed> {
+    /// Sends the commands, and then what is left of them, until each has its outcome.
+    async fn finish(&self, routed: Routed, atomic: bool) -> Finished {
+        let (mut finished, rest) = self.send_once(routed, atomic).await;
+        if rest.is_empty() {
+            return finished;
+        }
+        let send = |routed| self.send_once(routed, atomic);
+        let mut pending: FuturesUnordered<_> = rest.into_iter().map(send).collect();
+        while let Some((more, rest)) = pending.next().await {
+            finished.indexes.extend(more.indexes);
+            finished.outcomes.extend(more.outcomes);
+            pending.extend(rest.into_iter().map(send));
+        }
+        finished
+    }
+
+    /// Delivers one shard batch. Returns the commands that this has finished, and the others, routed afresh.
+    async fn send_once(&self, routed: Routed, atomic: bool) -> (Finished, Vec<Routed>) {
+        let Routed { shard, commands, mut indexes, mut backoff, .. } = routed;
+        let error = match self.deliver(shard, &commands, atomic).await {
+            Ok(outcomes) => {
+                let ran = outcomes.len();
+                let rest = indexes.drain(ran..).zip(commands.into_iter().skip(ran));
+                let rest = self.route(rest, None, &Backoff::lasting(self.0.patience));
+                return (Finished { indexes, outcomes }, rest);
+            }
+            Err(Undelivered::Failed(error)) => error,
+            Err(Undelivered::Refused(refusal)) => {
+                let map = self.0.directory.map().filter(|_| refusal == Refusal::Frozen);
+                let frozen = map.as_ref().and_then(|map| Some(&map.moving.as_ref()?.slots));
+                match self.prepare_retry(refusal, shard, &mut backoff).await {
+                    Ok(()) => {
+                        return (Finished::default(), self.route(indexes.into_iter().zip(commands), frozen, &backoff));
+                    }
+                    Err(error) => error,
+                }
+            }
+        };
+        (Finished { outcomes: vec![Err(error); indexes.len()], indexes }, Vec::new())
+    }
+
+    /// Groups commands by the shard that owns their key's slot. Those on `frozen` slots go apart, since a batch that has
+    /// one of them is refused whole.
+    fn route(
+        &self,
+        commands: impl ExactSizeIterator<Item = (usize, Command)>,
+        frozen: Option<&SlotSet>,
+        backoff: &Backoff,
+    ) -> Vec<Routed> {
         let mut groups: Vec<Routed> = Vec::new();
         if commands.len() == 0 {
             return groups;
         }
         let (owners, capacity) = (self.0.directory.owners(), commands.len().div_ceil(2).min(64));
         for (index, command) in commands {
-            let shard = owners.of(command.key.slot());
-            let group = groups.iter().position(|group| group.shard == shard).unwrap_or_else(|| {
+            let slot = command.key.slot();
+            let (shard, is_frozen) = (owners.of(slot), frozen.is_some_and(|frozen| frozen.contains(slot)));
+            let group = groups.iter().position(|group| (group.shard, group.is_frozen) == (shard, is_frozen));
+            let group = group.unwrap_or_else(|| {
                 let (commands, indexes) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-                groups.push(Routed { shard, commands, indexes });
+                groups.push(Routed { shard, is_frozen, commands, indexes, backoff: backoff.clone() });
                 groups.len() - 1
             });
             groups[group].commands.push(command);

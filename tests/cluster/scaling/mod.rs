@@ -1,5 +1,6 @@
 //! `cluster apply`, while clients run.
 
+mod first_shard_down;
 mod health;
 mod refusals;
 mod room;

@@ -4,7 +4,7 @@ use bitshard_tests::{Cluster, Hooks, Load, Options, Value, wait_until};
 
 use crate::{assert_holds, noise, set};
 
-const MOVE_STEPS: [&str; 7] =
+pub const MOVE_STEPS: [&str; 7] =
     ["move-planned", "move-copied", "move-frozen", "move-sent", "move-adopted", "move-released", "move-unpublished"];
 
 /// `victim` is the field of the move that names its shard; with none, it is shard 0.

@@ -4,7 +4,10 @@ use std::{env, path::PathBuf};
 
 use bitshard_tests::{Cluster, Launch, Options, wait_until};
 
-use super::room::{FEW, TOO_MANY, assert_serves, fill, limited};
+use super::{
+    first_shard_down::{Role, Trial},
+    room::{FEW, TOO_MANY, assert_serves, fill, limited},
+};
 
 fn first_release() -> PathBuf {
     PathBuf::from(env::var_os("FIRST_RELEASE").expect("run tests/checks/upgrade")).join("bitshard")
@@ -40,4 +43,22 @@ async fn the_earlier_layout_frees_a_cluster_that_got_stuck_before_its_upgrade() 
     cluster.resp().await.run_all((FEW..TOO_MANY).map(|key| format!("DEL key:{key}"))).await;
     cluster.apply(&[vec![0]]).await;
     assert_serves(&cluster, 0..FEW).await;
+}
+
+/// An old node finds an operand's new owner one slot at a time, and never if the source is down. So there are no queries.
+#[tokio::test]
+#[ignore = "needs the first release: run tests/checks/upgrade"]
+async fn a_new_router_finds_the_moved_slots_of_old_nodes_while_shard_0_is_down() {
+    let mut trial = Trial::of([Role::Source, Role::Bystander], &["move-unpublished"]);
+    (trial.options.node.program, trial.has_queries) = (Some(first_release()), false);
+    trial.run().await;
+}
+
+/// An old router learns of one slot from each refusal, so it is asked for few.
+#[tokio::test]
+#[ignore = "needs the first release: run tests/checks/upgrade"]
+async fn an_old_router_finds_the_moved_slots_of_new_nodes_while_shard_0_is_down() {
+    let mut trial = Trial::of([Role::Bystander], &["move-unpublished"]);
+    (trial.options.router.program, trial.moving_keys, trial.has_held_pipeline) = (Some(first_release()), 10, false);
+    trial.run().await;
 }
