@@ -15,6 +15,11 @@ pub enum Error {
     Locked(PathBuf),
     #[error("{} is damaged: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
+    #[error(
+        "{0}; acknowledged writes may be lost. If the shard's other nodes have a majority, empty this node's folder. \
+         Otherwise put the file back, or start once with --accept-log-loss to go on with what is left"
+    )]
+    LogLoss(Box<Self>),
     #[error("{} has format version {version}, but this release reads only up to {}", path.display(), FeatureLevel::LATEST)]
     UnknownFormat { path: PathBuf, version: u32 },
     #[error("the shard in {} uses feature level {level}, but this release has only {}", path.display(), FeatureLevel::LATEST)]

@@ -54,6 +54,8 @@ pub struct Config {
     /// The address at which others reach the node, if not the one that `cluster apply` is given.
     pub advertise: Option<String>,
     pub fsync: Fsync,
+    /// Whether to go on with what is left of a damaged log, instead of stopping.
+    pub accepts_log_loss: bool,
     pub max_memory_bytes: Option<u64>,
     pub cache_bytes: u64,
     pub security: Security,

@@ -55,9 +55,7 @@ fn change_for(identity: Identity, map: &ClusterMap) -> Option<Change> {
 pub async fn run(host: &Arc<Host>, timings: Timings, stop: CancellationToken) -> Result<(), Error> {
     while !stop.is_cancelled() {
         match take_turn(host, timings, &stop).await {
-            Err(error @ (Error::Io { .. } | Error::Failed { .. }))
-                if host.folder.free_bytes() < Room::RESERVE_BYTES =>
-            {
+            Err(error @ (Error::Io { .. } | Error::Failed { .. })) if host.folder.free_bytes() < Room::LOW_BYTES => {
                 tracing::error!(%error, "the disk is full; waiting for room");
                 host.publish(None);
                 stop.run_until_cancelled(sleep(FULL_DISK_RETRY)).await;
@@ -83,7 +81,7 @@ async fn take_turn(host: &Arc<Host>, timings: Timings, stop: &CancellationToken)
         (Some((Change::Salvage(assignment), map)), _) => {
             tracing::warn!(shard = assignment.shard.number(), "the shard goes on from this replica's data alone");
             on_disk(host, move |folder| folder.write_map(&map)).await?;
-            Stored::make_sole_voter(host.folder.clone(), &host.config.environment, identity.node).await?;
+            Stored::make_sole_voter(host.folder.clone(), identity.node, &host.config).await?;
             on_disk(host, move |folder| folder.write_identity(Identity { assignment: Some(assignment), ..identity }))
                 .await?
         }

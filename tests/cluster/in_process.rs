@@ -107,6 +107,7 @@ impl Cluster {
             data: "/no/such/folder".into(),
             advertise: None,
             fsync: Fsync::Always,
+            accepts_log_loss: false,
             max_memory_bytes: None,
             cache_bytes: 1 << 20,
             security: Default::default(),

@@ -15,6 +15,9 @@ pub struct StorageArgs {
     /// When a shard of one node syncs a write to disk; a replicated shard always does
     #[arg(long, value_name = "WHEN", default_value = "always", ignore_case = true)]
     fsync: FsyncPolicy,
+    /// If the log is damaged, go on with what is left of it, though acknowledged writes may be missing
+    #[arg(long)]
+    accept_log_loss: bool,
     /// Refuse writes that grow a node's data past this size, such as 4GiB [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
     max_memory: Option<u64>,
@@ -47,6 +50,7 @@ impl StorageArgs {
             data,
             advertise,
             fsync,
+            accepts_log_loss: self.accept_log_loss,
             max_memory_bytes: self.max_memory,
             cache_bytes: self.cache_size,
             security,

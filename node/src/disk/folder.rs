@@ -6,7 +6,10 @@
 //! | `identity` | The node's id, and the shard that it serves. |
 //! | `map` | The node's last copy of the cluster map. |
 //! | `log/` | The Raft log, which is also the write-ahead log. |
+//! | `reach` | How far the log has been synced. |
 //! | `snapshot` | The state as of some log entry. The log reaches back at least that far. |
+//! | `reserve` | Zeros, which the node gives back to its own writes when the disk is full. |
+//! | `damaged-log/` | What a repair has taken out of the log. The node never reads or removes it. |
 //!
 //! `identity` is written last when a node joins a shard, and first when it leaves. So a folder whose identity names a
 //! shard has everything, and a missing file is damage, never an empty shard.
@@ -21,20 +24,23 @@ use std::{
 use bitshard_cluster::{
     environment::{Random, Threads},
     map::{Assignment, ClusterMap},
-    node_status::Identity,
+    node_status::{Identity, LogId},
 };
 use bitshard_core::{FeatureLevel, NodeId};
 
-use super::{Disk, Log, Snapshots, frames};
+use super::{Disk, Log, Snapshots, frames, log::ReachFile, reserve::DiskWithReserve};
 use crate::Error;
 
 const IDENTITY: &str = "identity";
 const MAP: &str = "map";
 const LOG: &str = "log";
+const REACH: &str = "reach";
+const RESERVE: &str = "reserve";
+const DAMAGED_LOG: &str = "damaged-log";
 const SNAPSHOT: &str = "snapshot";
 
 pub struct Folder {
-    disk: Arc<dyn Disk>,
+    disk: Arc<DiskWithReserve>,
     path: PathBuf,
     _lock: Box<dyn Any + Send + Sync>,
 }
@@ -47,6 +53,7 @@ impl Folder {
             ErrorKind::WouldBlock => Error::Locked(path.to_owned()),
             _ => Error::io(path)(cause),
         })?;
+        let disk = Arc::new(DiskWithReserve::new(disk, path.join(RESERVE)));
         let folder = Self { disk, path: path.to_owned(), _lock: lock };
         let has = |name| folder.disk.exists(&path.join(name)).map_err(Error::io(path));
         if !has(IDENTITY)? {
@@ -95,15 +102,34 @@ impl Folder {
         frames::write_one(&*self.disk, &self.path.join(MAP), map.highest_level(), map)
     }
 
-    pub fn open_log(&self, threads: Threads) -> Result<Log, Error> {
-        Log::open(self.disk.clone(), &self.path.join(LOG), threads)
+    pub fn open_log(&self, node: NodeId, threads: Threads) -> Result<Log, Error> {
+        Log::open(self.disk.clone(), &self.path.join(LOG), self.reach_file(node), threads)
+    }
+
+    /// Opens what is left of a damaged log. The snapshot has the entries up to `covered`.
+    pub fn repair_log(&self, node: NodeId, covered: Option<LogId>, threads: Threads) -> Result<Log, Error> {
+        let (log, aside) = (self.path.join(LOG), self.path.join(DAMAGED_LOG));
+        Log::open_repaired(self.disk.clone(), &log, &aside, covered, self.reach_file(node), threads)
+    }
+
+    fn reach_file(&self, node: NodeId) -> ReachFile {
+        ReachFile::new(self.disk.clone(), self.path.join(REACH), node)
     }
 
     pub fn snapshots(&self) -> Snapshots {
         Snapshots::new(self.disk.clone(), self.path.join(SNAPSHOT))
     }
 
-    /// Returns the room that is left on the folder's disk. A file system that cannot tell counts as having plenty.
+    /// A file system that cannot set space aside leaves the node without a reserve.
+    pub fn refill_reserve(&self) -> Result<(), Error> {
+        match self.disk.refill() {
+            Err(error) if error.kind() != ErrorKind::Unsupported => Err(Error::io(&self.path.join(RESERVE))(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the room that is left on the folder's disk, with the reserve. A file system that cannot tell counts as
+    /// having plenty.
     pub fn free_bytes(&self) -> u64 {
         self.disk.free_bytes(&self.path).unwrap_or(i64::MAX as u64)
     }
@@ -115,7 +141,8 @@ impl Folder {
         };
         unless_missing(self.disk.remove_folder(&self.path.join(LOG)))?;
         let snapshot = self.path.join(SNAPSHOT);
-        let files = [self.path.join(MAP), frames::draft_of(&snapshot), snapshot];
-        files.iter().try_for_each(|file| unless_missing(self.disk.remove(file)))
+        let files = [MAP, REACH, RESERVE].map(|name| self.path.join(name));
+        let mut files = files.into_iter().chain([frames::draft_of(&snapshot), snapshot]);
+        files.try_for_each(|file| unless_missing(self.disk.remove(&file)))
     }
 }

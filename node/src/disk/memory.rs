@@ -165,4 +165,9 @@ impl DiskFile for MemoryFile {
         content.synced_bytes = content.synced_bytes.min(content.bytes.len());
         Ok(())
     }
+
+    /// This disk never fills, so the zeros would only take memory.
+    fn allocate(&mut self, _: u64) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
 }

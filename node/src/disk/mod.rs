@@ -7,6 +7,7 @@ mod folder;
 mod frames;
 pub mod log;
 mod memory;
+mod reserve;
 mod snapshot;
 mod system;
 pub mod testimony;
@@ -49,4 +50,6 @@ pub trait Disk: Send + Sync {
 pub trait DiskFile: Read + Write + Seek + Send {
     fn sync(&mut self) -> io::Result<()>;
     fn truncate(&mut self, bytes: u64) -> io::Result<()>;
+    /// Extends the file with zeros to this size, and takes the disk space for all of it now.
+    fn allocate(&mut self, bytes: u64) -> io::Result<()>;
 }

@@ -46,6 +46,11 @@ impl Snapshots {
         self.disk.file_bytes(&self.path).unwrap_or(0)
     }
 
+    /// Returns the size of the snapshot that is being written, if one is.
+    pub fn draft_bytes(&self) -> u64 {
+        self.disk.file_bytes(&frames::draft_of(&self.path)).unwrap_or(0)
+    }
+
     /// Returns an empty state if no snapshot has been written yet.
     pub fn read(&self, hasher: NameHasher) -> Result<State, Error> {
         let _ = self.disk.remove(&frames::draft_of(&self.path));

@@ -72,4 +72,8 @@ impl DiskFile for File {
     fn truncate(&mut self, bytes: u64) -> io::Result<()> {
         self.set_len(bytes)
     }
+
+    fn allocate(&mut self, bytes: u64) -> io::Result<()> {
+        fs4::FileExt::allocate(self, bytes)
+    }
 }

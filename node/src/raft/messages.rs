@@ -74,7 +74,7 @@ pub fn appended_to_message(response: &AppendEntriesResponse<RaftTypes>) -> pb::A
         AppendEntriesResponse::Conflict => Appended::Conflict(pb::Empty {}),
         AppendEntriesResponse::HigherVote(vote) => Appended::HigherVote(vote_to_message(vote)),
     };
-    pb::AppendResponse { result: Some(result) }
+    pb::AppendResponse { result: Some(result), ..Default::default() }
 }
 
 pub fn appended_from_message(message: pb::AppendResponse) -> Result<AppendEntriesResponse<RaftTypes>, Malformed> {

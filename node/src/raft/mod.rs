@@ -4,6 +4,7 @@
 //! write one to disk, and purges the log only after that.
 
 pub mod convert;
+mod full_peers;
 mod log_store;
 mod machine;
 pub mod messages;
@@ -22,6 +23,7 @@ use openraft::{
 };
 
 pub use self::{
+    full_peers::FullPeers,
     log_store::LogStore,
     machine::{Machine, StateView},
     network::Network,
@@ -90,6 +92,13 @@ pub fn slowest_index(raft: &Raft) -> Option<u64> {
     data.borrow_watched().replication.as_ref()?.values().map(|id| id.map_or(0, |id| id.index)).min()
 }
 
+/// On a leader, returns the other voters and the learners.
+pub fn peers(raft: &Raft) -> BTreeSet<NodeId> {
+    let data = raft.data_metrics();
+    let data = data.borrow_watched();
+    data.replication.iter().flat_map(|nodes| nodes.keys()).copied().filter(|node| node != raft.node_id()).collect()
+}
+
 /// On a leader, returns the nodes that answer it and keep up with its log. The leader is among them.
 pub fn in_touch(raft: &Raft) -> BTreeSet<NodeId> {
     const SILENCE: Duration = Duration::from_secs(5);
@@ -146,7 +155,7 @@ mod tests {
             let (Environment { random, threads, .. }, map) = (Environment::system(), map_of(1, 1, FeatureLevel::ONE));
             let (folder, identity) = Folder::open(Arc::new(MemoryDisk::default()), Path::new("data"), &random).unwrap();
             folder.join(identity.node, map.assignment_of(NodeId(100)).unwrap(), &map).unwrap();
-            let log = LogStore::new(folder.open_log(threads.clone()).unwrap(), Default::default());
+            let log = LogStore::new(folder.open_log(NodeId(1), threads.clone()).unwrap(), Default::default());
             Ok(((), log, Machine::new(State::new(random.id()), Arc::new(folder.snapshots()), threads)))
         }
     }

@@ -24,7 +24,7 @@ use openraft::{
 use prost::Message;
 use tonic::{Response, Status};
 
-use super::{RaftTypes, Sender, Witness, convert::RaftValue, messages};
+use super::{FullPeers, RaftTypes, Sender, Witness, convert::RaftValue, messages};
 use crate::state::State;
 
 /// Ends a call to a peer that answers pings, but whose disk has stalled.
@@ -36,6 +36,7 @@ pub struct Network {
     pub directory: Arc<Directory>,
     pub threads: Threads,
     pub witness: Arc<Witness>,
+    pub full_peers: Arc<FullPeers>,
     pub target: Target,
 }
 
@@ -91,6 +92,7 @@ impl RaftNetworkV2<RaftTypes> for Network {
         let request = messages::append_to_message(&request, self.witness.counts());
         let traffic = if request.encoded_len() > limits::INLINE_VALUE_BYTES { Traffic::Bulk } else { Traffic::Small };
         let response = self.call(traffic, async |mut client| client.append(request).await).await?;
+        self.full_peers.note(self.target.node, response.disk_full);
         Ok(messages::appended_from_message(response).map_err(unreachable)?)
     }
 

@@ -19,7 +19,7 @@ use crate::{
     controller::Controller,
     disk::testimony::TestimonyFile,
     host::Host,
-    raft::{self, LogStore, Machine, Network, Timings},
+    raft::{self, FullPeers, LogStore, Machine, Network, Timings},
 };
 
 /// The tasks that keep a replica going. Dropping them stops them.
@@ -43,20 +43,26 @@ impl Replica {
         let (Assignment { cluster, shard, incarnation }, env) = (assignment, &config.environment);
         let target = Target { cluster, incarnation, node };
 
-        let (stored, state) = Stored::open(folder.clone(), env).await?;
+        let (stored, state) = Stored::open(folder.clone(), node, config).await?;
         let machine = Machine::new(state, stored.snapshots.clone(), env.threads.clone());
         let (state, applied_maps) = (machine.view(), machine.watch_map());
         let identity = Identity { node, assignment: Some(assignment) };
         let testimony = TestimonyFile::new(config.disk.clone(), folder.path());
         let witness = Arc::new(Witness::open(identity, testimony, &stored, directory, &env.threads).await);
-        let network =
-            Network { directory: directory.clone(), threads: env.threads.clone(), witness: witness.clone(), target };
+        let (threads, full_peers) = (env.threads.clone(), Arc::new(FullPeers::default()));
+        let network = Network {
+            directory: directory.clone(),
+            threads,
+            witness: witness.clone(),
+            full_peers: full_peers.clone(),
+            target,
+        };
         let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
         let raft = raft::start(node, network, log_store, machine, timings, &env.random).await;
         let raft = raft.map_err(|error| stored.failed(error))?;
 
         let leadership = Arc::new(Leadership::new(raft.clone(), &witness, shard, target, timings));
-        let room = Arc::new(Room::new(folder.clone(), config.max_memory_bytes));
+        let room = Arc::new(Room::new(raft.clone(), &stored, full_peers, config.max_memory_bytes));
         let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
         let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, env));
         let (heavy_work, others) = (Arc::new(HeavyWork::default()), OtherShards::new(directory.clone()));
@@ -72,6 +78,7 @@ impl Replica {
         tasks.spawn(witness.clone().keep_saving(state.clone()));
         tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
         tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, env).run());
+        tasks.spawn(stored.clone().keep_up());
         tasks.spawn(proposer.clone().keep_ticking());
         tasks.spawn(proposer.clone().keep_syncing());
         tasks.spawn(mover.clone().keep_finishing_frozen_moves());

@@ -17,12 +17,15 @@ use crate::{
     raft::{self, Raft, StateView},
 };
 
-/// The folder may grow to twice the data and this much more.
-const SLACK_BYTES: u64 = 32 << 20;
+/// The log and the snapshot may grow to twice the data and this much more. With the reserve, that is 32 MiB.
+const SLACK_BYTES: u64 = 24 << 20;
 /// The log's index is in memory, and every entry takes time to replay. So the log may have only this many entries, and
 /// one more for each [`BYTES_PER_ENTRY`] of data.
 const SLACK_ENTRIES: u64 = 200_000;
 const BYTES_PER_ENTRY: u64 = 2048;
+/// On a disk that is nearly full, a log of this size is worth a snapshot, and so is the loss of this share of the data.
+const TIGHT_LOG_BYTES: u64 = 12 << 20;
+const SHRUNK_SHARE: u64 = 16;
 /// How long the log is kept for a replica that lags. After that, the replica gets a snapshot.
 const LAGGARD_PATIENCE: Duration = Duration::from_secs(30);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -34,18 +37,24 @@ struct Sizes {
     memory_bytes: u64,
     /// The log and the snapshot together.
     folder_bytes: u64,
-    free_disk_bytes: u64,
+    log_bytes: u64,
+    /// The most data that there has been since the last snapshot.
+    peak_memory_bytes: u64,
     /// How many applied entries the snapshot does not cover.
     new_entries: u64,
+    is_disk_nearly_full: bool,
+    has_full_peer: bool,
 }
 
 impl Sizes {
     fn call_for_snapshot(self) -> bool {
-        // On a full disk, even a small gain is worth having.
-        let slack_bytes = if self.free_disk_bytes < Room::RESERVE_BYTES { SLACK_BYTES / 3 } else { SLACK_BYTES };
-        let is_too_large = self.folder_bytes > 2 * self.memory_bytes + slack_bytes;
+        let is_too_large = self.folder_bytes > 2 * self.memory_bytes + SLACK_BYTES;
         let is_too_long = self.new_entries > SLACK_ENTRIES + self.memory_bytes / BYTES_PER_ENTRY;
-        self.new_entries > 0 && (is_too_large || is_too_long)
+        let has_shrunk = self.peak_memory_bytes - self.memory_bytes > self.peak_memory_bytes / SHRUNK_SHARE;
+        let frees_own_disk = self.is_disk_nearly_full && (has_shrunk || self.log_bytes > TIGHT_LOG_BYTES);
+        // A full follower may have room for the data that is left, though not for the log that led to it.
+        let frees_peer = self.has_full_peer && has_shrunk;
+        self.new_entries > 0 && (is_too_large || is_too_long || frees_own_disk || frees_peer)
     }
 }
 
@@ -72,13 +81,25 @@ impl Compactor {
     }
 
     pub async fn run(self) {
+        // What there was before a restart is unknown, so a disk that is short gets one snapshot in any case.
+        let mut peak_memory_bytes = u64::MAX;
         loop {
             sleep(CHECK_EVERY).await;
-            if !self.sizes().await.call_for_snapshot() {
+            let (sizes, start) = (self.sizes(peak_memory_bytes).await, Instant::now());
+            peak_memory_bytes = sizes.peak_memory_bytes;
+            if !sizes.call_for_snapshot() {
                 continue;
             }
             match self.write_snapshot().await {
-                Ok(()) => self.purge().await,
+                Ok(()) => {
+                    peak_memory_bytes = sizes.memory_bytes;
+                    let elapsed = start.elapsed();
+                    self.purge().await;
+                    // A disk that stays nearly full must not spend all its time on snapshots.
+                    if sizes.is_disk_nearly_full {
+                        sleep(elapsed).await;
+                    }
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot write a snapshot");
                     self.failures.inc();
@@ -88,11 +109,19 @@ impl Compactor {
         }
     }
 
-    async fn sizes(&self) -> Sizes {
-        let (folder_bytes, free_disk_bytes) = (self.stored.disk_bytes(), self.room.free_disk_bytes());
+    async fn sizes(&self, earlier_peak_bytes: u64) -> Sizes {
+        let (folder_bytes, log_bytes) = (self.stored.disk_bytes(), self.stored.log.disk_bytes());
+        let (is_disk_nearly_full, has_full_peer) = (self.room.is_disk_nearly_full(), self.room.has_full_peer());
         let state = self.state.read().await;
-        let new_entries = LogId::index_after(state.applied).saturating_sub(self.stored.snapshots.next_index());
-        Sizes { memory_bytes: state.memory_bytes(), folder_bytes, free_disk_bytes, new_entries }
+        Sizes {
+            memory_bytes: state.memory_bytes(),
+            folder_bytes,
+            log_bytes,
+            peak_memory_bytes: earlier_peak_bytes.max(state.memory_bytes()),
+            new_entries: LogId::index_after(state.applied).saturating_sub(self.stored.snapshots.next_index()),
+            is_disk_nearly_full,
+            has_full_peer,
+        }
     }
 
     async fn write_snapshot(&self) -> Result<(), Error> {
@@ -111,7 +140,8 @@ impl Compactor {
         let Some(covered) = self.stored.snapshots.next_index().checked_sub(1) else { return };
         let deadline = Instant::now() + LAGGARD_PATIENCE;
         let is_needed = || raft::slowest_index(&self.raft).is_some_and(|slowest| slowest < covered);
-        while is_needed() && self.stored.log.disk_bytes() < self.room.free_disk_bytes() && Instant::now() < deadline {
+        let can_wait = || !self.room.is_disk_nearly_full() && !self.room.has_full_peer() && Instant::now() < deadline;
+        while is_needed() && can_wait() {
             sleep(CHECK_EVERY).await;
         }
         // openraft purges no further than a snapshot that it has been shown.
@@ -134,15 +164,31 @@ mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
-    const QUIET: Sizes =
-        Sizes { memory_bytes: 100 * MIB, folder_bytes: 232 * MIB, free_disk_bytes: 1 << 40, new_entries: 9 };
+    const QUIET: Sizes = Sizes {
+        memory_bytes: 100 * MIB,
+        folder_bytes: 224 * MIB,
+        log_bytes: 12 * MIB,
+        peak_memory_bytes: 106 * MIB,
+        new_entries: 9,
+        is_disk_nearly_full: false,
+        has_full_peer: false,
+    };
 
     #[test]
     fn a_snapshot_is_due_when_the_folder_has_outgrown_its_data() {
         assert!(!QUIET.call_for_snapshot());
-        assert!(Sizes { folder_bytes: 233 * MIB, ..QUIET }.call_for_snapshot());
+        assert!(Sizes { folder_bytes: 225 * MIB, ..QUIET }.call_for_snapshot());
         assert!(Sizes { memory_bytes: 99 * MIB, ..QUIET }.call_for_snapshot(), "deleting data makes one due too");
-        assert!(Sizes { free_disk_bytes: MIB, ..QUIET }.call_for_snapshot(), "a full disk allows less slack");
+    }
+
+    #[test]
+    fn a_full_disk_makes_a_small_gain_worth_a_snapshot() {
+        let (own, peer) = (Sizes { is_disk_nearly_full: true, ..QUIET }, Sizes { has_full_peer: true, ..QUIET });
+        let shrunk = [QUIET, own, peer].map(|sizes| Sizes { peak_memory_bytes: 107 * MIB, ..sizes });
+        let logged = [QUIET, own, peer].map(|sizes| Sizes { log_bytes: 13 * MIB, ..sizes });
+        assert_eq!([own, peer].map(Sizes::call_for_snapshot), [false, false]);
+        assert_eq!(shrunk.map(Sizes::call_for_snapshot), [false, true, true]);
+        assert_eq!(logged.map(Sizes::call_for_snapshot), [false, true, false]);
     }
 
     #[test]

@@ -85,7 +85,7 @@ impl Proposer {
             self.fsync == Fsync::EverySec && is_data && self.leadership.is_alone(&state)
         };
         let bytes = Proposal::encode(self.clock.now(), action);
-        self.room.take_for_entry(bytes.len() as u64)?;
+        self.room.take_for_proposal(bytes.len() as u64, matches!(action, Action::Tick))?;
         let enqueued = self.raft.client_write_many([Proposed { bytes, may_sync_later }]).await;
         let mut results = enqueued.map_err(|_| self.leadership.status().refusal())?;
         Ok(async move {

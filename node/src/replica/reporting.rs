@@ -90,7 +90,7 @@ impl Reporter {
             (&metrics.slots, status.slots.into()),
             (&metrics.feature_level, status.feature_level.number().into()),
             (&metrics.disk_bytes, status.disk_bytes),
-            (&metrics.disk_free_bytes, self.room.measure_disk()),
+            (&metrics.disk_free_bytes, self.room.measure_disk(status.memory_bytes)),
             (
                 &metrics.replica_lag_entries,
                 raft::slowest_index(&self.raft).map_or(0, |index| last.saturating_sub(index)),

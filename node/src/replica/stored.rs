@@ -1,22 +1,21 @@
 //! What a replica keeps on disk: its log and its snapshot, which together cover every entry.
 
-use std::sync::Arc;
+use std::{io, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
-    Environment,
     environment::Threads,
     node_status::{LogId, Membership},
 };
 use bitshard_core::{FeatureLevel, NodeId};
+use tokio::time::sleep;
 
 use crate::{
-    Error,
-    disk::{
-        Folder, Log, Snapshots,
-        log::{Payload, Vote},
-    },
+    Config, Error,
+    disk::{Folder, Log, Snapshots, log::Payload},
     state::State,
 };
+
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Stored {
@@ -28,14 +27,23 @@ pub struct Stored {
 
 impl Stored {
     /// Opens the log, loads the snapshot's state, and checks that no entry is missing between the two.
-    pub async fn open(folder: Arc<Folder>, env: &Environment) -> Result<(Self, State), Error> {
+    pub async fn open(folder: Arc<Folder>, node: NodeId, config: &Config) -> Result<(Self, State), Error> {
+        let (env, accepts_loss) = (&config.environment, config.accepts_log_loss);
         let (threads, hasher) = (env.threads.clone(), env.random.id());
         let load = move || {
-            let (snapshots, log) = (folder.snapshots(), folder.open_log(threads.clone())?);
+            let snapshots = folder.snapshots();
             let state = snapshots.read(hasher)?;
             if state.level > FeatureLevel::LATEST {
                 return Err(Error::UnknownFeatures { path: folder.path().to_owned(), level: state.level });
             }
+            let log = match folder.open_log(node, threads.clone()) {
+                Err(damage @ Error::Damaged { .. }) if accepts_loss => {
+                    tracing::warn!(%damage, "going on with what is left of the log; remove --accept-log-loss now");
+                    repair_log(&folder, node, state.applied, threads.clone())?
+                }
+                Err(damage @ Error::Damaged { .. }) => return Err(Error::LogLoss(damage.into())),
+                opened => opened?,
+            };
             if LogId::index_after(log.state().purged) > snapshots.next_index() {
                 return Err(Error::damaged(snapshots.path(), "it is missing, or older than the start of the log"));
             }
@@ -46,20 +54,31 @@ impl Stored {
 
     /// Rewrites a stopped replica's log so that the replica is its shard's only voter. It will then commit whatever its
     /// log holds.
-    pub async fn make_sole_voter(folder: Arc<Folder>, env: &Environment, node: NodeId) -> Result<(), Error> {
-        let (Self { log, folder, .. }, State { applied, .. }) = Self::open(folder, env).await?;
+    pub async fn make_sole_voter(folder: Arc<Folder>, node: NodeId, config: &Config) -> Result<(), Error> {
+        let (Self { log, folder, threads, .. }, State { applied, .. }) = Self::open(folder, node, config).await?;
         let rewrite = move || {
             if let Some(applied) = applied.filter(|&applied| log.state().last < Some(applied)) {
                 log.remove_through(applied)?;
             }
-            let (vote, last) = (log.state().vote, log.state().last);
-            let term = vote.map_or(0, |vote| vote.term).max(last.map_or(0, |last| last.term)) + 1;
-            let id = LogId { term, leader: node, index: LogId::index_after(last) };
-            log.save_vote(Vote { term, node, committed: false })?;
-            log.append([(id, Payload::Membership(Membership::of_voters([node].into())))])?;
-            log.sync_blocking()
+            append_sole_voter(&log, node)
         };
-        env.threads.blocking(rewrite).await.map_err(Error::io(folder.path()))
+        threads.blocking(rewrite).await.map_err(Error::io(folder.path()))
+    }
+
+    /// Every second, records the log's reach, so that the next start notices the loss of anything older. It also
+    /// refills the reserve. The log is whole without either, so the replica goes on after a failure.
+    pub async fn keep_up(self) {
+        loop {
+            let (log, folder) = (self.log.clone(), self.folder.clone());
+            if let Err(error) = self.threads.blocking(move || log.record_reach().and(folder.refill_reserve())).await {
+                tracing::warn!(%error, "cannot keep up the data folder");
+            }
+            sleep(UPKEEP_EVERY).await;
+        }
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.folder.free_bytes()
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -76,4 +95,21 @@ impl Stored {
         let (log, snapshots) = (self.log.clone(), self.snapshots.clone());
         self.threads.blocking(move || (log.close(), snapshots.close())).await;
     }
+}
+
+fn repair_log(folder: &Folder, node: NodeId, covered: Option<LogId>, threads: Threads) -> Result<Log, Error> {
+    let (log, map) = (folder.repair_log(node, covered, threads)?, folder.read_map()?);
+    let is_alone = map.shards.iter().any(|shard| shard.members.iter().map(|member| member.id).eq([node]));
+    // Even the entry that made the node a voter is lost, and no other node can send it.
+    if is_alone && log.state().last.is_none() {
+        append_sole_voter(&log, node).map_err(Error::io(folder.path()))?;
+    }
+    Ok(log)
+}
+
+fn append_sole_voter(log: &Log, node: NodeId) -> io::Result<()> {
+    let term = log.vote_in_new_term(node, 0)?;
+    let id = LogId { term, leader: node, index: LogId::index_after(log.state().last) };
+    log.append([(id, Payload::Membership(Membership::of_voters([node].into())))])?;
+    log.sync_blocking()
 }

@@ -7,6 +7,7 @@ use std::mem;
 use bitshard_core::{Fault, Malformed};
 use bitshard_proto::internal::{self as pb, raft_server::Raft};
 use openraft::{Snapshot, raft::AppendEntriesResponse};
+use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
@@ -28,6 +29,10 @@ fn stopped(error: impl ToString) -> Status {
 impl Raft for Service {
     async fn append(&self, request: Request<pb::AppendRequest>) -> Result<Response<pb::AppendResponse>, Status> {
         let (replica, mut request) = (self.replica(&request)?, request.into_inner());
+        // Heartbeats take no room, and reads depend on them.
+        if !request.entries.is_empty() {
+            replica.room.take_for_append(request.encoded_len() as u64)?;
+        }
         let counts = mem::take(&mut request.held);
         let request = messages::append_from_message(request)?;
         let (committed, is_heartbeat) = (request.leader_commit.map(|id| id.index), request.entries.is_empty());
@@ -42,7 +47,8 @@ impl Raft for Service {
             _ => {}
         }
         replica.witness.check()?;
-        Ok(Response::new(messages::appended_to_message(&response)))
+        let disk_full = replica.room.is_disk_full();
+        Ok(Response::new(pb::AppendResponse { disk_full, ..messages::appended_to_message(&response) }))
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Result<Response<pb::VoteResponse>, Status> {

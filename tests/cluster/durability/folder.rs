@@ -10,7 +10,7 @@ use std::{
 use bitshard_tests::{Cli, Cluster, Folder, Launch, Router, Value, wait_until};
 use flate2::read::GzDecoder;
 
-use crate::{noise, set};
+use crate::{assert_holds, noise, set};
 
 /// Unpacks what is gzipped.
 fn copy_folder(from: &Path, to: &Path) {
@@ -78,7 +78,56 @@ async fn damage_stops_a_node_with_the_name_of_the_file() {
         }
     }
     log_files(&data).iter().for_each(|file| remove(file));
-    assert!(node_on(&data).fails().await.contains("log is damaged: its files are missing"));
+    assert!(node_on(&data).fails().await.contains(".wal is damaged: it is missing"));
+}
+
+#[tokio::test]
+async fn a_log_that_has_lost_its_end_stops_the_node_until_the_loss_is_accepted() {
+    let halve = |file: &Path| change(file, |bytes| bytes.truncate(bytes.len() / 2));
+    let empty = |file: &Path| change(file, Vec::clear);
+    let remove = |file: &Path| fs::remove_file(file).unwrap();
+    // The values that are written, the harm to the newest file, and the values that are left. A file takes four.
+    let cases: [(u64, Harm, u64); 4] = [(7, &halve, 5), (7, &empty, 4), (7, &remove, 4), (3, &remove, 0)];
+    for (written, harm, left) in cases {
+        let mut cluster = Cluster::start(1, 1).await;
+        let (mut client, data) = (cluster.resp().await, cluster.nodes[0].data.clone());
+        for key in 0..written {
+            set(&mut client, &format!("key:{key}"), &noise(key, 1 << 20)).await;
+        }
+        cluster.nodes[0].stop().await;
+        let newest = log_files(&data).pop().unwrap();
+        harm(&newest);
+        let said = node_on(&data).fails().await;
+        assert!(said.contains(newest.to_str().unwrap()) && said.contains("--accept-log-loss"), "{said}");
+
+        cluster.nodes[0].launch = Launch::default().flags(["--accept-log-loss"]);
+        cluster.nodes[0].start();
+        wait_until("it to serve", async || client.run("DBSIZE").await == Value::Int(left as i64)).await;
+        set(&mut client, "later", b"kept").await;
+        cluster.nodes[0].launch = Launch::default();
+        cluster.nodes[0].restart();
+        assert_holds(&mut client, "later", b"kept").await;
+        for key in 0..left {
+            assert_holds(&mut client, &format!("key:{key}"), &noise(key, 1 << 20)).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_loss_is_noticed_after_a_kill_too() {
+    let mut cluster = Cluster::start(1, 1).await;
+    let (mut client, data) = (cluster.resp().await, cluster.nodes[0].data.clone());
+    set(&mut client, "key", &noise(0, 1 << 20)).await;
+    // The first change of the reach may have been on its way before the write.
+    for _ in 0..2 {
+        let before = fs::read(data.join("reach")).ok();
+        set(&mut client, "other", b"value").await;
+        wait_until("the reach to be recorded", async || fs::read(data.join("reach")).ok() != before).await;
+    }
+    cluster.nodes[0].kill();
+    let log = log_files(&data).remove(0);
+    change(&log, |bytes| bytes.truncate(bytes.len() / 2));
+    assert!(node_on(&data).fails().await.contains(&format!("{} is damaged", log.display())));
 }
 
 #[tokio::test]

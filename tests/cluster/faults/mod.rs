@@ -1,6 +1,7 @@
 //! Losing nodes of replicated shards.
 
 mod disk;
+mod full_disk;
 mod history;
 mod network;
 mod restored;

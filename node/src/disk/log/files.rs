@@ -1,7 +1,8 @@
 //! The files of the log: their names, and reading them back when a node starts.
 //!
 //! Each file begins with a checkpoint, and is begun only after the file before it is synced. So a crash can cut off
-//! only the end of the log, and that is repaired here. Any other damage is an error that names the file.
+//! only the end of the log, beyond its [`Reach`], and that end is removed here. Any other damage is an error that names
+//! the file, and changes nothing.
 
 use std::{
     io::{self, Read, Seek, SeekFrom},
@@ -13,6 +14,7 @@ use bytes::Bytes;
 
 use super::{
     index::Index,
+    reach::Reach,
     record::{BadRecord, Record},
 };
 use crate::{
@@ -49,7 +51,7 @@ impl Files {
     }
 
     /// Replays the log, and cuts off a torn end. Returns the index, and the last file, which is synced.
-    pub fn recover(&self) -> Result<(Index, Box<dyn DiskFile>), Error> {
+    pub fn recover(&self, reach: Option<Reach>) -> Result<(Index, Box<dyn DiskFile>), Error> {
         let mut files = self.list().map_err(Error::io(&self.folder))?;
         let mut leftovers = Vec::new();
         while let [_, .., (newest, bytes)] = files[..]
@@ -58,7 +60,10 @@ impl Files {
             leftovers.push(newest);
             files.pop();
         }
-        let &(last, _) = files.last().ok_or_else(|| Error::damaged(&self.folder, "its files are missing"))?;
+        let Some(&(last, _)) = files.last() else {
+            self.check_reach(reach, 0)?;
+            return Err(Error::damaged(&self.folder, "its files are missing"));
+        };
         // A crash while purged files were being removed can leave some of them, with gaps between.
         let is_gap = |pair: &[(u64, u64)]| pair[0].0.checked_add(pair[0].1) != Some(pair[1].0);
         let (before_gap, connected) = files.split_at(files.windows(2).rposition(is_gap).map_or(0, |gap| gap + 1));
@@ -73,8 +78,9 @@ impl Files {
                 None => Error::damaged(&self.folder, "its first file is missing"),
             });
         }
+        self.check_reach(reach, index.end())?;
         leftovers.extend(before_gap.iter().map(|&(start, _)| start).chain(index.take_purged_files()));
-        let repair = || {
+        let tidy = || {
             let mut file = self.disk.open(&self.path(last))?;
             file.truncate(index.end() - last)?;
             // A killed process leaves writes that no sync has covered. From here on they count as being on disk.
@@ -82,16 +88,32 @@ impl Files {
             leftovers.iter().try_for_each(|&start| self.disk.remove(&self.path(start)))?;
             self.disk.sync_folder(&self.folder).map(|()| file)
         };
-        let file = repair().map_err(Error::io(&self.folder))?;
+        let file = tidy().map_err(Error::io(&self.folder))?;
         Ok((index, file))
     }
 
+    /// Checks that a log whose whole records end at `end` has lost none that were synced.
+    fn check_reach(&self, reach: Option<Reach>, end: u64) -> Result<(), Error> {
+        let Some(Reach { position, file_start, .. }) = reach.filter(|reach| end < reach.position) else {
+            return Ok(());
+        };
+        let path = self.path(file_start);
+        if !self.disk.exists(&path).map_err(Error::io(&path))? {
+            return Err(Error::damaged(&path, "it is missing"));
+        }
+        let (left, synced) = (end.saturating_sub(file_start), position.saturating_sub(file_start));
+        Err(Error::damaged(&path, format!("its whole records end at byte {left}, but {synced} bytes were synced")))
+    }
+
     /// Returns where each file starts and how long it is, oldest first.
-    fn list(&self) -> io::Result<Vec<(u64, u64)>> {
+    pub fn list(&self) -> io::Result<Vec<(u64, u64)>> {
         let start_of = |path: &PathBuf| {
             let digits = path.file_name()?.to_str()?.strip_prefix("r-")?.strip_suffix(".wal")?.replace('_', "");
             digits.parse().ok().filter(|&start| self.path(start) == *path)
         };
+        if !self.disk.exists(&self.folder)? {
+            return Ok(Vec::new());
+        }
         let mut starts: Vec<u64> = self.disk.list(&self.folder)?.iter().filter_map(start_of).collect();
         starts.sort_unstable();
         starts.into_iter().map(|start| Ok((start, self.disk.file_bytes(&self.path(start))?))).collect()
@@ -103,7 +125,8 @@ impl Files {
         Ok(Record::decode(&mut content.clone()).is_err() && is_torn(&content, 0))
     }
 
-    fn replay(&self, start: u64, bytes: u64, is_last: bool, index: &mut Index) -> Result<(), Error> {
+    /// Adds a file's records to the index, as far as they are whole.
+    pub fn replay(&self, start: u64, bytes: u64, is_last: bool, index: &mut Index) -> Result<(), Error> {
         let path = &self.path(start);
         let content = self.read(start, 0, bytes).map_err(Error::io(path))?;
         let mut rest = content.clone();

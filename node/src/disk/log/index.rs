@@ -51,9 +51,9 @@ impl Index {
         self.entries.len()
     }
 
-    /// Returns the size of all the files that are still needed.
-    pub fn disk_bytes(&self) -> u64 {
-        self.end - self.files.front().map_or(self.end, |first| first.start)
+    /// Returns where the oldest file that is still needed starts.
+    pub fn start(&self) -> u64 {
+        self.files.front().map_or(self.end, |first| first.start)
     }
 
     /// Returns where the file that holds a position starts.

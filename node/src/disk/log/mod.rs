@@ -6,7 +6,9 @@
 
 mod files;
 mod index;
+mod reach;
 mod record;
+mod repair;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -21,15 +23,19 @@ use std::{
 };
 
 use bitshard_cluster::{environment::Threads, node_status::LogId};
+use bitshard_core::NodeId;
 
-pub use self::record::{LogState, Payload, Vote};
 use self::{
     files::Files,
     index::{EntryPlace, Index},
     record::Record,
     writer::{Callback, Task, Writer},
 };
-use super::Disk;
+pub use self::{
+    reach::ReachFile,
+    record::{LogState, Payload, Vote},
+};
+use super::{Disk, DiskFile};
 use crate::Error;
 
 /// A new file is begun once the current one has this size. Purging gives back only whole files.
@@ -48,6 +54,8 @@ struct Shared {
     memory: Mutex<Memory>,
     /// Whoever holds this lock carries out the queued tasks. It is taken before `memory`, never after.
     writer: Mutex<Writer>,
+    /// `None` once the log is closed. It is locked before `memory` too.
+    reach: Mutex<Option<ReachFile>>,
 }
 
 struct Memory {
@@ -57,6 +65,8 @@ struct Memory {
     cache_bytes: u64,
     /// The position up to which the files can be read.
     written: u64,
+    /// The position up to which they are on disk.
+    synced: u64,
     /// Encoded records that wait for the next flush.
     buffer: Vec<u8>,
     tasks: Vec<Task>,
@@ -81,12 +91,37 @@ impl Log {
         create().map_err(Error::io(folder))
     }
 
-    pub(super) fn open(disk: Arc<dyn Disk>, folder: &Path, threads: Threads) -> Result<Self, Error> {
+    pub(super) fn open(disk: Arc<dyn Disk>, folder: &Path, reach: ReachFile, threads: Threads) -> Result<Self, Error> {
         let files = Files { disk, folder: folder.to_owned() };
-        let (index, last_file) = files.recover()?;
+        let recovered = files.recover(reach.read()?)?;
+        Ok(Self::new(files, recovered, reach, threads))
+    }
+
+    /// Opens what is left of a damaged log, and moves the rest to `aside`. A snapshot has the entries up to `covered`.
+    pub(super) fn open_repaired(
+        disk: Arc<dyn Disk>,
+        folder: &Path,
+        aside: &Path,
+        covered: Option<LogId>,
+        reach: ReachFile,
+        threads: Threads,
+    ) -> Result<Self, Error> {
+        let files = Files { disk, folder: folder.to_owned() };
+        repair::repair(&files, covered, aside)?;
+        let recovered = files.recover(None)?;
+        // The reach's own file may be what is damaged.
+        let (node, lost_term) = (reach.node(), reach.read().ok().flatten().map_or(0, |reach| reach.term));
+        let log = Self::new(files, recovered, reach, threads);
+        // No lost entry's id may be given to another entry, and no lost vote may be cast again.
+        log.vote_in_new_term(node, lost_term).and_then(|_| log.sync_blocking()).map_err(Error::io(folder))?;
+        log.record_reach().map(|()| log)
+    }
+
+    fn new(files: Files, (index, last_file): (Index, Box<dyn DiskFile>), reach: ReachFile, threads: Threads) -> Self {
         let writer = Mutex::new(Writer::new(files.clone(), last_file, index.end()));
         let memory = Mutex::new(Memory {
             written: index.end(),
+            synced: index.end(),
             index,
             cache: VecDeque::new(),
             cache_bytes: 0,
@@ -95,7 +130,7 @@ impl Log {
             has_writer: false,
             stopped: None,
         });
-        Ok(Self(Arc::new(Shared { files, threads, memory, writer })))
+        Self(Arc::new(Shared { files, threads, memory, writer, reach: Mutex::new(Some(reach)) }))
     }
 
     pub fn state(&self) -> LogState {
@@ -103,7 +138,15 @@ impl Log {
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        self.0.memory().index.disk_bytes()
+        let index = &self.0.memory().index;
+        index.end() - index.start()
+    }
+
+    /// Returns the size of the files that a purge of the entries before this index would remove.
+    pub fn bytes_before(&self, index: u64) -> u64 {
+        let log = &self.0.memory().index;
+        let first_kept = log.entries(index..u64::MAX).next().map_or(log.end(), |place| place.position);
+        log.file_start(first_kept) - log.start()
     }
 
     /// Returns the entries with these indexes, up to and including the first that takes their size past `max_bytes`.
@@ -136,6 +179,13 @@ impl Log {
 
     pub fn save_vote(&self, vote: Vote) -> io::Result<()> {
         self.0.memory().add(Record::Vote(vote))
+    }
+
+    /// Votes for `node` in a term that is later than `after` and than any in the log, and returns that term.
+    pub fn vote_in_new_term(&self, node: NodeId, after: u64) -> io::Result<u64> {
+        let LogState { vote, last, .. } = self.state();
+        let term = after.max(vote.map_or(0, |vote| vote.term)).max(last.map_or(0, |last| last.term)) + 1;
+        self.save_vote(Vote { term, node, committed: false }).map(|()| term)
     }
 
     /// Knowing what is committed only shortens the next start, so an id that the log cannot take is left out.
@@ -194,6 +244,20 @@ impl Log {
         synced.recv().map_err(io::Error::other)?
     }
 
+    /// Records how far the log is synced, on the calling thread.
+    pub fn record_reach(&self) -> Result<(), Error> {
+        let mut reach = self.0.reach.lock().expect("no holder panics");
+        let (position, file_start, term) = {
+            let Memory { index, synced, .. } = &*self.0.memory();
+            // The file with the last synced byte may be on its way out, if the one after it has only just been begun.
+            if *synced <= index.start() {
+                return Ok(());
+            }
+            (*synced, index.file_start(synced - 1), index.state().vote.map_or(0, |vote| vote.term))
+        };
+        reach.as_mut().map_or(Ok(()), |reach| reach.write(position, file_start, term))
+    }
+
     /// Frees most of the entries that can be read back from their files.
     pub fn trim_cache(&self) {
         self.0.memory().trim_cache(IDLE_CACHE_BYTES);
@@ -208,6 +272,8 @@ impl Log {
             memory.stopped.get_or_insert_with(|| io::Error::other("the log is closed"));
         }
         self.0.run_tasks();
+        let _ = self.record_reach();
+        *self.0.reach.lock().expect("no holder panics") = None;
     }
 }
 
@@ -222,7 +288,7 @@ impl Shared {
         loop {
             let tasks = {
                 let mut memory = self.memory();
-                memory.written = writer.written();
+                (memory.written, memory.synced) = (writer.written(), writer.synced());
                 memory.stopped = memory.stopped.take().or(writer.health().err());
                 if memory.tasks.is_empty() {
                     memory.has_writer = false;

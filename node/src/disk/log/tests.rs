@@ -4,7 +4,6 @@
 use std::{io::Read, path::PathBuf};
 
 use bitshard_cluster::environment::{Job, ThreadPool};
-use bitshard_core::NodeId;
 
 use super::*;
 use crate::disk::MemoryDisk;
@@ -19,7 +18,11 @@ impl ThreadPool for NoThreads {
 }
 
 fn open(disk: &Arc<MemoryDisk>) -> Result<Log, Error> {
-    Log::open(disk.clone(), Path::new("log"), Threads::new(NoThreads))
+    Log::open(disk.clone(), Path::new("log"), reach_file(disk, 1), Threads::new(NoThreads))
+}
+
+fn reach_file(disk: &Arc<MemoryDisk>, node: u64) -> ReachFile {
+    ReachFile::new(disk.clone(), "data/reach".into(), NodeId(node))
 }
 
 fn new_log() -> (Arc<MemoryDisk>, Log) {
@@ -32,11 +35,11 @@ fn entry(term: u64, index: u64, bytes: usize) -> (LogId, Payload) {
     (LogId { term, leader: NodeId(1), index }, Payload::Proposal(vec![(term + index) as u8 | 1; bytes].into()))
 }
 
-/// Returns a disk whose log has this many entries of this size, and the log's files.
+/// Returns a disk whose log has this many entries of this size, and the log's files. Its reach is not recorded.
 fn written(entries: u64, bytes: usize) -> (Arc<MemoryDisk>, Vec<PathBuf>) {
     let (disk, log) = new_log();
     log.append((0..entries).map(|index| entry(1, index, bytes))).unwrap();
-    log.close();
+    log.sync_blocking().unwrap();
     (disk.clone(), disk.list(Path::new("log")).unwrap())
 }
 
@@ -87,6 +90,61 @@ fn an_older_file_that_is_cut_or_missing_is_an_error() {
 }
 
 #[test]
+fn an_end_that_was_synced_is_missed() {
+    type Harm = fn(&mut Vec<u8>);
+    let harms: [Harm; 4] =
+        [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| _ = bytes.pop(), |bytes| bytes[5120..].fill(0)];
+    for (harm, entries) in harms.into_iter().flat_map(|harm| [(harm, 3), (harm, 10)]) {
+        let (disk, mut files) = written(entries, 1 << 20);
+        open(&disk).unwrap().close();
+        let newest = files.pop().unwrap();
+        change(&disk, &newest, harm);
+        // The first attempt must leave the evidence as it is.
+        for _ in 0..2 {
+            assert!(count_entries(&disk).unwrap_err().starts_with(&format!("{} is damaged", newest.display())));
+        }
+        disk.remove(&newest).unwrap();
+        assert_eq!(count_entries(&disk), Err(format!("{} is damaged: it is missing", newest.display())));
+    }
+}
+
+#[test]
+fn the_reach_of_an_earlier_node_is_ignored() {
+    let (disk, _) = written(3, 100);
+    reach_file(&disk, 2).write(1 << 30, 0, 1).unwrap();
+    assert_eq!(count_entries(&disk), Ok(3));
+}
+
+#[test]
+fn a_repair_keeps_the_entries_that_go_on_from_the_snapshot() {
+    // The three files have the entries 0 to 3, 4 to 7, and 8 and 9.
+    for (file, kept_bytes, covered, expected) in [
+        (2, 3 << 19, None, 0..9),
+        (2, 0, None, 0..8),
+        (1, 3 << 19, None, 0..5),
+        (1, 3 << 19, Some(6), 0..0),
+        (1, 0, Some(7), 8..10),
+        (0, 0, Some(5), 6..10),
+        (0, 0, None, 0..0),
+    ] {
+        let (disk, files) = written(10, 1 << 20);
+        let log = open(&disk).unwrap();
+        log.save_vote(Vote { term: 7, node: NodeId(2), committed: true }).unwrap();
+        log.close();
+        change(&disk, &files[file], |bytes| bytes.truncate(kept_bytes));
+        let (folder, aside, covered) = (Path::new("log"), Path::new("aside"), covered.map(|at| entry(1, at, 0).0));
+        Log::open_repaired(disk.clone(), folder, aside, covered, reach_file(&disk, 1), Threads::new(NoThreads))
+            .unwrap();
+
+        let log = open(&Arc::new(disk.after_power_cut(|_| 0))).unwrap();
+        assert!(log.read(0..u64::MAX, u64::MAX).unwrap().iter().map(|(id, _)| id.index).eq(expected), "file {file}");
+        assert_eq!((log.state().purged, log.state().vote.unwrap().term), (covered, 8));
+        let set_aside = aside.join(files[file].file_name().unwrap());
+        assert_eq!(disk.file_bytes(&set_aside).unwrap(), kept_bytes as u64);
+    }
+}
+
+#[test]
 fn purged_files_are_removed_even_if_a_crash_leaves_some_behind() {
     let (disk, files) = written(14, 1 << 20);
     let log = open(&disk).unwrap();
@@ -123,6 +181,7 @@ fn a_power_cut_leaves_the_log_as_it_was_at_some_moment_since_its_last_sync() {
                 (4 | 5, _) => {
                     log.flush(false, drop).unwrap();
                     log.0.run_tasks();
+                    log.record_reach().unwrap();
                     log.trim_cache();
                 }
                 (6, _) => {

@@ -28,17 +28,23 @@ pub struct Writer {
     file: Box<dyn DiskFile>,
     /// The position up to which the operating system has the log.
     written: u64,
+    /// The position up to which the disk has it.
+    synced: u64,
     failure: Option<io::Error>,
 }
 
 impl Writer {
     /// `file` is the last file, which ends at the position `end`.
     pub fn new(files: Files, file: Box<dyn DiskFile>, end: u64) -> Self {
-        Self { files, file, written: end, failure: None }
+        Self { files, file, written: end, synced: end, failure: None }
     }
 
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced
     }
 
     /// Returns the first failure, if there has been one.
@@ -59,7 +65,7 @@ impl Writer {
             }
         }
         if !waiting.is_empty() || !purged.is_empty() {
-            self.attempt(|this| this.file.sync());
+            self.attempt(Self::sync);
         }
         waiting.into_iter().for_each(|done| done(self.health()));
         purged.into_iter().for_each(|start| self.attempt(|this| this.files.disk.remove(&this.files.path(start))));
@@ -77,9 +83,15 @@ impl Writer {
         Ok(())
     }
 
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync()?;
+        self.synced = self.written;
+        Ok(())
+    }
+
     fn begin_file(&mut self, start: u64) -> io::Result<()> {
         assert_eq!(start, self.written, "a file starts where the one before it ends");
-        self.file.sync()?;
+        self.sync()?;
         self.file = self.files.disk.create(&self.files.path(start))?;
         self.files.disk.sync_folder(&self.files.folder)
     }
