@@ -21,6 +21,8 @@ pub enum BadCredentials {
 }
 
 impl Credentials {
+    pub const MOST: usize = CREDENTIALS;
+
     /// Reads one credential from each line that is not blank. A text with none is an error, so that a failed mount or
     /// substitution never opens a server.
     pub fn parse(text: &[u8]) -> Result<Self, BadCredentials> {
@@ -37,7 +39,7 @@ impl Credentials {
         }
     }
 
-    /// Returns the credential that a caller sends.
+    /// Returns the token that a client sends.
     pub fn first(&self) -> &str {
         &self.0[0]
     }

@@ -39,20 +39,23 @@ impl Security {
     /// Refuses a call that has none of the secrets.
     pub fn check(&self, metadata: &MetadataMap) -> Result<(), Status> {
         let Some(secrets) = &self.secrets else { return Ok(()) };
-        let shown = metadata.get_bin(SECRET_HEADER).and_then(|value| value.to_bytes().ok()).unwrap_or_default();
-        if secrets.get().accepts(&shown) {
+        let (secrets, shown) = (secrets.get(), metadata.get_all_bin(SECRET_HEADER));
+        let mut shown = shown.iter().take(Credentials::MOST).filter_map(|value| value.to_bytes().ok());
+        if shown.any(|secret| secrets.accepts(&secret)) {
             Ok(())
         } else {
             Err(Status::unauthenticated("the cluster secret is missing or wrong"))
         }
     }
 
-    /// Adds the first secret to a call.
+    /// Adds every secret to a call, so that two sides talk as long as they share one. The first release reads only the
+    /// first.
     pub(crate) fn sign(&self, metadata: &mut MetadataMap) {
-        if let Some(secrets) = &self.secrets {
-            let mut value = BinaryMetadataValue::from_bytes(secrets.get().first().as_bytes());
+        let Some(secrets) = &self.secrets else { return };
+        for secret in secrets.get().iter() {
+            let mut value = BinaryMetadataValue::from_bytes(secret.as_bytes());
             value.set_sensitive(true);
-            metadata.insert_bin(SECRET_HEADER, value);
+            metadata.append_bin(SECRET_HEADER, value);
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{input::Input, reload::follow};
 /// How nodes, routers and `bitshard cluster` know each other.
 #[derive(clap::Args, Clone)]
 pub struct SecurityArgs {
-    /// A file of cluster secrets, one a line, of which the first is sent; or put them in BITSHARD_CLUSTER_SECRET
+    /// A file of cluster secrets, one a line, of which a peer must share one; or put them in BITSHARD_CLUSTER_SECRET
     #[arg(long, value_name = "FILE", help_heading = "Cluster security")]
     cluster_secret_file: Option<PathBuf>,
     /// The PEM certificate chain for mutual TLS inside the cluster

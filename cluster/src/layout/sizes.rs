@@ -34,7 +34,7 @@ pub fn forecast(map: &ClusterMap, wanted: &Layout, survey: &Survey) -> Vec<Forec
     let mut slot_bytes = vec![0; SLOTS];
     for info in &map.shards {
         let replicas = survey.replicas(info).map(|(_, replica)| replica);
-        let furthest = replicas.max_by_key(|replica| replica.applied_index);
+        let furthest = replicas.max_by_key(|replica| (replica.applied_index, replica.leading));
         for (most, &bytes) in slot_bytes.iter_mut().zip(furthest.iter().flat_map(|replica| &replica.slot_bytes)) {
             *most = bytes.max(*most);
         }

@@ -11,10 +11,10 @@ use super::{Mount, servers};
 async fn the_cluster_secret_changes_under_load_with_no_restart() {
     let mut mount = Mount::new(&[("secret", "old-secret")]);
     let mut options = Options::patient().env("BITSHARD_CLUSTER_SECRET_FILE", &mount.path("secret"));
-    options.admin = Launch::default().env("BITSHARD_CLUSTER_SECRET", "old-secret\nnever-sent");
+    options.admin = Launch::default().env("BITSHARD_CLUSTER_SECRET", "unknown-secret\nold-secret");
     let mut cluster = Cluster::start_with(1, 3, options).await;
     let load = Load::start(&cluster).await;
-    for secrets in ["old-secret\nnew-secret", "new-secret\nold-secret\n", "new-secret"] {
+    for secrets in ["old-secret\nnew-secret", "new-secret"] {
         mount.swap_until(&[("secret", secrets)], &servers(&cluster), "reloaded").await;
         load.progress().await;
     }

@@ -52,7 +52,7 @@ async fn a_shard_that_is_down_or_wiped_is_an_error_and_never_a_lower_count() {
         if is_wiped {
             cluster.nodes[1].wipe();
             cluster.nodes[1].start();
-            cluster.nodes[1].ready().await;
+            cluster.nodes[1].started().await;
         }
         for command in &commands {
             let reply = client.run(command).await;

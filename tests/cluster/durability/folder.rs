@@ -86,8 +86,9 @@ async fn a_log_that_has_lost_its_end_stops_the_node_until_the_loss_is_accepted()
     let halve = |file: &Path| change(file, |bytes| bytes.truncate(bytes.len() / 2));
     let empty = |file: &Path| change(file, Vec::clear);
     let remove = |file: &Path| fs::remove_file(file).unwrap();
-    // The values that are written, the harm to the newest file, and the values that are left. A file takes four.
-    let cases: [(u64, Harm, u64); 4] = [(7, &halve, 5), (7, &empty, 4), (7, &remove, 4), (3, &remove, 0)];
+    // The values that are written, the harm to the newest file, and the values that are left. The first file has four
+    // values, but the entry that installs the fourth is in the second.
+    let cases: [(u64, Harm, u64); 4] = [(7, &halve, 5), (7, &empty, 3), (7, &remove, 3), (3, &remove, 0)];
     for (written, harm, left) in cases {
         let mut cluster = Cluster::start(1, 1).await;
         let (mut client, data) = (cluster.resp().await, cluster.nodes[0].data.clone());

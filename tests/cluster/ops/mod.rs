@@ -46,7 +46,7 @@ async fn a_move_to_a_full_shard_waits_and_freezes_nothing() {
     client.pipeline(&fill).await;
     let layout = [vec![0], vec![cluster.add_node_with(Launch::default().flags(["--max-memory", "1MB"]))]];
     let _apply = cluster.apply_command(&layout).spawn();
-    let is_full = |obstacle: &Json| obstacle.as_str().is_some_and(|text| text.contains("maxmemory"));
+    let is_full = |obstacle: &Json| obstacle.as_str().is_some_and(|text| text.contains("its --max-memory is"));
     wait_until("the move to stall", async || is_full(&cluster.status().await.json["obstacle"])).await;
     assert!(
         client.run_all((0..400).map(|key| format!("STRLEN key:{key}"))).await.iter().all(|reply| reply.int() == 20_000)

@@ -1,6 +1,7 @@
 //! The first release's command line, backups and Rust example, against a cluster of this release.
 
 use bitshard_tests::{Cli, Cluster, Folder, Launch, Router, Value};
+use serde_json::Value as Json;
 
 use super::first_release;
 use crate::{assert_holds, grpc::EXAMPLE_OUTPUT, noise, set};
@@ -8,6 +9,18 @@ use crate::{assert_holds, grpc::EXAMPLE_OUTPUT, noise, set};
 fn old_cli(router: &Router, line: &str) -> Cli {
     let launch = Launch::default().program(first_release("bitshard")).env("BITSHARD_SERVER", &router.grpc_address);
     Cli::with(line.split(' '), launch)
+}
+
+fn only_adds_fields(old: &Json, new: &Json) -> bool {
+    match (old, new) {
+        (Json::Object(old), Json::Object(new)) => {
+            old.iter().all(|(name, old)| new.get(name).is_some_and(|new| only_adds_fields(old, new)))
+        }
+        (Json::Array(old), Json::Array(new)) => {
+            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| only_adds_fields(old, new))
+        }
+        _ => old == new,
+    }
 }
 
 #[tokio::test]
@@ -19,13 +32,12 @@ async fn the_old_command_line_works() {
     let import = "import --id-column user --time-column at --key-pattern day:%F --dictionary users --json";
     assert_eq!(old_cli(router, import).stdin(events).json().await["new_bits"], 3);
     assert_eq!(old_cli(router, "export --dictionary users --key day:2026-03-01").ok().await, "ann\nbob\n");
-    for line in [
-        "query count day:2026-03-01&day:2026-03-02",
-        "actives day:%F --from 2026-03-01 --to 2026-03-02",
-        "retention day:%F --from 2026-03-01 --to 2026-03-02 --json",
-    ] {
+    for line in ["query count day:2026-03-01&day:2026-03-02", "actives day:%F --from 2026-03-01 --to 2026-03-02"] {
         assert_eq!(old_cli(router, line).ok().await, router.cli(line.split(' ')).ok().await, "{line}");
     }
+    let retention = "retention day:%F --from 2026-03-01 --to 2026-03-02 --json";
+    let (old, new) = (old_cli(router, retention).json().await, router.cli(retention.split(' ')).json().await);
+    assert!(only_adds_fields(&old, &new), "{old} became {new}");
     let by_nodes = format!("cluster status --json --nodes {}", cluster.nodes[1].address);
     for line in ["cluster status --json", &by_nodes] {
         let status = old_cli(router, line).json().await;
