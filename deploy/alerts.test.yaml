@@ -1,6 +1,7 @@
-# Tests for `promtool test rules`. Each alert must fire for the instance "bad", and for no other instance.
+# Tests for `promtool test rules`. Every alert must fire somewhere, and only where it should.
 rule_files: [alerts.yaml]
 tests:
+  # Each alert fires for the instance "bad" alone.
   - interval: 1m
     input_series:
       - {series: 'up{job="j", instance="bad"}', values: 1x5 0x35}
@@ -69,3 +70,53 @@ tests:
           - {labels: '{alertname="BitshardMoveStalled", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardCommandErrors", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardConnectionsRefused", instance="bad"}', value: 1}
+
+  # Each instance leads a shard, and is named after its voters in touch and its voters.
+  - interval: 1m
+    input_series:
+      - {series: 'bitshard_node_voters{instance="1 of 1"}', values: 1x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="1 of 1"}', values: 1x20}
+      - {series: 'bitshard_node_voters{instance="2 of 3"}', values: 3x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="2 of 3"}', values: 2x20}
+      - {series: 'bitshard_node_voters{instance="3 of 3"}', values: 3x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="3 of 3"}', values: 3x20}
+      - {series: 'bitshard_node_voters{instance="3 of 5"}', values: 5x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="3 of 5"}', values: 3x20}
+      - {series: 'bitshard_node_voters{instance="4 of 5"}', values: 5x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="4 of 5"}', values: 4x20}
+      - {series: 'bitshard_node_voters{instance="5 of 5"}', values: 5x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="5 of 5"}', values: 5x20}
+      - {series: 'bitshard_node_voters{instance="restarting"}', values: 3x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="restarting"}', values: 3x17 2x2}
+      - {series: 'bitshard_node_voters{instance="follower"}', values: 0x20}
+      - {series: 'bitshard_node_voters_in_touch{instance="follower"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="BitshardRedundancyLost", instance="2 of 3"}', value: 1}
+          - {labels: '{alertname="BitshardRedundancyLost", instance="3 of 5"}', value: 1}
+          - {labels: '{alertname="BitshardReplicaMissing", instance="4 of 5"}', value: 1}
+
+  # The clock starts at 0, and the alerts are read 27 hours later. Each job is a cluster.
+  - interval: 5m
+    input_series:
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="old", instance="a"}', values: 60x330}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="old", instance="starting"}', values: 0x330}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="recent", instance="a"}', values: 60x300 90000x30}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="recent", instance="behind"}', values: 60x330}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="none", instance="replaced"}', values: 0x200}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="none", instance="a"}', values: _x200 0x130}
+      - {series: 'bitshard_router_last_backup_timestamp_seconds{job="young", instance="a"}', values: _x200 0x130}
+
+      - {series: 'bitshard_certificate_expiry_timestamp_seconds{job="ending"}', values: 1200000x330}
+      - {series: 'bitshard_certificate_expiry_timestamp_seconds{job="ended"}', values: 60x330}
+      - {series: 'bitshard_certificate_expiry_timestamp_seconds{job="renewed"}', values: 1200000x300 9000000x30}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 27h
+        exp_samples:
+          - {labels: '{alertname="BitshardBackupOverdue", job="old"}', value: 1}
+          - {labels: '{alertname="BitshardNeverBackedUp", job="none"}', value: 1}
+          - {labels: '{alertname="BitshardCertificateExpiring", job="ending"}', value: 1}
+          - {labels: '{alertname="BitshardCertificateExpiring", job="ended"}', value: 1}

@@ -147,6 +147,22 @@ spec:
   ports:
     - {name: node, port: 7000}
 ---
+# Source: bitshard/templates/resize-rendered.yaml
+# Carries no traffic. While this Service exists, the removal guard is in force in its namespace.
+apiVersion: v1
+kind: Service
+metadata:
+  name: bitshard-layout
+  labels:
+    app.kubernetes.io/name: bitshard
+    app.kubernetes.io/instance: "bitshard"
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: bitshard
+    app.kubernetes.io/instance: "bitshard"
+    app.kubernetes.io/component: layout
+---
 # Source: bitshard/templates/routers.yaml
 apiVersion: v1
 kind: Service
@@ -184,6 +200,108 @@ spec:
   ports:
     - {name: grpc, port: 50051}
 ---
+# Source: bitshard/templates/resize-rendered.yaml
+# Not a Job: a Job cannot be changed, and one named after its layout would not run again when that layout returns.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: bitshard-layout
+  labels:
+    app.kubernetes.io/name: bitshard
+    app.kubernetes.io/instance: "bitshard"
+    app.kubernetes.io/component: layout
+spec:
+  replicas: 1
+  # Two layouts must never be applied at once.
+  strategy: {type: Recreate}
+  # No deadline: moving the data takes as long as it takes.
+  progressDeadlineSeconds: 2147483647
+  revisionHistoryLimit: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: bitshard
+      app.kubernetes.io/instance: "bitshard"
+      app.kubernetes.io/component: layout
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: bitshard
+        app.kubernetes.io/instance: "bitshard"
+        app.kubernetes.io/component: layout
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      # The removal guard reads the layout from this name, in the Service's endpoints.
+      hostname: "3x3"
+      subdomain: bitshard-layout
+      terminationGracePeriodSeconds: 1
+      initContainers:
+        - name: apply
+          image: "bitshard:0.2.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          args:
+            - cluster
+            - apply
+            - --timeout=1h
+            - --shard=bitshard-shard-0-0.bitshard-nodes:7000,bitshard-shard-0-1.bitshard-nodes:7000,bitshard-shard-0-2.bitshard-nodes:7000
+            - --shard=bitshard-shard-1-0.bitshard-nodes:7000,bitshard-shard-1-1.bitshard-nodes:7000,bitshard-shard-1-2.bitshard-nodes:7000
+            - --shard=bitshard-shard-2-0.bitshard-nodes:7000,bitshard-shard-2-1.bitshard-nodes:7000,bitshard-shard-2-2.bitshard-nodes:7000
+          env:
+            - name: BITSHARD_CLUSTER_SECRET_FILE
+              value: "/etc/bitshard/cluster-secret"
+            - name: BITSHARD_LOG_FORMAT
+              value: "json"
+            - name: BITSHARD_LOG_LEVEL
+              value: "info"
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}
+            limits: {memory: 256Mi}
+          volumeMounts:
+            - {name: credentials, mountPath: /etc/bitshard, readOnly: true}
+      containers:
+        # Only keeps the pod running. The image has no `sleep`, and a blank node that nothing can reach does as little.
+        - name: idle
+          image: "bitshard:0.2.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          args: [node, "--listen=127.0.0.1:7000", --data=/data/node, --threads=1, --log-level=error]
+          resources:
+            requests: {cpu: 1m, memory: 16Mi}
+            limits: {memory: 256Mi}
+          volumeMounts:
+            - {name: scratch, mountPath: /data}
+      volumes:
+        - name: credentials
+          projected:
+            defaultMode: 288 # r--r-----
+            sources:
+              - secret:
+                  name: bitshard
+                  items:
+                    - {key: cluster-secret, path: cluster-secret}
+        - {name: scratch, emptyDir: {}}
+---
 # Source: bitshard/templates/routers.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -216,11 +334,11 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       terminationGracePeriodSeconds: 35
@@ -248,9 +366,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args: [router, "--grpc=0.0.0.0:50051", "--resp=0.0.0.0:6379", "--http=0.0.0.0:9090"]
           envFrom:
             - configMapRef: {name: bitshard-nodes}
@@ -343,25 +462,25 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: bitshard
-                    app.kubernetes.io/instance: "bitshard"
-                    app.kubernetes.io/component: node
-                    bitshard/shard: "0"
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: node
+                  app.kubernetes.io/instance: bitshard
+                  app.kubernetes.io/name: bitshard
+                  bitshard/shard: "0"
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -379,11 +498,14 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args: [node, "--listen=0.0.0.0:7000", "--http=0.0.0.0:9090", --data=/data/node]
           env:
+            - name: BITSHARD_BLANK_READY_AFTER
+              value: "35s"
             - name: BITSHARD_CACHE_SIZE
               value: "256Mi"
             - name: BITSHARD_CLUSTER_SECRET_FILE
@@ -477,25 +599,25 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: bitshard
-                    app.kubernetes.io/instance: "bitshard"
-                    app.kubernetes.io/component: node
-                    bitshard/shard: "1"
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: node
+                  app.kubernetes.io/instance: bitshard
+                  app.kubernetes.io/name: bitshard
+                  bitshard/shard: "1"
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -513,11 +635,14 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args: [node, "--listen=0.0.0.0:7000", "--http=0.0.0.0:9090", --data=/data/node]
           env:
+            - name: BITSHARD_BLANK_READY_AFTER
+              value: "35s"
             - name: BITSHARD_CACHE_SIZE
               value: "256Mi"
             - name: BITSHARD_CLUSTER_SECRET_FILE
@@ -611,25 +736,25 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: bitshard
-                    app.kubernetes.io/instance: "bitshard"
-                    app.kubernetes.io/component: node
-                    bitshard/shard: "2"
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: node
+                  app.kubernetes.io/instance: bitshard
+                  app.kubernetes.io/name: bitshard
+                  bitshard/shard: "2"
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -647,11 +772,14 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args: [node, "--listen=0.0.0.0:7000", "--http=0.0.0.0:9090", --data=/data/node]
           env:
+            - name: BITSHARD_BLANK_READY_AFTER
+              value: "35s"
             - name: BITSHARD_CACHE_SIZE
               value: "256Mi"
             - name: BITSHARD_CLUSTER_SECRET_FILE
@@ -709,77 +837,68 @@ spec:
           requests:
             storage: 10Gi
 ---
-# Source: bitshard/templates/apply.yaml
-# Not a hook: `helm --wait` runs those once routers are ready, and routers are ready only once this has run.
-apiVersion: batch/v1
-kind: Job
+# Source: bitshard/templates/removal-guard.yaml
+# Refuses to delete a shard's StatefulSet, or to lower its replicas, until the cluster has a layout without those pods.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: bitshard-apply-1
+  name: bitshard-removal-guard.default
   labels:
     app.kubernetes.io/name: bitshard
     app.kubernetes.io/instance: "bitshard"
-    app.kubernetes.io/component: apply
 spec:
-  # A retry could undo a later release's layout. The cluster finishes a recorded change by itself.
-  backoffLimit: 0
-  podFailurePolicy:
-    rules:
-      - action: Ignore
-        onPodConditions:
-          - {type: DisruptionTarget, status: "True"}
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: bitshard
-        app.kubernetes.io/instance: "bitshard"
-        app.kubernetes.io/component: apply
-    spec:
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile:
-          type: RuntimeDefault
-      restartPolicy: Never
-      containers:
-        - name: apply
-          image: "bitshard:0.2.0"
-          imagePullPolicy: IfNotPresent
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          args:
-            - cluster
-            - apply
-            - --timeout=1h
-            - --shard=bitshard-shard-0-0.bitshard-nodes:7000,bitshard-shard-0-1.bitshard-nodes:7000,bitshard-shard-0-2.bitshard-nodes:7000
-            - --shard=bitshard-shard-1-0.bitshard-nodes:7000,bitshard-shard-1-1.bitshard-nodes:7000,bitshard-shard-1-2.bitshard-nodes:7000
-            - --shard=bitshard-shard-2-0.bitshard-nodes:7000,bitshard-shard-2-1.bitshard-nodes:7000,bitshard-shard-2-2.bitshard-nodes:7000
-          env:
-            - name: BITSHARD_CLUSTER_SECRET_FILE
-              value: "/etc/bitshard/cluster-secret"
-            - name: BITSHARD_LOG_FORMAT
-              value: "json"
-            - name: BITSHARD_LOG_LEVEL
-              value: "info"
-          resources:
-            requests: {cpu: 10m, memory: 64Mi}
-            limits: {memory: 256Mi}
-          volumeMounts:
-            - {name: credentials, mountPath: /etc/bitshard, readOnly: true}
-      volumes:
-        - name: credentials
-          projected:
-            defaultMode: 288 # r--r-----
-            sources:
-              - secret:
-                  name: bitshard
-                  items:
-                    - {key: cluster-secret, path: cluster-secret}
+  failurePolicy: Fail
+  # Not the Deployment: once the last policy that reads Deployments is deleted, the API server never updates its cache
+  # of them again (kubernetes/kubernetes#130887). It watches EndpointSlices for its own needs, so they stay current.
+  paramKind: {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [statefulsets, statefulsets/scale]
+        operations: [UPDATE, DELETE]
+  matchConditions:
+    - name: is-a-shard
+      expression: oldObject.metadata.name.matches(r'^bitshard-shard-[0-9]+$')
+    # Some tools apply nothing if a dry run of any object fails, and so would never start the move.
+    - name: is-no-dry-run
+      expression: "!request.dryRun"
+    - name: does-not-orphan-the-pods
+      expression: request.operation != 'DELETE' || request.options.?propagationPolicy.orValue('') != 'Orphan'
+  variables:
+    - name: shard
+      expression: int(oldObject.metadata.name.substring(size('bitshard-shard-')))
+    - name: podsBefore
+      expression: oldObject.spec.?replicas.orValue(0)
+    - name: podsAfter
+      expression: "request.operation == 'DELETE' ? 0 : object.spec.?replicas.orValue(0)"
+    # [shards, replicas] of the layout that the cluster has reached. The list is empty while a layout is being applied.
+    - name: reached
+      expression: >-
+        (has(params.endpoints) && params.endpoints != null ? params.endpoints : [])
+        .filter(pod, pod.conditions.ready).map(pod, pod.hostname.split('x').map(count, int(count)))
+  validations:
+    - expression: >-
+        variables.podsAfter >= variables.podsBefore ||
+        variables.reached.exists(layout, variables.shard >= layout[0] || variables.podsAfter >= layout[1])
+      reason: Forbidden
+      message: >-
+        these pods may still hold data. To resize, wait for `kubectl rollout status deployment/bitshard-layout`,
+        and apply again. To uninstall, first run `kubectl delete --cascade=foreground service/bitshard-layout`
+---
+# Source: bitshard/templates/removal-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: bitshard-removal-guard.default
+  labels:
+    app.kubernetes.io/name: bitshard
+    app.kubernetes.io/instance: "bitshard"
+spec:
+  policyName: bitshard-removal-guard.default
+  validationActions: [Deny]
+  # Is looked up in the StatefulSet's namespace. A Service always has a slice, even when it has no pod.
+  paramRef:
+    selector:
+      matchLabels: {kubernetes.io/service-name: bitshard-layout}
+    parameterNotFoundAction: Allow

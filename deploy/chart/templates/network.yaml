@@ -4,7 +4,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ $name }}-nodes
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 spec:
   podSelector: {{- include "bitshard.selector" (list . "node") | nindent 4 }}
   policyTypes: [Ingress]
@@ -12,7 +12,7 @@ spec:
     - ports: [{port: 7000}]
       from:
         - podSelector:
-            matchLabels: {{- include "bitshard.labels" . | nindent 14 }}
+            matchLabels: {{- include "bitshard.identity" (list .) | nindent 14 }}
     - ports: [{port: 9090}]
       from: {{- toYaml .Values.networkPolicy.metricsFrom | nindent 8 }}
 ---
@@ -20,7 +20,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ $name }}-router
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 spec:
   podSelector: {{- include "bitshard.selector" (list . "router") | nindent 4 }}
   policyTypes: [Ingress]

@@ -3,12 +3,12 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}-nodes
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 spec:
   clusterIP: None
   # Replicas must find each other to elect the leader that makes them ready.
   publishNotReadyAddresses: true
-  selector: {{- include "bitshard.podLabels" (list . "node") | nindent 4 }}
+  selector: {{- include "bitshard.identity" (list . "node") | nindent 4 }}
   ports:
     - {name: node, port: 7000}
 {{- range $shard := until (int .Values.shards) }}
@@ -18,7 +18,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: {{ $name }}-shard-{{ $shard }}
-  labels: {{- include "bitshard.podLabels" $pods | nindent 4 }}
+  labels: {{- include "bitshard.labels" $pods | nindent 4 }}
 spec:
   serviceName: {{ $name }}-nodes
   replicas: {{ $.Values.replicas }}
@@ -31,20 +31,8 @@ spec:
       labels: {{- include "bitshard.podLabels" $pods | nindent 8 }}
       annotations: {{- toYaml $.Values.podAnnotations | nindent 8 }}
     spec:
-      {{- include "bitshard.pod" (list $ $.Values.node) | nindent 6 }}
-      affinity:
-        podAntiAffinity:
-          {{- if $.Values.node.requireSeparateHosts }}
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector: {{- include "bitshard.selector" $pods | nindent 16 }}
-          {{- else }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector: {{- include "bitshard.selector" $pods | nindent 18 }}
-          {{- end }}
+      {{- $affinity := dict "affinity" (include "bitshard.nodeAffinity" $pods | fromYaml) }}
+      {{- include "bitshard.pod" (list $ (merge $affinity (omit $.Values.node "affinity"))) | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -56,6 +44,8 @@ spec:
           args: [node, "--listen=0.0.0.0:7000", "--http=0.0.0.0:9090", --data=/data/node]
           {{- with $.Values.node }}
           {{- $env := dict "BITSHARD_MAX_MEMORY" .maxMemory "BITSHARD_CACHE_SIZE" .cacheSize "BITSHARD_FSYNC" .fsync }}
+          {{- /* A wiped node looks new until its peers call, which they cannot before DNS has its address. */}}
+          {{- $_ := set $env "BITSHARD_BLANK_READY_AFTER" (printf "%ds" (add $.Values.minReadySeconds 5)) }}
           env: {{- include "bitshard.env" (list $ $env .env) | trim | nindent 12 }}
           resources: {{- toYaml .resources | nindent 12 }}
           {{- end }}
@@ -78,7 +68,9 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: credentials, mountPath: /etc/bitshard, readOnly: true}
+            {{- with $.Values.node.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes: {{- include "bitshard.credentials" $ | nindent 8 }}
+        {{- with $.Values.node.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
@@ -99,7 +91,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}-shard-{{ $shard }}
-  labels: {{- include "bitshard.labels" $ | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list $) | nindent 4 }}
 spec:
   minAvailable: {{ div $.Values.replicas 2 | add1 }}
   selector: {{- include "bitshard.selector" $pods | nindent 4 }}

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-nodes
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 data:
   BITSHARD_NODES: {{ include "bitshard.layout" . | replace "\n" "," }}
 ---
@@ -13,7 +13,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}-router
-  labels: {{- include "bitshard.podLabels" $pods | nindent 4 }}
+  labels: {{- include "bitshard.labels" $pods | nindent 4 }}
 spec:
   replicas: {{ .Values.router.count }}
   minReadySeconds: {{ .Values.minReadySeconds }}
@@ -47,6 +47,7 @@ spec:
           {{- if .Values.tls.secretName }}
           {{- $_ := set $env "BITSHARD_TLS_CERT" "/etc/bitshard/tls.crt" }}
           {{- $_ := set $env "BITSHARD_TLS_KEY" "/etc/bitshard/tls.key" }}
+          {{- if .Values.tls.optional }}{{ $_ := set $env "BITSHARD_TLS_OPTIONAL" "true" }}{{ end }}
           {{- end }}
           env: {{- include "bitshard.env" (list . $env .Values.router.env) | trim | nindent 12 }}
           resources: {{- toYaml .Values.router.resources | nindent 12 }}
@@ -68,6 +69,7 @@ spec:
               sleep: {seconds: 5}
           volumeMounts:
             - {name: credentials, mountPath: /etc/bitshard, readOnly: true}
+            {{- with .Values.router.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes: {{- include "bitshard.credentials" . | nindent 8 }}
               - secret:
                   name: {{ include "bitshard.secret" . }}
@@ -82,12 +84,13 @@ spec:
                     - {key: tls.crt, path: tls.crt}
                     - {key: tls.key, path: tls.key}
               {{- end }}
+        {{- with .Values.router.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}-router
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 spec:
   maxUnavailable: 1
   selector: {{- include "bitshard.selector" $pods | nindent 4 }}
@@ -96,13 +99,13 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
   {{- with .Values.service.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
-  selector: {{- include "bitshard.podLabels" $pods | nindent 4 }}
+  selector: {{- include "bitshard.identity" $pods | nindent 4 }}
   ports:
     - {name: grpc, port: 50051}
     - {name: resp, port: 6379}
@@ -113,9 +116,9 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}-grpc
-  labels: {{- include "bitshard.labels" . | nindent 4 }}
+  labels: {{- include "bitshard.labels" (list .) | nindent 4 }}
 spec:
   clusterIP: None
-  selector: {{- include "bitshard.podLabels" $pods | nindent 4 }}
+  selector: {{- include "bitshard.identity" $pods | nindent 4 }}
   ports:
     - {name: grpc, port: 50051}
