@@ -209,8 +209,12 @@ impl Directory {
 
     /// Asks a move's target whether it serves the move's slots. It serves all or none, so a count of one slot tells.
     pub async fn has_arrived(&self, step: &Move) -> Result<bool, Refusal> {
-        let request =
-            &SlotScanRequest { db: Db::default(), slots: step.slots.first().into_iter().collect(), scan: None };
+        let request = &SlotScanRequest {
+            db: Db::default(),
+            slots: step.slots.first().into_iter().collect(),
+            scan: None,
+            within: None,
+        };
         let count = |mut client: ShardConnection| async move {
             in_time(TARGET_PATIENCE, client.survey(request.to_message())).await.map(Response::new)
         };

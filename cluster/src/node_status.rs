@@ -69,12 +69,29 @@ pub struct ReplicaStatus {
     pub founded: bool,
     /// The feature level that the replica has applied.
     pub feature_level: FeatureLevel,
+    /// A node of the first release sends none.
+    pub transactions: Option<TransactionFigures>,
 }
 
 wire_struct!(ReplicaStatus = pb::ReplicaStatus {
     leading, term, last_log, applied_index, slots, keys, memory_bytes, max_memory_bytes, disk_bytes, disk_full,
-    slot_bytes, slot_keys, founded, feature_level; membership
+    slot_bytes, slot_keys, founded, feature_level, transactions; membership
 });
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TransactionFigures {
+    /// How many transactions hold locks, and how long the oldest has held them.
+    pub prepared: u64,
+    pub oldest_ms: u64,
+    /// How many commits the shard remembers as their home.
+    pub unconfirmed_commits: u64,
+    /// These two count from the replica's start.
+    pub aborts: u64,
+    pub lock_waits: u64,
+}
+wire_struct!(
+    TransactionFigures = pb::TransactionFigures { prepared, oldest_ms, unconfirmed_commits, aborts, lock_waits }
+);
 
 /// Identifies an entry of a shard's log. The order of ids is Raft's: a greater id belongs to a more current log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

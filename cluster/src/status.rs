@@ -61,6 +61,7 @@ fn shard_status(info: &ShardInfo, survey: &Survey, slots: u32) -> ShardStatus {
     };
     let statuses: Vec<ReplicaStatus> = info.members.iter().map(member_status).collect();
     let leader = statuses.iter().find(|replica| replica.role() == ReplicaRole::Leader);
+    let transactions = best.and_then(|best| best.transactions).unwrap_or_default();
     ShardStatus {
         leader: leader.map(|leader| leader.address.clone()).unwrap_or_default(),
         slots,
@@ -69,6 +70,10 @@ fn shard_status(info: &ShardInfo, survey: &Survey, slots: u32) -> ShardStatus {
         disk_bytes: best.map_or(0, |best| best.disk_bytes),
         feature_level: replicas().map(|replica| replica.feature_level).max().unwrap_or(info.level).number(),
         replicas: statuses,
+        prepared_transactions: transactions.prepared,
+        oldest_prepared_ms: transactions.oldest_ms,
+        aborted_transactions: transactions.aborts,
+        lock_waits: transactions.lock_waits,
     }
 }
 

@@ -70,6 +70,7 @@ pub fn healthy_survey(map: &ClusterMap) -> Survey {
                 slot_keys: Vec::new(),
                 founded: true,
                 feature_level: info.level,
+                transactions: None,
             };
             let identity = Identity { node: member.id, assignment: map.assignment_of(member.id) };
             let node = NodeStatus { identity, map_epoch: map.epoch, replica: Some(replica), ..blank_node(0) };

@@ -28,6 +28,11 @@ pub enum Error {
     CrossSlot,
     #[error("the source kept changing during the rename: both keys exist now")]
     RenameConflict,
+    #[error("the transaction did not run, because a key that it depends on has changed")]
+    KeyChanged,
+    /// The first attempt at a request with this id failed in this way.
+    #[error("{text}")]
+    Recorded { code: Code, text: String },
     #[error("command not allowed when used memory > 'maxmemory' on shard {shard}")]
     OutOfMemory { shard: ShardId },
     #[error("the disk of shard {shard} is full")]
@@ -68,7 +73,8 @@ impl Error {
             Self::NoSuchKey => (Code::NotFound, "ERR"),
             Self::DictionaryFull | Self::Busy(_) => (Code::ResourceExhausted, "ERR"),
             Self::CrossSlot => (Code::FailedPrecondition, "CROSSSLOT"),
-            Self::RenameConflict => (Code::Aborted, "ERR"),
+            Self::RenameConflict | Self::KeyChanged => (Code::Aborted, "ERR"),
+            Self::Recorded { code, .. } => (*code, "ERR"),
             Self::OutOfMemory { .. } => (Code::ResourceExhausted, "OOM"),
             Self::DiskFull { .. } => (Code::ResourceExhausted, "MISCONF"),
             Self::NoCluster | Self::Unavailable { .. } => (Code::Unavailable, "UNAVAILABLE"),
@@ -77,6 +83,13 @@ impl Error {
             Self::Forbidden { .. } => (Code::PermissionDenied, "NOPERM"),
             Self::Internal(_) => (Code::Internal, "ERR"),
         }
+    }
+
+    /// Returns whether the error follows from a command's arguments and keys alone. In a transaction such an error is
+    /// that command's reply, and the others run. Any other error fails the whole transaction.
+    pub fn is_the_commands_own(&self) -> bool {
+        use Error::*;
+        matches!(self, Invalid(_) | WrongType | NoSuchKey | TooLong | OverLimit { .. } | DictionaryFull)
     }
 
     /// Returns what a fault of `shard` means to a client.

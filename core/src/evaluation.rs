@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use crate::{
     Db, DictionaryUse, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program,
-    wire::check, wire_struct, within,
+    transaction::Within, wire::check, wire_struct, within,
 };
 
 /// A program, and the key that each of its operands stands for.
@@ -17,6 +17,10 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn operands(&self) -> impl Iterator<Item = Key> {
+        self.keys.iter().map(|name| Key::new(self.db, name.clone()))
+    }
+
     pub fn check_limits(&self) -> Result<(), Error> {
         self.keys.iter().try_for_each(|name| Key::check_length(name))?;
         within("the number of operands", self.keys.len(), limits::OPERANDS)?;
@@ -74,17 +78,19 @@ impl Wire for Goal {
 
 /// Asks a shard to gather a query's operands and evaluate it. That changes no key, not even for a store.
 #[derive(Clone, Debug)]
-pub enum EvaluateRequest {
-    Count(Query),
-    List(Query, ListGoal),
-    /// The bytes name the destination, which is in the query's database.
-    Store(Query, StoreGoal, Bytes),
+pub struct EvaluateRequest {
+    pub query: Query,
+    pub goal: Goal,
+    /// A store's destination, in the query's database.
+    pub destination: Bytes,
+    /// Whether the shard refuses operands that were not all current at one instant. It needs feature level 2.
+    pub at_one_instant: bool,
+    pub within: Option<Within>,
 }
 
 impl EvaluateRequest {
-    pub fn query(&self) -> &Query {
-        let (Self::Count(query) | Self::List(query, _) | Self::Store(query, ..)) = self;
-        query
+    pub fn new(query: Query, goal: Goal) -> Self {
+        Self { query, goal, destination: Bytes::new(), at_one_instant: false, within: None }
     }
 }
 
@@ -92,25 +98,24 @@ impl Wire for EvaluateRequest {
     type Message = pb::EvaluateRequest;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        check(message.keys.len() <= limits::OPERANDS, "the number of operands")?;
-        let program = Program::from_message(message.program, message.keys.len())?;
-        let query = Query { db: Wire::from_message(message.db)?, keys: message.keys, program };
-        Ok(match Wire::from_message(message.goal)? {
-            Goal::Count => Self::Count(query),
-            Goal::List(list) => Self::List(query, list),
-            Goal::Store(store) => Self::Store(query, store, message.destination),
-        })
+        let pb::EvaluateRequest { db, keys, program, goal, destination, at_one_instant, within } = message;
+        check(keys.len() <= limits::OPERANDS, "the number of operands")?;
+        let query = Query { db: Wire::from_message(db)?, program: Program::from_message(program, keys.len())?, keys };
+        let (goal, within) = (Wire::from_message(goal)?, Wire::from_message(within)?);
+        Ok(Self { query, goal, destination, at_one_instant, within })
     }
 
     fn to_message(&self) -> Self::Message {
-        let (goal, destination) = match self {
-            Self::Count(_) => (Goal::Count, Bytes::new()),
-            Self::List(_, list) => (Goal::List(*list), Bytes::new()),
-            Self::Store(_, store, destination) => (Goal::Store(*store), destination.clone()),
-        };
-        let Query { db, keys, program } = self.query();
-        let (program, goal) = (program.to_message(), goal.to_message());
-        pb::EvaluateRequest { db: db.to_message(), keys: keys.clone(), program, goal, destination }
+        let Query { db, keys, program } = &self.query;
+        pb::EvaluateRequest {
+            db: db.to_message(),
+            keys: keys.clone(),
+            program: program.to_message(),
+            goal: self.goal.to_message(),
+            destination: self.destination.clone(),
+            at_one_instant: self.at_one_instant,
+            within: self.within.to_message(),
+        }
     }
 }
 

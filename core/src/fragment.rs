@@ -7,6 +7,7 @@ use crate::{
     Db, Deadline, FeatureLevel, IdSpace, Incarnation, Key, Kind, Malformed, Version, Wire,
     slot::{Slot, SlotSet},
     source::{Encoded, Source, Staged, piece_level},
+    transaction::Within,
     wire::{required, wire_enum},
     wire_struct,
 };
@@ -103,29 +104,35 @@ pub struct Fragments {
 }
 wire_struct!(Fragments = pb::Fragments { fragments });
 
-/// Asks a shard to stream one key, or all the keys of some slots, as of one instant.
+/// Asks a shard to stream some keys as of one instant.
 #[derive(Clone, Debug)]
-pub enum DumpRequest {
+pub struct DumpRequest {
+    pub of: DumpOf,
+    pub within: Option<Within>,
+}
+wire_struct!(DumpRequest = pb::DumpRequest { within; of });
+
+#[derive(Clone, Debug)]
+pub enum DumpOf {
     Key(Key),
     Slots(SlotSet),
 }
 
-impl Wire for DumpRequest {
-    type Message = pb::DumpRequest;
+impl Wire for DumpOf {
+    type Message = pb::dump_request::Of;
 
-    fn from_message(message: pb::DumpRequest) -> Result<Self, Malformed> {
-        match message.of.ok_or(Malformed::Missing("what to dump"))? {
+    fn from_message(message: Self::Message) -> Result<Self, Malformed> {
+        match message {
             pb::dump_request::Of::Key(key) => Wire::from_message(key).map(Self::Key),
             pb::dump_request::Of::Slots(slots) => Wire::from_message(slots).map(Self::Slots),
         }
     }
 
-    fn to_message(&self) -> pb::DumpRequest {
-        let of = match self {
+    fn to_message(&self) -> Self::Message {
+        match self {
             Self::Key(key) => pb::dump_request::Of::Key(key.to_message()),
             Self::Slots(slots) => pb::dump_request::Of::Slots(slots.to_message()),
-        };
-        pb::DumpRequest { of: Some(of) }
+        }
     }
 }
 
@@ -164,7 +171,16 @@ impl Wire for DumpResponse {
     }
 }
 
-/// The result of asking a shard to fetch a key from the key's owner.
+/// Asks a shard to fetch a key from the key's owner.
+#[derive(Clone, Debug)]
+pub struct PullRequest {
+    pub db: Db,
+    pub key: Bytes,
+    pub within: Option<Within>,
+}
+wire_struct!(PullRequest = pb::PullRequest { db, key, within });
+
+/// The result of a [`PullRequest`].
 #[derive(Debug)]
 pub enum Pulled {
     Missing,

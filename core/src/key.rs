@@ -49,8 +49,51 @@ impl Wire for Db {
     }
 }
 
+/// A set of databases.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DbSet(u16);
+
+const _: () = assert!(limits::DATABASES == u16::BITS);
+
+impl DbSet {
+    pub const ALL: Self = Self(u16::MAX);
+
+    /// Returns the set of one database, or of all for `None`.
+    pub fn of(db: Option<Db>) -> Self {
+        db.map_or(Self::ALL, |db| Self(1 << db.0))
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, db: Db) -> bool {
+        self.overlaps(Self::of(Some(db)))
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl Wire for DbSet {
+    type Message = u32;
+
+    fn from_message(bits: u32) -> Result<Self, Malformed> {
+        bits.try_into().map(Self).map_err(|_| Malformed::Invalid("a set of databases"))
+    }
+
+    fn to_message(&self) -> u32 {
+        self.0.into()
+    }
+}
+
 /// A user's key. It carries its slot, so that the name is hashed only once.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     db: Db,
     slot: Slot,
@@ -112,7 +155,8 @@ pub struct Version {
 crate::wire_struct!(Version = pb::Version { incarnation, term, index });
 
 impl Version {
-    /// The version of every key that does not exist. One version is enough, since all such keys have the same value.
+    /// The version of every key that does not exist. That is enough for a cache, since all such keys have the same value.
+    /// It hides a key that came and went, which [`GetVersion`](crate::command::GetVersion) does not.
     pub const ABSENT: Self = Self { incarnation: Incarnation(0), term: 0, index: 0 };
 }
 

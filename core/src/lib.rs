@@ -17,6 +17,7 @@ pub mod scan;
 pub mod shard_batch;
 pub mod slot;
 pub mod source;
+pub mod transaction;
 pub mod wire;
 
 mod error;
@@ -25,6 +26,7 @@ mod ids;
 mod integer;
 mod key;
 mod level;
+mod recorded;
 mod refusal;
 mod time;
 
@@ -36,7 +38,7 @@ pub use self::{
     id_space::{DictionaryUse, IdSpace},
     ids::{ClusterId, Incarnation, NodeId, SessionId, ShardId, StageId, ValueHandle},
     integer::parse_integer,
-    key::{Db, Key, Kind, Offset, Offsets, Version},
+    key::{Db, DbSet, Key, Kind, Offset, Offsets, Version},
     level::FeatureLevel,
     refusal::{Fault, Moved, Refusal, Unreachable},
     time::{Deadline, Expiry, UnixMs},

@@ -31,5 +31,9 @@ pub const MESSAGE_BYTES: usize = 160 << 20;
 pub const INLINE_VALUE_BYTES: usize = 64 << 10;
 /// The size of the pieces that everything large travels in.
 pub const PIECE_BYTES: usize = 1 << 20;
+/// How long a transaction may hold its locks.
+pub const TRANSACTION_TIME: Duration = Duration::from_secs(300);
+/// The longest version of a key that a client may give back.
+pub const VERSION_BYTES: usize = 64;
 /// The most shards in a cluster.
 pub const SHARDS: usize = 256;

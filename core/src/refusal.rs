@@ -76,6 +76,14 @@ pub enum Refusal {
     LevelTooLow,
     /// The move's source has called it off, and keeps its slots.
     CalledOff,
+    /// A key stayed locked by a transaction for as long as this shard lets a request wait.
+    Locked(ShardId),
+    /// A transaction of this age needs the same keys, so the caller's transaction must free its own and start again.
+    Outranked(u64),
+    /// The transaction can no longer commit.
+    Aborted,
+    /// A key no longer has the version that it was read or watched at.
+    Changed,
 }
 
 /// The shard does not own a slot.
@@ -113,6 +121,8 @@ impl Refusal {
             Self::Fault(fault) => Error::from_fault(fault, shard),
             Self::Busy => Error::Busy("large operations"),
             Self::Unreachable(Unreachable { shard, cause }) => Error::Unavailable { shard, cause },
+            Self::Changed => Error::KeyChanged,
+            Self::Locked(shard) => Error::Unavailable { shard, cause: self.to_string() },
             other => Error::Unavailable { shard, cause: other.to_string() },
         }
     }
@@ -133,6 +143,10 @@ impl fmt::Display for Refusal {
             Self::Unreachable(other) => write!(f, "shard {} is unavailable: {}", other.shard, other.cause),
             Self::LevelTooLow => f.write_str("its feature level is too low; see `bitshard cluster status`"),
             Self::CalledOff => f.write_str("it has called the move off"),
+            Self::Locked(_) => f.write_str("a key is locked by a transaction that has not finished"),
+            Self::Outranked(_) => f.write_str("other transactions kept taking the same keys"),
+            Self::Aborted => f.write_str("it gave the transaction up, because the router went quiet"),
+            Self::Changed => f.write_str("a key changed while it was being read"),
         }
     }
 }
@@ -168,9 +182,13 @@ impl Wire for Refusal {
             Reason::StageLost(_) => Self::StageLost,
             Reason::Fault(fault) => Self::Fault(Wire::from_message(fault)?),
             Reason::Busy(_) => Self::Busy,
+            Reason::Unreachable(other) if message.locked => Self::Locked(Wire::from_message(other.shard)?),
             Reason::Unreachable(other) => Self::Unreachable(Wire::from_message(other)?),
             Reason::LevelTooLow(_) => Self::LevelTooLow,
             Reason::CalledOff(_) => Self::CalledOff,
+            Reason::Outranked(age) => Self::Outranked(age),
+            Reason::Aborted(_) => Self::Aborted,
+            Reason::Changed(_) => Self::Changed,
         })
     }
 
@@ -187,7 +205,13 @@ impl Wire for Refusal {
             Self::Unreachable(other) => Reason::Unreachable(other.to_message()),
             Self::LevelTooLow => Reason::LevelTooLow(pb::Empty {}),
             Self::CalledOff => Reason::CalledOff(pb::Empty {}),
+            Self::Locked(shard) => {
+                Reason::Unreachable(pb::Unreachable { shard: shard.number(), cause: self.to_string() })
+            }
+            Self::Outranked(age) => Reason::Outranked(*age),
+            Self::Aborted => Reason::Aborted(pb::Empty {}),
+            Self::Changed => Reason::Changed(pb::Empty {}),
         };
-        pb::Refusal { reason: Some(reason) }
+        pb::Refusal { reason: Some(reason), locked: matches!(self, Self::Locked(_)) }
     }
 }

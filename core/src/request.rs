@@ -27,6 +27,10 @@ pub enum Request {
     Delete(Vec<Key>),
     /// `Integer`: how many of the keys exist, counting repeats.
     Exists(Vec<Key>),
+    /// `List`: each key's value, or nil if it is missing or is no bitmap.
+    GetMany(Vec<Key>),
+    /// `Integer`: 1, or 0 if `if_all_missing` is on and any of the keys exists.
+    SetMany { pairs: Vec<(Key, Bytes)>, if_all_missing: bool },
     /// `Integer`: the result's length in bytes, or its set bits if the goal says so.
     Store { query: Query, destination: Bytes, goal: StoreGoal },
     /// `Counts`: one for each output.
@@ -85,6 +89,8 @@ impl Request {
             Self::Command(command) => command.op.spec(),
             Self::Delete(_) => &op::Delete::SPEC,
             Self::Exists(_) | Self::Scan(..) | Self::Keys { .. } | Self::DbSize(_) => &op::Inspect::SPEC,
+            Self::GetMany(_) => &op::Get::SPEC,
+            Self::SetMany { .. } => &op::Put::SPEC,
             Self::Store { .. } => &op::Store::SPEC,
             Self::Count(_) => &op::Count::SPEC,
             Self::List { .. } => &op::List::SPEC,
@@ -98,10 +104,16 @@ impl Request {
         }
     }
 
+    pub fn writes(&self) -> bool {
+        self.spec().access != op::Access::Read
+    }
+
     pub fn level(&self) -> FeatureLevel {
         match self {
             Self::Command(command) => command.level(),
             Self::ForgetNames { clear: Clear::Everywhere, .. } => op::GetIdSpace::SPEC.level,
+            // Without transactions these could not keep Redis's promise.
+            Self::GetMany(_) | Self::SetMany { .. } => FeatureLevel::TWO,
             Self::Identified { request, .. } => request.level(),
             _ => self.spec().level,
         }
@@ -116,13 +128,16 @@ impl Request {
         }
     }
 
-    /// Adds the slot of each key that the request uses to `slots`. Returns false if the request is more than commands
-    /// on those keys, so that it cannot run within one shard batch.
+    /// Adds the slot of each key that the request uses to `slots`. Returns false if the request may use other
+    /// keys too, or is of a kind that never runs within one slot.
     pub fn add_slots(&self, slots: &mut Vec<Slot>) -> bool {
         let slot_of = |name: &Bytes| Slot::of(name);
         match self {
             Self::Command(command) => slots.push(command.key.slot()),
-            Self::Delete(keys) | Self::Exists(keys) => slots.extend(keys.iter().map(Key::slot)),
+            Self::Delete(keys) | Self::Exists(keys) | Self::GetMany(keys) => {
+                slots.extend(keys.iter().map(Key::slot));
+            }
+            Self::SetMany { pairs, .. } => slots.extend(pairs.iter().map(|(key, _)| key.slot())),
             Self::Store { query, destination, .. } => slots.extend(query.keys.iter().chain([destination]).map(slot_of)),
             Self::Count(query) | Self::List { query, dictionary: None, .. } => {
                 slots.extend(query.keys.iter().map(slot_of));
@@ -147,10 +162,13 @@ impl Request {
     pub fn reply_size(&self) -> ReplySize {
         match self {
             Self::Command(command) => command.op.effects().cost.reply,
-            Self::List { .. } | Self::Scan(..) | Self::Keys { .. } | Self::ForgetNames { .. } => ReplySize::Large,
+            Self::GetMany(_) | Self::List { .. } | Self::Scan(..) | Self::Keys { .. } | Self::ForgetNames { .. } => {
+                ReplySize::Large
+            }
             Self::Identified { request, .. } => request.reply_size(),
             Self::Delete(_)
             | Self::Exists(_)
+            | Self::SetMany { .. }
             | Self::Store { .. }
             | Self::Count(_)
             | Self::Rename { .. }
@@ -170,6 +188,10 @@ impl Request {
         match self {
             Self::Command(command) => command.check_limits(),
             Self::Delete(keys) | Self::Exists(keys) => lengths(keys.iter().map(Key::name)),
+            Self::GetMany(keys) => lengths(keys.iter().map(Key::name)).and(op::check_items(keys.len())),
+            Self::SetMany { pairs, .. } => {
+                lengths(pairs.iter().map(|(key, _)| key.name())).and(op::check_items(pairs.len()))
+            }
             Self::Store { query, destination, .. } => query.check_limits().and(lengths([destination])),
             Self::Count(query) => query.check_limits(),
             Self::List { query, goal, dictionary } => {
@@ -209,6 +231,7 @@ pub enum Reply {
     Counts(Box<Counts>),
     Page(Box<Page>),
     Forgotten(Box<Forgotten>),
+    List(Vec<Outcome>),
 }
 
 /// The reply to a request, or why it failed.
@@ -306,6 +329,16 @@ impl Blocks {
     pub fn expanded_len(&self) -> usize {
         self.0.iter().map(Block::len).sum()
     }
+
+    /// Returns the bytes in one piece.
+    pub fn join(&self) -> Bytes {
+        if let [only] = &self.0[..] {
+            return only.expand();
+        }
+        let mut bytes = Vec::with_capacity(self.expanded_len());
+        self.0.iter().for_each(|block| bytes.extend_from_slice(&block.expand()));
+        bytes.into()
+    }
 }
 
 macro_rules! from_reply {
@@ -333,6 +366,7 @@ from_reply! {
     Counts: Reply::Counts(counts) => Some(*counts).filter(|counts| !counts.counts.is_empty())?;
     Page: Reply::Page(page) => *page;
     Forgotten: Reply::Forgotten(forgotten) => *forgotten;
+    Vec<Outcome>: Reply::List(outcomes) => outcomes;
     IdSpace: Reply::Names(names) => names.into_iter().flatten().collect();
 }
 

@@ -7,8 +7,9 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
-    Db, Kind, Malformed, Wire,
+    Db, Kind, Malformed, Offsets, Wire,
     slot::{SLOTS, Slot, SlotSet},
+    transaction::Within,
     wire::check,
     wire_struct,
 };
@@ -29,7 +30,7 @@ pub fn slots_from(position: u64) -> SlotSet {
 }
 
 /// One step of a SCAN.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Scan {
     /// The position to start at.
     pub cursor: u64,
@@ -37,8 +38,10 @@ pub struct Scan {
     pub count: u32,
     pub pattern: Option<Bytes>,
     pub kind: Option<Kind>,
+    /// If there are any, a shard may leave out the keys that have none of these bits.
+    pub having_any: Offsets,
 }
-wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind });
+wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind, having_any });
 
 /// What a router asks of one shard.
 #[derive(Clone, Debug)]
@@ -47,8 +50,9 @@ pub struct SlotScanRequest {
     pub slots: SlotSet,
     /// Without a scan, the keys are only counted.
     pub scan: Option<Scan>,
+    pub within: Option<Within>,
 }
-wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan });
+wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan, within });
 
 #[derive(Debug, Default)]
 pub struct SlotScanResponse {

@@ -4,14 +4,17 @@ use bitshard_proto::internal::{self as pb, reply};
 use bytes::Bytes;
 
 use crate::{
-    Fault, FeatureLevel, Kind, Malformed, Refusal, SessionId, ValueHandle, Wire, command::Command, slot::SlotSet,
+    Fault, FeatureLevel, Kind, Malformed, Refusal, SessionId, ValueHandle, Wire,
+    command::Command,
+    slot::SlotSet,
+    transaction::{Part, Step, StepKind, TransactionId},
     wire::check,
 };
 
 /// One client's consecutive commands for one shard. They run in order, with nothing in between, or none of them runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ShardBatch {
-    /// `None` if the commands only read. Such a batch does not enter the log.
+    /// `None` if the commands only read, or the batch is a step that is safe to apply twice.
     pub session: Option<SessionId>,
     /// Pairs the batch with its answer. A retry repeats the number, so that the shard applies a write only once.
     pub number: u64,
@@ -23,12 +26,26 @@ pub struct ShardBatch {
     /// Whether the leader may log only the first commands, if all of them would hold up other clients. The router then
     /// sends the rest again. A logged batch never has this.
     pub divisible: bool,
+    /// Makes the batch a step of a transaction.
+    pub step: Option<Box<Step>>,
 }
 
 impl ShardBatch {
     /// Returns the feature level that a shard needs for these commands.
     pub fn level(&self) -> FeatureLevel {
-        self.commands.iter().map(Command::level).max().unwrap_or(FeatureLevel::ONE)
+        let own = if self.step.is_some() { FeatureLevel::TWO } else { FeatureLevel::ONE };
+        self.commands.iter().map(Command::level).fold(own, Ord::max)
+    }
+
+    /// Returns whether the batch goes through the log.
+    pub fn is_logged(&self) -> bool {
+        self.session.is_some() || self.step.is_some()
+    }
+
+    /// Returns the transaction that the batch's commands belong to, if they belong to one.
+    pub fn part(&self) -> Option<(TransactionId, &Part)> {
+        let Step { id, kind: StepKind::Part(part) } = self.step.as_deref()? else { return None };
+        Some((*id, part))
     }
 }
 
@@ -36,16 +53,19 @@ impl Wire for ShardBatch {
     type Message = pb::ShardBatch;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::ShardBatch { session, number, confirmed, commands, atomic, divisible } = message;
+        let pb::ShardBatch { session, number, confirmed, commands, atomic, divisible, step } = message;
         let (session, commands): (_, Vec<Command>) = (SessionId::unless_zero(session), Wire::from_message(commands)?);
         check(session.is_some() || !commands.iter().any(Command::writes), "a write without a session")?;
-        Ok(Self { session, number, confirmed, commands, atomic, divisible })
+        let batch = Self { session, number, confirmed, commands, atomic, divisible, step: Wire::from_message(step)? };
+        let is_bare = session.is_none() && batch.commands.is_empty();
+        let fits = if batch.part().is_some() { session.is_some() && !divisible } else { is_bare };
+        check(batch.step.is_none() || fits, "a transaction's step").map(|()| batch)
     }
 
     fn to_message(&self) -> Self::Message {
-        let Self { session, number, confirmed, ref commands, atomic, divisible } = *self;
+        let Self { session, number, confirmed, ref commands, atomic, divisible, ref step } = *self;
         let (session, commands) = (SessionId::or_zero(session), commands.to_message());
-        pb::ShardBatch { session, number, confirmed, commands, atomic, divisible }
+        pb::ShardBatch { session, number, confirmed, commands, atomic, divisible, step: step.to_message() }
     }
 }
 
@@ -58,7 +78,8 @@ pub struct Answer {
 
 #[derive(Debug, PartialEq)]
 pub enum BatchAnswer {
-    /// One reply for each command, or for the first ones of a divisible batch.
+    /// One reply for each command, or for the first ones of a divisible batch. A transaction's part has one more, `Ok`,
+    /// since it may have no commands.
     Replies(Vec<ShardReply>),
     /// A refusal that came out of the log is kept like a reply, and so holds for every attempt under this number. Any
     /// other refusal holds only for this attempt.

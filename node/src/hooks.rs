@@ -17,12 +17,27 @@ pub enum Sabotage {
     StaleReads,
     /// A repeated shard batch is applied again.
     NoDeduplication,
+    /// A read does not wait for a lock.
+    IgnoreLocks,
+    /// A query does not check that its first operands are still current.
+    SkipSecondCheck,
+    /// A move freezes slots that have a lock.
+    FreezeLockedSlots,
+    /// A home forgets a commit before the other shards have confirmed it.
+    ForgetOutcomes,
+    /// A home answers its decision before that is synced.
+    UnsyncedDecisions,
 }
 
 pub fn is_sabotaged(sabotage: Sabotage) -> bool {
     let marker = match sabotage {
         Sabotage::StaleReads => "stale-reads",
         Sabotage::NoDeduplication => "no-deduplication",
+        Sabotage::IgnoreLocks => "ignore-locks",
+        Sabotage::SkipSecondCheck => "skip-second-check",
+        Sabotage::FreezeLockedSlots => "freeze-locked-slots",
+        Sabotage::ForgetOutcomes => "forget-outcomes",
+        Sabotage::UnsyncedDecisions => "unsynced-decisions",
     };
     folder().is_some_and(|folder| folder.join(marker).exists())
 }

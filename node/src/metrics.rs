@@ -1,6 +1,6 @@
 //! What a node reports to Prometheus. `docs/monitoring.md` says how to read it.
 
-use std::array;
+use std::{array, sync::atomic::AtomicU64};
 
 use bitshard_core::{
     command::{Command, Op},
@@ -67,6 +67,11 @@ pub struct Metrics {
     pub leader_changes: Counter,
     pub moved_bytes: Counter,
     pub snapshot_failures: Counter,
+    pub lock_waits: Counter,
+    pub aborted_transactions: Counter,
+    pub prepared_transactions: Gauge,
+    pub unconfirmed_commits: Gauge,
+    pub oldest_prepared_seconds: Gauge<f64, AtomicU64>,
     pub memory_bytes: Gauge,
     pub max_memory_bytes: Gauge,
     pub cache_bytes: Gauge,
@@ -115,11 +120,13 @@ impl Metrics {
             ("leader_changes", "New leaders seen", &self.leader_changes),
             ("moved_bytes", "Bytes sent to other shards in slot moves", &self.moved_bytes),
             ("snapshot_failures", "Snapshots that could not be written", &self.snapshot_failures),
+            ("lock_waits", "Requests that have waited for a transaction's lock", &self.lock_waits),
+            ("aborted_transactions", "Transactions that took locks here, and aborted", &self.aborted_transactions),
         ] {
             registry.register(name, help, counter.clone());
         }
         for (name, help, gauge) in [
-            ("memory_bytes", "Memory that keys, receipts, stages and kept replies take", &self.memory_bytes),
+            ("memory_bytes", "Memory that keys, receipts, stages, locks and kept replies take", &self.memory_bytes),
             ("max_memory_bytes", "The limit on that; 0 for none", &self.max_memory_bytes),
             ("cache_bytes", "Memory that cached operands take", &self.cache_bytes),
             ("evaluations", "BITOPs, queries and other long reads that run or wait", &self.evaluations),
@@ -134,9 +141,13 @@ impl Metrics {
             ("voters", "On a leader, how many voters its shard should have", &self.voters),
             ("voters_in_touch", "On a leader, how many voters answer it and keep up", &self.voters_in_touch),
             ("slots_to_move", "Slots of the cluster that are not yet where they are wanted", &self.slots_to_move),
+            ("unconfirmed_commits", "Commits that other shards have yet to confirm", &self.unconfirmed_commits),
+            ("prepared_transactions", "Transactions that hold locks here", &self.prepared_transactions),
         ] {
             registry.register(name, help, gauge.clone());
         }
+        let help = "How long the oldest of those has held them";
+        registry.register("oldest_prepared_seconds", help, self.oldest_prepared_seconds.clone());
     }
 
     /// Sets the gauges to those of a node that has no replica.
@@ -146,6 +157,9 @@ impl Metrics {
             gauge.set(0);
         }
         self.slots_to_move.set(0);
+        self.prepared_transactions.set(0);
+        self.unconfirmed_commits.set(0);
+        self.oldest_prepared_seconds.set(0.0);
         self.voters.set(0);
         self.voters_in_touch.set(0);
         self.feature_level.set(0);

@@ -152,7 +152,7 @@ impl Cluster {
             nodes,
             security,
             timeout,
-            refuse_cross_slot_multi: false,
+            cross_slot_multi: Default::default(),
             max_unread_bytes: 1 << 30,
             environment,
         };

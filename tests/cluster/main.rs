@@ -9,6 +9,7 @@ mod in_process;
 mod ops;
 mod resp;
 mod scaling;
+mod transactions;
 mod transfer;
 mod upgrade;
 

@@ -80,6 +80,18 @@ fn write(out: &mut impl Write, status: &StatusResponse, as_json: bool) -> io::Re
             writeln!(out, "{}: its disk is full", replica.address)?;
         }
     }
+    for (number, shard) in status.shards.iter().enumerate() {
+        let ShardStatus { prepared_transactions: prepared, aborted_transactions: aborts, lock_waits: waits, .. } =
+            *shard;
+        if prepared + aborts + waits > 0 {
+            let oldest =
+                if prepared > 0 { format!(" (the oldest for {} ms)", shard.oldest_prepared_ms) } else { String::new() };
+            writeln!(
+                out,
+                "Transactions on shard {number}: {prepared} prepared{oldest}, {aborts} aborted; waits for a lock: {waits}."
+            )?;
+        }
+    }
     if let Some(time) = last_backup(status) {
         writeln!(out, "The last complete backup began at {time:.0}.")?;
     }
@@ -146,6 +158,10 @@ fn to_json(status: &StatusResponse) -> Value {
             "memory_bytes": shard.memory_bytes,
             "disk_bytes": shard.disk_bytes,
             "feature_level": NonZeroU32::new(shard.feature_level),
+            "prepared_transactions": shard.prepared_transactions,
+            "oldest_prepared_ms": shard.oldest_prepared_ms,
+            "aborted_transactions": shard.aborted_transactions,
+            "lock_waits": shard.lock_waits,
             "leader": if_any(&shard.leader),
             "replicas": shard.replicas.iter().map(replica).collect::<Vec<_>>(),
         })

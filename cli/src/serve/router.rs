@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bitshard_cluster::{Environment, Security};
 use bitshard_router::{
     auth::{Role, Tokens},
-    dispatch::{Config, Dispatcher},
+    dispatch::{Config, CrossSlotMulti, Dispatcher},
     frontend::{Frontend, Tls},
     grpc, resp,
     telemetry::Telemetry,
@@ -51,12 +51,15 @@ pub struct FrontendArgs {
     /// Where to serve metrics and probes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090", value_parser = listen::address)]
     http: SocketAddr,
-    /// How long a command waits for a shard that has no leader, or for a slot that is moving
+    /// How long a command waits for a shard that has no leader, a slot that is moving, or a key that is locked
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
     timeout: Duration,
-    /// Refuse a MULTI whose keys are in several slots, as it would not be isolated
+    /// Refuse a MULTI whose keys are in several slots
     #[arg(long)]
     refuse_cross_slot_multi: bool,
+    /// Run a MULTI whose keys are in several slots only in order, which is faster than running it atomically
+    #[arg(long, conflicts_with = "refuse_cross_slot_multi")]
+    relaxed_multi: bool,
     /// The most connections on each of the gRPC and Redis ports
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     max_connections: u32,
@@ -139,12 +142,17 @@ impl FrontendArgs {
 impl Frontends {
     /// Starts following the cluster that `nodes` belong to.
     pub fn dispatcher(&self, nodes: Vec<String>, security: Security) -> Dispatcher {
-        let FrontendArgs { timeout, refuse_cross_slot_multi, .. } = self.args;
+        let FrontendArgs { timeout, refuse_cross_slot_multi, relaxed_multi, .. } = self.args;
+        let cross_slot_multi = match (refuse_cross_slot_multi, relaxed_multi) {
+            (true, _) => CrossSlotMulti::Refused,
+            (false, true) => CrossSlotMulti::Relaxed,
+            (false, false) => CrossSlotMulti::Atomic,
+        };
         Dispatcher::start(Config {
             nodes,
             security,
             timeout,
-            refuse_cross_slot_multi,
+            cross_slot_multi,
             max_unread_bytes: self.args.max_unread_values.unwrap_or_else(|| resources::memory_limit() / 3),
             environment: Environment::system(),
         })

@@ -129,6 +129,7 @@ impl Operation for Flush {
 
     fn effects(&self) -> Effects<'_> {
         // A shard may have any number of keys, so this counts as the longest list.
-        Effects { keys: Keys::WholeSlots, growth: Growth::Nothing, cost: Cost::of_items(limits::ITEMS) }
+        let keys = Keys::WholeSlots { slots: &self.slots, all_databases: self.all_databases };
+        Effects { keys, growth: Growth::Nothing, cost: Cost::of_items(limits::ITEMS) }
     }
 }

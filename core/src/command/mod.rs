@@ -13,16 +13,20 @@ mod list;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod values;
 
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use self::list::operations;
-pub use self::{bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, statement::*, values::*};
+pub use self::{
+    bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, statement::*, transactions::*,
+    values::*,
+};
 use crate::{
-    Db, Error, FeatureLevel, Key, Malformed, Wire,
-    slot::Slot,
+    Db, DbSet, Error, FeatureLevel, Key, Malformed, Wire,
+    slot::{Slot, SlotSet},
     source::{Operand, Source, Staged},
     wire::check,
 };
@@ -48,6 +52,9 @@ operations! {
         ResolveOffsets(ResolveOffsets) = ResolveOffsets,
         GetIdSpace(GetIdSpace) = GetIdSpace,
         LastBit(LastBit) = LastBit,
+        GetVersion(GetVersion) = GetVersion,
+        Expect(Expect) = Expect,
+        LockDatabase(Box<LockDatabase>) = LockDatabase,
     }
     WriteOp {
         SetBit(SetBit) = SetBit,
@@ -68,6 +75,7 @@ operations! {
         ForgetNames(ForgetNames) = ForgetNames,
         ChangeIdSpace(Box<ChangeIdSpace>) = ChangeIdSpace,
         SkipOffsets(SkipOffsets) = SkipOffsets,
+        Remember(Box<Remember>) = Remember,
     }
 }
 
@@ -99,8 +107,21 @@ impl Command {
     pub fn required_slot(&self) -> Option<Slot> {
         match self.op.effects().keys {
             Keys::Own | Keys::OwnAndOperands(_) | Keys::OwnAnd(..) => Some(self.key.slot()),
-            Keys::WholeSlots => None,
+            Keys::WholeSlots { .. } => None,
         }
+    }
+
+    /// Returns the databases and the slots of a command on whole slots.
+    #[inline]
+    pub fn whole_slots(&self) -> Option<(DbSet, &SlotSet)> {
+        let Keys::WholeSlots { slots, all_databases } = self.op.effects().keys else { return None };
+        Some((DbSet::of((!all_databases).then(|| self.key.db())), slots))
+    }
+
+    /// Returns a slot whose shard the command must go to.
+    #[inline]
+    pub fn routing_slot(&self) -> Slot {
+        self.whole_slots().and_then(|(_, slots)| slots.first()).unwrap_or(self.key.slot())
     }
 
     /// Returns the database and the name of each key that the command names besides its own.
@@ -147,7 +168,7 @@ impl Command {
     #[inline]
     fn named_keys(&self) -> (Option<(Db, &[u8])>, &[Operand]) {
         match self.op.effects().keys {
-            Keys::Own | Keys::WholeSlots => (None, &[]),
+            Keys::Own | Keys::WholeSlots { .. } => (None, &[]),
             Keys::OwnAndOperands(operands) => (None, operands),
             Keys::OwnAnd(db, name) => (Some((db, name)), &[]),
         }

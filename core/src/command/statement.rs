@@ -3,6 +3,7 @@
 
 use crate::{
     Db, Error, FeatureLevel, limits,
+    slot::SlotSet,
     source::{Operand, Source},
     within,
 };
@@ -72,8 +73,8 @@ pub enum Keys<'a> {
     OwnAndOperands(&'a [Operand]),
     /// The command's key, and it reads or removes this other one.
     OwnAnd(Db, &'a [u8]),
-    /// Every key of the slots that the operation lists. The command's key gives only the database.
-    WholeSlots,
+    /// Every key of these slots, in all databases or in that of the command's key.
+    WholeSlots { slots: &'a SlotSet, all_databases: bool },
 }
 
 /// What an operation can add to a shard. A shard that is out of memory or disk refuses whatever would add to it.

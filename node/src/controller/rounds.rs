@@ -9,7 +9,7 @@ use bitshard_cluster::{
     peers::{ShardConnection, Traffic},
 };
 use bitshard_core::{Fault, FeatureLevel, Refusal, ShardId, UnixMs, Wire};
-use bitshard_proto::internal::{Empty, RaiseLevelRequest};
+use bitshard_proto::internal::{Empty, RaiseLevelRequest, SettleRequest};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, metadata::MetadataValue};
@@ -210,12 +210,27 @@ impl Controller {
         assert!(shard.index() + 1 == map.shards.len() && !map.owners.contains(shard), "only an empty last shard goes");
         // The shard has no slots, so nothing is lost if it does not answer.
         let _ = self.call(shard, |mut client| async move { client.drain(Empty {}).await }).await;
+        self.check_not_awaited(map, shard).await?;
         tracing::info!(shard = shard.number(), "removing a shard");
         self.edit_map_if_unchanged(map, |next| {
             next.shards.pop();
             next.retired.add_incarnation(map[shard].incarnation);
         })
         .await
+    }
+
+    /// Fails while another shard holds a transaction that `home` may have committed. A home without slots commits no more.
+    async fn check_not_awaited(&self, map: &ClusterMap, home: ShardId) -> Result<(), Obstacle> {
+        if map.lowest_level() < FeatureLevel::TWO || map[home].is_abandoned() {
+            return Ok(());
+        }
+        for (shard, _) in map.each_shard().filter(|(shard, info)| *shard != home && !info.is_abandoned()) {
+            let asked = self.call(shard, |mut client| async move { client.settle(SettleRequest::default()).await });
+            if asked.await?.awaited_homes.contains(&home.number()) {
+                return Err(format!("shard {shard} has yet to learn from shard {home} how a transaction has ended"));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the committed map, and shard 0's feature level.

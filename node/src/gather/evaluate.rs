@@ -6,11 +6,11 @@ use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Program};
 use bitshard_cluster::TraceId;
 use bitshard_core::{
     Refusal,
-    evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, ListGoal},
+    evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal},
     slot::Slot,
 };
 use futures_util::{Stream, stream};
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{Gatherer, LIGHT_STEPS, operands::Operands};
 use crate::hooks;
@@ -22,35 +22,39 @@ const PAGE_OFFSETS: usize = 1 << 16;
 const FIRST_LIST_CHUNKS: u32 = 8;
 
 impl Gatherer {
+    /// If a transaction holds the operands, `cloned` is told as soon as it may unlock them.
     pub async fn evaluate(
         &self,
         request: EvaluateRequest,
+        cloned: oneshot::Sender<()>,
         trace: TraceId,
     ) -> Result<impl Stream<Item = EvaluateResponse> + use<>, Refusal> {
-        let (_turn, start, query) = (self.heavy_work.take_turn().await?, Instant::now(), request.query());
+        let (_turn, start, query) = (self.heavy_work.take_turn().await?, Instant::now(), &request.query);
+        let destination = &request.destination;
         let is_long = query.program.steps().len() > LIGHT_STEPS;
         let compiled = Arc::new(self.threads.in_place(is_long, || query.program.compile())?);
-        let first_chunk = match &request {
-            EvaluateRequest::Count(_) => 0,
-            EvaluateRequest::List(_, list) => (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32,
-            EvaluateRequest::Store(_, _, destination) => {
-                self.barrier.applied_state().await.ownership.check(Slot::of(destination)).map(|()| 0)?
-            }
+        let first_chunk = match &request.goal {
+            Goal::Count => 0,
+            Goal::List(list) => (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32,
+            Goal::Store(_) => self.barrier.applied_state().await.ownership.check(Slot::of(destination)).map(|()| 0)?,
         };
-        let mut operands = Operands::gather(self, query, first_chunk, trace).await?;
+        let mut operands = Operands::gather(self, &request, first_chunk, trace).await?;
+        if request.within.is_some_and(|within| within.holds_keys) {
+            let _ = cloned.send(());
+            // The caller can respond only once this gives way, and light work never does.
+            tokio::task::yield_now().await;
+        }
         hooks::step("gathering").await;
 
         let (mut end, mut listed) = (Evaluated::default(), None);
-        match &request {
-            EvaluateRequest::Count(_) => {
+        match &request.goal {
+            Goal::Count => {
                 self.reuse_unchanged(&mut operands, query).await?;
                 end.counts = count(&mut operands, compiled, query.program.outputs().len()).await?;
             }
             // A short list reads too little to repay the reuse of unchanged keys.
-            EvaluateRequest::List(_, list) => {
-                listed = Some(pages(enough_for(*list, &mut operands, compiled).await?, *list))
-            }
-            EvaluateRequest::Store(_, goal, destination) => {
+            Goal::List(list) => listed = Some(pages(enough_for(*list, &mut operands, compiled).await?, *list)),
+            Goal::Store(goal) => {
                 // A destination must stay an operand of its own, since it is read only when the result is installed.
                 if !query.keys.contains(destination) {
                     self.reuse_unchanged(&mut operands, query).await?;

@@ -3,6 +3,7 @@
 use bitshard_core::{
     Db, DictionaryUse, Malformed, Version, Wire, limits,
     program::Operator,
+    transaction::Within,
     wire::{check, known},
     wire_struct,
 };
@@ -34,8 +35,9 @@ pub struct FetchRequest {
     pub first_chunk: u32,
     /// The version of each key in the evaluator's cached copy, if it has one.
     pub known: Vec<Version>,
+    pub within: Option<Within>,
 }
-wire_struct!(FetchRequest = pb::FetchRequest { db, groups, first_chunk, known });
+wire_struct!(FetchRequest = pb::FetchRequest { db, groups, first_chunk, known, within });
 
 pub struct KeyGroup {
     /// The source may combine the keys with this before it sends them. Without it, each key is sent as it is.
@@ -91,8 +93,10 @@ pub struct FetchHeader {
     pub bytes: u64,
     /// The dictionaries that the keys remember.
     pub dictionaries: Vec<DictionaryUse>,
+    /// Differs once any of the keys has changed, even from missing to missing.
+    pub stamp: Bytes,
 }
-wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries });
+wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
 
 impl FetchHeader {
     /// Refuses a header that does not describe these groups.

@@ -9,6 +9,7 @@
 
 mod cache;
 mod evaluate;
+mod instant;
 mod messages;
 mod operands;
 mod plan;

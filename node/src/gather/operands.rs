@@ -5,19 +5,11 @@ use std::{ops::Range, sync::Arc};
 use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
-    DictionaryUse, Key, Refusal, Version,
-    evaluation::{Gathered, Query},
+    DictionaryUse, Refusal, Version,
+    evaluation::{EvaluateRequest, Gathered},
 };
-use futures_util::future::try_join_all;
 
-use super::{
-    Gatherer,
-    cache::Window,
-    messages::Combiner,
-    plan,
-    remote::Remote,
-    source::{dictionaries_of, look_up},
-};
+use super::{Gatherer, cache::Window, instant::Opened, messages::Combiner, remote::Remote};
 use crate::state::value::CHUNK_BYTES;
 
 /// About the most that one range reads of local operands. Between two ranges other work gets a turn, and a call that
@@ -57,38 +49,29 @@ pub struct ChunkRange {
 }
 
 impl<'a> Operands<'a> {
-    /// Clones this shard's operands at one instant, and opens a stream from each other shard that has some.
+    /// Clones this shard's operands, and opens a stream from each other shard that has some.
     pub async fn gather(
         gatherer: &'a Gatherer,
-        query: &Query,
+        request: &EvaluateRequest,
         first_chunk: u32,
         trace: TraceId,
     ) -> Result<Self, Refusal> {
-        let keys: Vec<Key> = query.keys.iter().map(|name| Key::new(query.db, name.clone())).collect();
-        let (shard, owners) = (gatherer.shard, gatherer.others.owners());
-        let read = gatherer.barrier.read(|state, reader| {
-            let is_local = |key: &Key| state.ownership.owned().contains(key.slot()) || owners.of(key.slot()) == shard;
-            let locals = keys.iter().map(|key| is_local(key).then(|| look_up(state, reader, key)).transpose());
-            Ok((locals.collect::<Result<_, _>>()?, dictionaries_of(reader, keys.iter())))
-        });
-        let (locals, dictionaries): (Vec<Option<(Bitmap, Version)>>, _) =
-            read.await.inspect_err(|refusal| gatherer.others.learn_from(refusal))?;
-        let shards = keys.iter().zip(&locals).map(|(key, local)| local.is_none().then(|| owners.of(key.slot())));
-        let groups = plan::group(&query.program, &shards.collect::<Vec<_>>()).into_iter();
-        let open = |(shard, groups)| Remote::open(gatherer, shard, groups, query, first_chunk, trace);
-        let remotes = try_join_all(groups.map(open)).await?;
-
-        let local = Gathered { shard, keys: locals.iter().flatten().count() as u32, bytes: 0, cached: false };
+        let query = &request.query;
+        let Opened { local_operands, cloned, remotes } = gatherer.open_operands(request, first_chunk, trace).await?;
+        let local = Gathered { shard: gatherer.shard, keys: local_operands.len() as u32, bytes: 0, cached: false };
         // A remote operand is bound to nothing until `add` reaches it.
-        let locals = locals.into_iter().map(|local| local.unwrap_or((Bitmap::new(), Version::ABSENT)));
-        let (bindings, versions): (Vec<_>, _) = locals.map(|(value, version)| (Binding::Local(value), version)).unzip();
+        let mut bindings = vec![Binding::Local(Bitmap::new()); query.keys.len()];
+        let mut versions = vec![Version::ABSENT; query.keys.len()];
+        for ((operand, value), version) in local_operands.into_iter().zip(cloned.values).zip(cloned.versions) {
+            (bindings[operand], versions[operand]) = (Binding::Local(value), version);
+        }
         let remote_dictionaries = remotes.iter().flat_map(|remote| remote.header.dictionaries.clone());
         let mut operands = Self {
             bindings: bindings.into(),
             versions,
             remotes: Vec::new(),
             local,
-            dictionaries: DictionaryUse::distinct(remote_dictionaries.chain(dictionaries)),
+            dictionaries: DictionaryUse::distinct(remote_dictionaries.chain(cloned.dictionaries)),
             steps: query.program.steps().len() as u64,
             position: first_chunk,
             threads: &gatherer.threads,

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use bitshard_bitmap::{CHUNKS, Piece};
-use bitshard_cluster::TraceId;
+use bitshard_cluster::{
+    TraceId,
+    peers::{ShardConnection, Traffic},
+};
 use bitshard_core::{
     Refusal, ShardId, Wire,
-    evaluation::{Gathered, Query},
+    evaluation::{EvaluateRequest, Gathered},
 };
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
@@ -51,7 +54,7 @@ impl<'a> Remote<'a> {
         gatherer: &'a Gatherer,
         shard: ShardId,
         groups: Vec<Group>,
-        query: &Query,
+        EvaluateRequest { query, within, .. }: &EvaluateRequest,
         first_chunk: u32,
         trace: TraceId,
     ) -> Result<Self, Refusal> {
@@ -60,7 +63,7 @@ impl<'a> Remote<'a> {
         let key = CacheKey::fetch(query.db, &named);
         let cached = if let Some(Entry::Fetched(fetched)) = cache.get(&key) { Some(fetched) } else { None };
         let known = cached.as_ref().map(|cached| cached.header.versions.clone()).unwrap_or_default();
-        let request = &FetchRequest { db: query.db, groups: named, first_chunk, known };
+        let request = &FetchRequest { db: query.db, groups: named, first_chunk, known, within: *within };
         let call =
             others.call(shard, |mut client| async move { client.fetch(trace.request(request.to_message())).await });
         let mut stream = call.await?;
@@ -70,7 +73,7 @@ impl<'a> Remote<'a> {
             Some(cached) => {
                 metrics.cache_hits.inc();
                 read_to_end(&mut stream).await;
-                (cached.header.clone(), Origin::Cache(cached))
+                (FetchHeader { stamp: header.stamp, ..cached.header.clone() }, Origin::Cache(cached))
             }
             None => {
                 metrics.cache_misses.inc();
@@ -85,6 +88,26 @@ impl<'a> Remote<'a> {
         let (keys, cached) = (header.versions.len() as u32, matches!(origin, Origin::Cache(_)));
         let window = Arc::new(Window { end_chunk: 0, pieces: Vec::new() });
         Ok(Self { gatherer, groups, header, gathered: Gathered { shard, keys, bytes: 0, cached }, window, origin })
+    }
+
+    /// Asks the shard again, and refuses operands that have changed since it cloned them.
+    pub async fn check_unchanged(
+        &self,
+        EvaluateRequest { query, within, .. }: &EvaluateRequest,
+    ) -> Result<(), Refusal> {
+        let (groups, known) =
+            (self.groups.iter().map(|group| group.keys(query)).collect(), self.header.versions.clone());
+        let request = &FetchRequest { db: query.db, groups, first_chunk: CHUNKS, known, within: *within };
+        let (shard, call) =
+            (
+                self.gathered.shard,
+                |mut client: ShardConnection| async move { client.fetch(request.to_message()).await },
+            );
+        // The bulk connection is busy with the windows.
+        let mut stream = self.gatherer.others.call_over(Traffic::Small, shard, call).await?;
+        let header = OtherShards::next::<FetchResponse>(shard, &mut stream).await?.into_header()?;
+        read_to_end(&mut stream).await;
+        if header.stamp == self.header.stamp { Ok(()) } else { Err(Refusal::Changed) }
     }
 
     /// Moves to the window that holds this chunk. Only operands that came from the cache can go back.

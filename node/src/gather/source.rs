@@ -8,29 +8,49 @@ use bitshard_core::{
     DictionaryUse, Fault, Key, Refusal, Version,
     limits::{self, PIECE_BYTES},
     program::Program,
+    transaction::Within,
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     Gatherer,
     messages::{Combiner, FetchHeader, FetchRequest, FetchResponse},
 };
-use crate::state::{self, State, commands::Reader, value::CHUNK_BYTES};
+use crate::state::{State, commands::Reader, transactions::Claim, value::CHUNK_BYTES};
 
-/// Returns a key's value and version, if the shard serves its slot.
-pub fn look_up(state: &State, reader: &Reader, key: &Key) -> Result<(Bitmap, Version), Refusal> {
-    state.ownership.check(key.slot())?;
-    Ok((reader.bits(key.into())?.clone(), state::version(state.incarnation, reader.record(key.into()))))
-}
-
-/// Returns the dictionaries that the keys remember.
-pub fn dictionaries_of<'a>(reader: &Reader, keys: impl Iterator<Item = &'a Key>) -> Vec<DictionaryUse> {
-    let records = keys.filter_map(|key| Some((key.name(), reader.record(key.into())?)));
-    DictionaryUse::distinct(records.flat_map(|(name, record)| DictionaryUse::of_key(name, record.value.ids())))
+/// Some of a shard's keys at one instant.
+#[derive(Default)]
+pub struct Cloned {
+    /// One for each key, as is `versions`.
+    pub values: Vec<Bitmap>,
+    pub versions: Vec<Version>,
+    /// The dictionaries that the keys remember.
+    pub dictionaries: Vec<DictionaryUse>,
+    /// Differs once any of the keys has changed, even from missing to missing.
+    pub stamp: Bytes,
 }
 
 impl Gatherer {
+    /// Clones keys at an instant at which no other transaction has locked any of them.
+    pub(super) async fn clone_keys(&self, keys: &[Key], within: Option<Within>) -> Result<Cloned, Refusal> {
+        let clone = |state: &State, reader: &Reader| {
+            let (mut cloned, mut stamp) = (Cloned::default(), Xxh3::new());
+            for key in keys {
+                state.ownership.check(key.slot())?;
+                cloned.values.push(reader.bits(key.into())?.clone());
+                cloned.versions.push(reader.version(key.into()));
+                stamp.update(&reader.watched_version(key.into()));
+            }
+            let records = keys.iter().filter_map(|key| Some((key.name(), reader.record(key.into())?)));
+            let dictionaries = records.flat_map(|(name, record)| DictionaryUse::of_key(name, record.value.ids()));
+            let stamp = Bytes::copy_from_slice(&stamp.digest128().to_le_bytes());
+            Ok(Cloned { dictionaries: DictionaryUse::distinct(dictionaries), stamp, ..cloned })
+        };
+        self.barrier.read(within, |_| Claim::of_keys(keys), clone).await
+    }
+
     /// Clones the keys at one instant, and streams them, unless the evaluator's cached copy is current.
     pub async fn serve_operands(
         &self,
@@ -42,11 +62,7 @@ impl Gatherer {
         if keys.len() > limits::OPERANDS {
             return Err(Fault::TooComplex.into());
         }
-        let read = self.barrier.read(|state, reader| {
-            let found = keys.iter().map(|key| look_up(state, reader, key)).collect::<Result<_, _>>()?;
-            Ok((found, dictionaries_of(reader, keys.iter())))
-        });
-        let ((values, versions), dictionaries): ((Vec<Bitmap>, Vec<Version>), _) = read.await?;
+        let Cloned { values, versions, dictionaries, stamp } = self.clone_keys(&keys, request.within).await?;
         let unchanged = versions == request.known;
         tracing::debug!(%trace, keys = keys.len(), unchanged, "serving operands");
 
@@ -58,7 +74,7 @@ impl Gatherer {
             bitmaps.push((outgoing.len() - before) as u32);
         }
         let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum();
-        let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries });
+        let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
         let windows = windows(outgoing, if unchanged { CHUNKS } else { request.first_chunk });
         Ok(stream::iter([header]).chain(self.threads.compute_each(is_heavy, windows)))
     }

@@ -32,26 +32,36 @@ pub struct Machine {
     threads: Threads,
     /// The map that the state holds. Only shard 0 has one.
     maps: watch::Sender<Option<Arc<ClusterMap>>>,
+    /// Tells that an entry has freed a lock.
+    releases: watch::Sender<()>,
 }
 
 /// Lets the parts of a replica read the state. Applying an entry waits for them, so they must not hold it for long.
 #[derive(Clone)]
-pub struct StateView(Arc<RwLock<State>>);
+pub struct StateView {
+    state: Arc<RwLock<State>>,
+    releases: watch::Sender<()>,
+}
 
 impl StateView {
     pub async fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.0.read().await
+        self.state.read().await
+    }
+
+    /// Returns what changes whenever a lock is freed from now on.
+    pub fn watch_releases(&self) -> watch::Receiver<()> {
+        self.releases.subscribe()
     }
 }
 
 impl Machine {
     pub fn new(state: State, snapshots: Arc<Snapshots>, threads: Threads) -> Self {
         let maps = watch::Sender::new(state.map.clone());
-        Self { state: Arc::new(RwLock::new(state)), snapshots, threads, maps }
+        Self { state: Arc::new(RwLock::new(state)), snapshots, threads, maps, releases: Default::default() }
     }
 
     pub fn view(&self) -> StateView {
-        StateView(self.state.clone())
+        StateView { state: self.state.clone(), releases: self.releases.clone() }
     }
 
     pub fn watch_map(&self) -> watch::Receiver<Option<Arc<ClusterMap>>> {
@@ -68,6 +78,7 @@ impl Machine {
             EntryPayload::Blank | EntryPayload::Membership(_) => None,
         };
         let mut state = self.state.write().await;
+        let releases = state.transactions.releases;
         let is_slow = proposal.as_ref().is_some_and(|proposal| state.is_slow_to_apply(&proposal.action));
         let apply = move |state: &mut State| {
             let position = LogPosition { term: id.term, index: id.index };
@@ -91,6 +102,9 @@ impl Machine {
             apply(&mut state)
         };
         self.publish_map(&state);
+        if state.transactions.releases != releases {
+            self.releases.send_replace(());
+        }
         results.map_err(|cause| failed(&cause))
     }
 

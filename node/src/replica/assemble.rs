@@ -64,11 +64,13 @@ impl Replica {
         let leadership = Arc::new(Leadership::new(raft.clone(), &witness, shard, target, timings));
         let room = Arc::new(Room::new(raft.clone(), &stored, full_peers, config.max_memory_bytes));
         let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
-        let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, env));
+        let waits = Arc::new(LockWaits::new(shard, &state, &env.clock, &metrics.lock_waits));
+        let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, &waits, env));
         let (heavy_work, others) = (Arc::new(HeavyWork::default()), OtherShards::new(directory.clone()));
         let stager = Arc::new(Stager::new(&state, &leadership, &room, &proposer, env));
         let mover = Arc::new(Mover::new(shard, &leadership, &proposer, &barrier, &others, metrics, env));
-        let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &room, &stored, incarnation));
+        let settler = Arc::new(Settler::new(shard, &leadership, &proposer, &barrier, &others));
+        let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &room, &stored, incarnation, host));
         reporter.update_gauges(metrics, &heavy_work, directory).await;
         tracing::info!(shard = shard.number(), keys = metrics.keys.get(), "the replica has loaded its data");
 
@@ -81,6 +83,7 @@ impl Replica {
         tasks.spawn(stored.clone().keep_up());
         tasks.spawn(proposer.clone().keep_ticking());
         tasks.spawn(proposer.clone().keep_syncing());
+        tasks.spawn(settler.clone().keep_settling());
         tasks.spawn(mover.clone().keep_finishing_frozen_moves());
         tasks.spawn(reporter.clone().keep_measuring(metrics.clone(), heavy_work.clone(), directory.clone()));
         if shard == ShardId::FIRST {
@@ -88,7 +91,7 @@ impl Replica {
             tasks.spawn(Controller::new(&leadership, &proposer, &barrier, host).run());
         }
         let answers = forwarding::Answers::new(metrics, env);
-        let writes = forwarding::Writes::new(&state, &leadership, &room, &proposer, &answers, metrics);
+        let writes = forwarding::Writes::new(&state, &leadership, &room, &proposer, &waits, &answers, metrics);
         let reads = forwarding::Reads::new(&barrier, &heavy_work, &answers, metrics, env);
         let replica = Self {
             forwarding: Forwarding::start(writes, reads, answers, &state, &mut tasks),
@@ -102,6 +105,7 @@ impl Replica {
             room,
             proposer,
             barrier,
+            settler,
             stager,
             mover,
             reporter,

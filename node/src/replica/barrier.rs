@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use bitshard_cluster::{Environment, environment::Clock};
-use bitshard_core::{Refusal, UnixMs};
+use bitshard_core::{Refusal, UnixMs, transaction::Within};
 use openraft::ReadPolicy;
 use tokio::sync::{Mutex, RwLockReadGuard};
 
-use super::{Leadership, Proposer};
+use super::{Leadership, LockWaits, Proposer, Ticket, Waiter};
 use crate::{
     hooks::{self, Sabotage},
     raft::{Raft, StateView},
-    state::{State, commands::Reader, proposal::Action},
+    state::{State, commands::Reader, proposal::Action, transactions::Claim},
 };
 
 pub struct ReadBarrier {
@@ -22,6 +22,7 @@ pub struct ReadBarrier {
     state: StateView,
     leadership: Arc<Leadership>,
     proposer: Arc<Proposer>,
+    waits: Arc<LockWaits>,
     clock: Arc<dyn Clock>,
     /// Held by the read that logs a tick, so that the others which need that tick wait for it.
     ticking: Mutex<()>,
@@ -33,10 +34,19 @@ impl ReadBarrier {
         state: &StateView,
         leadership: &Arc<Leadership>,
         proposer: &Arc<Proposer>,
+        waits: &Arc<LockWaits>,
         env: &Environment,
     ) -> Self {
         let (state, leadership, proposer) = (state.clone(), leadership.clone(), proposer.clone());
-        Self { raft, state, leadership, proposer, clock: env.clock.clone(), ticking: Mutex::default() }
+        Self {
+            raft,
+            state,
+            leadership,
+            proposer,
+            waits: waits.clone(),
+            clock: env.clock.clone(),
+            ticking: Mutex::default(),
+        }
     }
 
     /// Waits for a barrier and for every committed entry, and returns the state.
@@ -83,10 +93,16 @@ impl ReadBarrier {
         self.state.read().await
     }
 
-    /// Waits for a barrier, and calls `read` under the state's lock. `read` may be called more than once.
-    pub async fn read<T>(&self, read: impl Fn(&State, &Reader) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    /// Waits for a barrier, and until no other transaction has locked any of the claim. Then it calls `read` under the
+    /// state's lock. `read` may be called more than once, and `claim` once at most.
+    pub async fn read<T>(
+        &self,
+        within: Option<Within>,
+        claim: impl Fn(&State) -> Claim,
+        read: impl Fn(&State, &Reader) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         drop(self.acknowledged_state().await?);
-        self.read_at(self.clock.now(), read).await
+        self.read_at(self.clock.now(), within, claim, read).await
     }
 
     /// As [`Self::read`], for a caller that has passed a barrier already. If `read` meets a key that is due at `now`,
@@ -94,21 +110,50 @@ impl ReadBarrier {
     pub async fn read_at<T>(
         &self,
         now: UnixMs,
+        within: Option<Within>,
+        claim: impl Fn(&State) -> Claim,
         read: impl Fn(&State, &Reader) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
+        let (own, must_hold) = (within.map(|within| within.id), within.is_some_and(|within| within.holds_keys));
+        let (mut claimed, mut ticket) = (None::<Arc<Claim>>, None);
         loop {
+            let state = self.state.read().await;
+            if must_hold || state.transactions.has_locks() {
+                claimed.get_or_insert_with(|| Arc::new(claim(&state)));
+            }
+            let is_locked = |claim: &&Arc<Claim>| state.transactions.holders(claim).any(|holder| Some(holder) != own);
+            if let Some(claim) =
+                claimed.as_ref().filter(is_locked).filter(|_| !hooks::is_sabotaged(Sabotage::IgnoreLocks))
             {
-                let state = self.state.read().await;
-                let reader = state.reader(now);
+                drop(state);
+                let waiter = within.map_or(Waiter::Plain, |within| Waiter::Reading(within.rank()));
+                let taken = ticket.take().map_or_else(|| self.waits.take_ticket(waiter, claim.clone()), Ok)?;
+                ticket.insert(taken).wait().await?;
+                continue;
+            }
+            {
+                let reader = state.reader_within(now, own);
                 let result = read(&state, &reader);
+                if let Some((claim, id)) = claimed.as_ref().zip(own).filter(|_| must_hold && result.is_ok())
+                    && !state.transactions.has_locked(id, claim)
+                {
+                    return Err(Refusal::Aborted);
+                }
                 if !reader.saw_due_key() {
                     return result;
                 }
             }
+            drop(state);
             let _one_ticker = self.ticking.lock().await;
             if self.state.read().await.clock < now {
                 self.proposer.propose(&Action::Tick).await?;
             }
         }
+    }
+
+    /// Waits until no transaction has locked any of a claim. None takes a new lock on it until the ticket is dropped.
+    pub async fn keep_unlocked(&self, claim: Claim) -> Result<Ticket, Refusal> {
+        let ticket = self.waits.take_ticket(Waiter::Plain, Arc::new(claim))?;
+        ticket.wait().await.map(|()| ticket)
     }
 }

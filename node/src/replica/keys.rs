@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use bitshard_cluster::{Environment, environment::Threads};
 use bitshard_core::{
-    Incarnation, Key, Refusal, UnixMs, Wire,
-    fragment::{DumpEnd, DumpRequest, DumpResponse, Fragment, Pulled},
+    DbSet, Incarnation, Key, Refusal, UnixMs, Wire,
+    fragment::{DumpEnd, DumpOf, DumpRequest, DumpResponse, Fragment, PullRequest, Pulled},
     limits::INLINE_VALUE_BYTES,
     scan::{SlotScanRequest, SlotScanResponse},
     slot::SlotSet,
     source::{Encoded, Source},
+    transaction::Within,
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -19,7 +20,9 @@ use futures_util::{Stream, StreamExt, stream};
 use super::{HeavyWork, OtherShards, ReadBarrier, Stager};
 use crate::{
     hooks,
-    state::{State, commands::Reader, fragments::in_groups, keyspace::Keyspace, stages::value_fragment},
+    state::{
+        State, commands::Reader, fragments::in_groups, keyspace::Keyspace, stages::value_fragment, transactions::Claim,
+    },
 };
 
 pub struct KeyAccess {
@@ -36,7 +39,7 @@ struct Cloned {
     keys: Keyspace,
     /// The slots that the keys are from.
     slots: SlotSet,
-    /// The shard's clock then. Keys that had expired by it are still among `keys`.
+    /// Keys that had expired by this time may still be among `keys`.
     clock: UnixMs,
 }
 
@@ -55,9 +58,11 @@ impl KeyAccess {
 
     pub async fn scan(
         &self,
-        SlotScanRequest { db, slots, scan }: SlotScanRequest,
+        SlotScanRequest { db, slots, scan, within }: SlotScanRequest,
     ) -> Result<SlotScanResponse, Refusal> {
-        let Cloned { keys, slots, clock } = self.clone_slots(&slots).await?;
+        // A scan is not of one instant, but it must see every write that was acknowledged before it.
+        let unfinished = |state: &State| state.transactions.unfinished_writes(&slots);
+        let Cloned { keys, slots, clock } = self.clone_slots(&slots, within, unfinished).await?;
         let scan = move || match &scan {
             Some(scan) => keys.scan(db, clock, scan),
             None => {
@@ -69,9 +74,12 @@ impl KeyAccess {
     }
 
     pub async fn dump(&self, request: DumpRequest) -> Result<impl Stream<Item = DumpResponse> + use<>, Refusal> {
-        let Cloned { keys, slots, clock } = match request {
-            DumpRequest::Slots(slots) => self.clone_slots(&slots).await?,
-            DumpRequest::Key(key) => self.clone_key(&key).await?,
+        let Cloned { keys, slots, clock } = match request.of {
+            DumpOf::Slots(slots) => {
+                let everything = |_: &State| Claim { databases: DbSet::ALL, ..Claim::default() };
+                self.clone_slots(&slots, request.within, everything).await?
+            }
+            DumpOf::Key(key) => self.clone_key(&key, request.within).await?,
         };
         let is_heavy = keys.memory_bytes() > Threads::LIGHT_BYTES as u64;
         let fragments = keys.into_fragments(move |record| record.db().is_some() && !record.is_expired_at(clock));
@@ -80,9 +88,10 @@ impl KeyAccess {
     }
 
     /// Fetches a key from its shard, and returns it as the source of a `Put` on this shard. It changes no key.
-    pub async fn pull(&self, key: Key) -> Result<Pulled, Refusal> {
+    pub async fn pull(&self, PullRequest { db, key, within }: PullRequest) -> Result<Pulled, Refusal> {
         let _turn = self.heavy_work.take_turn().await?;
-        let (shard, request) = (self.others.owners().of(key.slot()), &DumpRequest::Key(key));
+        let key = Key::new(db, key);
+        let (shard, request) = (self.others.owners().of(key.slot()), &DumpRequest { of: DumpOf::Key(key), within });
         let mut dump =
             self.others.call(shard, |mut client| async move { client.dump(request.to_message()).await }).await?;
         let mut fragments: Vec<Fragment> = Vec::new();
@@ -110,23 +119,28 @@ impl KeyAccess {
     }
 
     /// Clones those of the slots that the shard serves.
-    async fn clone_slots(&self, slots: &SlotSet) -> Result<Cloned, Refusal> {
+    async fn clone_slots(
+        &self,
+        slots: &SlotSet,
+        within: Option<Within>,
+        claim: impl Fn(&State) -> Claim,
+    ) -> Result<Cloned, Refusal> {
         let clone = |state: &State, reader: &Reader| {
             let slots = state.ownership.served_of(slots);
-            Ok(Cloned { keys: reader.keyspace().subset(&slots), slots, clock: state.clock })
+            Ok(Cloned { keys: reader.clone_slots(&slots), slots, clock: state.clock })
         };
-        self.barrier.read(clone).await
+        self.barrier.read(within, claim, clone).await
     }
 
-    async fn clone_key(&self, key: &Key) -> Result<Cloned, Refusal> {
+    async fn clone_key(&self, key: &Key, within: Option<Within>) -> Result<Cloned, Refusal> {
         let clone = |state: &State, reader: &Reader| {
             state.ownership.check(key.slot())?;
             let mut keys = Keyspace::new(reader.hasher());
             if let Some(record) = reader.record(key.into()) {
                 keys.put(key.into(), record.value.clone(), record.deadline, record.changed_at);
             }
-            Ok(Cloned { keys, slots: SlotSet::from_iter([key.slot()]), clock: state.clock })
+            Ok(Cloned { keys, slots: SlotSet::from_iter([key.slot()]), clock: UnixMs::default() })
         };
-        self.barrier.read(clone).await
+        self.barrier.read(within, |_| Claim::of_keys([key]), clone).await
     }
 }

@@ -12,8 +12,10 @@
 //! | [`Witness`] | Notices that this node's folder is an older copy, and helps its peers to notice that of theirs. |
 //! | [`Room`] | Knows whether memory and disk have room. |
 //! | [`Proposer`] | Gets actions into the log. |
+//! | [`LockWaits`] | Lets requests wait for transactions' locks, fairly and without deadlock. |
 //! | [`ReadBarrier`] | Reads the state linearizably, without the log. |
 //! | [`Forwarding`] | Takes routers' shard batches, and answers them. |
+//! | [`Settler`] | Ends the transactions that their routers have left. |
 //! | [`Stager`] | Gets large data into the log. |
 //! | [`KeyAccess`] | Scans, dumps and fetches whole keys. |
 //! | [`Gatherer`] | Evaluates BITOP and queries across shards. |
@@ -30,11 +32,13 @@ mod founding;
 mod heavy_work;
 mod keys;
 mod leadership;
+mod lock_waits;
 mod moves;
 mod other_shards;
 mod proposer;
 mod reporting;
 mod room;
+mod settling;
 mod staging;
 mod stored;
 mod trail;
@@ -50,11 +54,13 @@ pub use self::{
     heavy_work::HeavyWork,
     keys::KeyAccess,
     leadership::Leadership,
+    lock_waits::{LockWaits, Ticket, Waiter},
     moves::Mover,
     other_shards::OtherShards,
     proposer::Proposer,
     reporting::Reporter,
     room::Room,
+    settling::Settler,
     staging::Stager,
     stored::Stored,
     voters::Voters,
@@ -75,6 +81,7 @@ pub struct Replica {
     pub proposer: Arc<Proposer>,
     pub barrier: Arc<ReadBarrier>,
     pub forwarding: Forwarding,
+    pub settler: Arc<Settler>,
     pub stager: Arc<Stager>,
     pub keys: KeyAccess,
     pub gatherer: Gatherer,

@@ -1,7 +1,7 @@
 //! Handing slots to another shard, in five steps.
 //!
 //! 1. The source copies a clone of the slots to a stage at the target, and serves them meanwhile.
-//! 2. The source logs `Freeze`. Routers now hold their requests for these slots.
+//! 2. The source logs `Freeze`, once no transaction has a lock in the slots. Routers now hold their requests for these slots.
 //! 3. The source adds to the stage what has changed since the clone.
 //! 4. The target logs `Adopt`, and serves the slots.
 //! 5. The source logs `Release`, drops the slots, and sends routers to the target.
@@ -25,22 +25,30 @@ use bitshard_core::{
 use bitshard_proto::internal::RaiseLevelRequest;
 use prometheus_client::metrics::counter::Counter;
 use prost::Message;
-use tokio::{sync::Mutex, time::sleep};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use super::{Leadership, OtherShards, Proposer, ReadBarrier};
 use crate::{
-    hooks,
+    hooks::{self, Sabotage},
     metrics::Metrics,
     state::{
         State,
         fragments::in_groups,
         keyspace::Keyspace,
         proposal::{Action, Adopt},
+        transactions::Claim,
     },
 };
 
 /// How often a leader looks for a frozen move that nobody is finishing.
 const RESUME_EVERY: Duration = Duration::from_millis(100);
+/// How long a move waits for locks before it starts again, which is well within the lifetime of its stage.
+const LOCKS_PATIENCE: Duration = Duration::from_secs(30);
+/// How long transactions may lock the slots again after the move has waited in vain.
+const REOPEN_FOR: Duration = Duration::from_millis(250);
 
 pub struct Mover {
     shard: ShardId,
@@ -165,7 +173,7 @@ impl Mover {
         let mut staged = self.send_stage(step, None, urgent, || copy.keys.clone().into_fragments(|_| true)).await?;
         hooks::step("move-copied").await;
 
-        self.proposer.propose(&Action::Freeze(step.clone())).await?;
+        self.freeze(step).await?;
         hooks::step("move-frozen").await;
         let Some(frozen) = Outgoing::of(&*self.barrier.applied_state().await, step)? else { return Ok(()) };
         if !frozen.is_frozen {
@@ -188,6 +196,28 @@ impl Mover {
         self.proposer.propose(&Action::Release(step.clone())).await?;
         hooks::step("move-released").await;
         Ok(())
+    }
+
+    /// Logs `Freeze` at a moment when no transaction has a lock in the move's slots. New ones are kept away meanwhile,
+    /// but only for a while at a time, since a lock may be waiting for a shard that is down.
+    async fn freeze(&self, step: &Move) -> Result<(), Refusal> {
+        let (claim, start) = (|| Claim { slots: Some(step.slots.clone()), ..Claim::default() }, Instant::now());
+        if hooks::is_sabotaged(Sabotage::FreezeLockedSlots) {
+            return self.proposer.propose(&Action::Freeze(step.clone())).await.map(drop);
+        }
+        loop {
+            match self.barrier.keep_unlocked(claim()).await {
+                Ok(_ticket) => {
+                    self.proposer.propose(&Action::Freeze(step.clone())).await?;
+                    // A part that was already on its way into the log may have come first.
+                    if !self.barrier.applied_state().await.ownership.may_freeze(step) {
+                        return Ok(());
+                    }
+                }
+                Err(Refusal::Locked(_)) if start.elapsed() < LOCKS_PATIENCE => sleep(REOPEN_FOR).await,
+                Err(refusal) => return Err(refusal),
+            }
+        }
     }
 
     /// Makes sure that the target has at least this level. A node of the first release does not have this call.

@@ -1,13 +1,16 @@
-//! A node's calls to the leaders of other shards, for operands, keys and moves.
+//! A node's calls to the leaders of other shards, for operands, keys, moves and transactions.
 
 use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Directory,
     map::{ClusterMap, Move, Owners},
-    peers::{ShardConnection, Traffic, cause, next_message},
+    peers::{ShardConnection, Traffic, cause, in_time, next_message},
 };
-use bitshard_core::{Refusal, ShardId, Unreachable, Wire};
+use bitshard_core::{
+    Refusal, ShardId, Unreachable, Wire,
+    transaction::{SettleRequest, SettleResponse},
+};
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 
@@ -40,13 +43,29 @@ impl OtherShards {
         self.0.has_arrived(step).await
     }
 
+    pub async fn settle(&self, shard: ShardId, request: &SettleRequest) -> Result<SettleResponse, Refusal> {
+        let call = |mut client: ShardConnection| async move {
+            in_time(PATIENCE, client.settle(request.to_message())).await.map(Response::new)
+        };
+        Ok(Wire::from_message(self.call_over(Traffic::Small, shard, call).await?)?)
+    }
+
     /// Calls a shard's leader. The call must be safe to repeat.
     pub async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         shard: ShardId,
         call: impl FnMut(ShardConnection) -> F,
     ) -> Result<T, Refusal> {
-        let answer = self.0.call(shard, Traffic::Bulk, Instant::now() + PATIENCE, call).await;
+        self.call_over(Traffic::Bulk, shard, call).await
+    }
+
+    pub async fn call_over<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        traffic: Traffic,
+        shard: ShardId,
+        call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<T, Refusal> {
+        let answer = self.0.call(shard, traffic, Instant::now() + PATIENCE, call).await;
         answer.inspect_err(|refusal| self.learn_from(refusal))
     }
 

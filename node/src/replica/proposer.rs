@@ -17,6 +17,7 @@ use super::{Leadership, Room};
 use crate::{
     Config, Fsync,
     disk::Log,
+    hooks::{self, Sabotage},
     raft::{Proposed, Raft, StateView},
     state::{
         BatchResults,
@@ -81,8 +82,8 @@ impl Proposer {
             if action.level() > state.level {
                 return Err(Refusal::LevelTooLow);
             }
-            let is_data = matches!(action, Action::Batches(_) | Action::Stage(_) | Action::DiscardStage(_));
-            self.fsync == Fsync::EverySec && is_data && self.leadership.is_alone(&state)
+            let may_wait = action.may_be_synced_later() || hooks::is_sabotaged(Sabotage::UnsyncedDecisions);
+            self.fsync == Fsync::EverySec && may_wait && self.leadership.is_alone(&state)
         };
         let bytes = Proposal::encode(self.clock.now(), action);
         self.room.take_for_proposal(bytes.len() as u64, matches!(action, Action::Tick))?;

@@ -2,13 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bitshard_cluster::{Directory, node_status::ReplicaStatus};
+use bitshard_cluster::{
+    Directory,
+    environment::Clock,
+    node_status::{ReplicaStatus, TransactionFigures},
+};
 use bitshard_core::{Incarnation, slot::Slot};
 use openraft::async_runtime::WatchReceiver;
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::sleep;
 
 use super::{HeavyWork, Leadership, Room, Stored};
 use crate::{
+    host::Host,
     metrics::Metrics,
     raft::{self, Raft, StateView, convert::RaftValue},
 };
@@ -22,6 +28,8 @@ pub struct Reporter {
     room: Arc<Room>,
     stored: Stored,
     incarnation: Incarnation,
+    clock: Arc<dyn Clock>,
+    lock_waits: Counter,
 }
 
 impl Reporter {
@@ -32,9 +40,11 @@ impl Reporter {
         room: &Arc<Room>,
         stored: &Stored,
         incarnation: Incarnation,
+        host: &Host,
     ) -> Self {
+        let (clock, lock_waits) = (host.config.environment.clock.clone(), host.metrics.lock_waits.clone());
         let (state, leadership, room, stored) = (state.clone(), leadership.clone(), room.clone(), stored.clone());
-        Self { raft, state, leadership, room, stored, incarnation }
+        Self { raft, state, leadership, room, stored, incarnation, clock, lock_waits }
     }
 
     pub async fn status(&self, with_slot_sizes: bool) -> ReplicaStatus {
@@ -58,6 +68,13 @@ impl Reporter {
             slot_keys,
             founded: state.incarnation == Some(self.incarnation),
             feature_level: state.level,
+            transactions: Some(TransactionFigures {
+                prepared: state.transactions.workspaces().len() as u64,
+                oldest_ms: state.transactions.oldest().map_or(0, |since| self.clock.now().0.saturating_sub(since.0)),
+                unconfirmed_commits: state.transactions.commits().len() as u64,
+                aborts: state.transactions.aborts,
+                lock_waits: self.lock_waits.get(),
+            }),
         }
     }
 
@@ -68,8 +85,12 @@ impl Reporter {
         heavy_work: Arc<HeavyWork>,
         directory: Arc<Directory>,
     ) {
+        let mut counted_aborts = 0;
         loop {
             self.update_gauges(&metrics, &heavy_work, &directory).await;
+            // The state's count starts again with each snapshot that a leader sends.
+            let aborts = self.state.read().await.transactions.aborts;
+            metrics.aborted_transactions.inc_by(aborts.saturating_sub(std::mem::replace(&mut counted_aborts, aborts)));
             sleep(MEASURE_EVERY).await;
         }
     }
@@ -81,7 +102,11 @@ impl Reporter {
         let shard = map.iter().flat_map(|map| &map.shards).find(|shard| shard.incarnation == self.incarnation);
         let voters = shard.filter(|_| status.leading).map_or(0, |shard| shard.members.len());
         let in_touch = status.membership.newest_voters().intersection(&raft::in_touch(&self.raft)).count();
+        let transactions = status.transactions.unwrap_or_default();
+        metrics.oldest_prepared_seconds.set(transactions.oldest_ms as f64 / 1000.0);
         for (gauge, value) in [
+            (&metrics.prepared_transactions, transactions.prepared),
+            (&metrics.unconfirmed_commits, transactions.unconfirmed_commits),
             (&metrics.voters, voters as u64),
             (&metrics.voters_in_touch, in_touch as u64),
             (&metrics.memory_bytes, status.memory_bytes),

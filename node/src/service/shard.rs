@@ -13,11 +13,11 @@ use bitshard_core::{
 };
 use bitshard_proto::internal::{self as pb, shard_server::Shard};
 use futures_util::{
-    Stream, StreamExt,
+    Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -73,6 +73,7 @@ impl Service {
 /// clients'.
 async fn accept(replica: &Replica, request: pb::ForwardRequest, sink: &AnswerSink) -> Option<()> {
     let (mut batches, mut refusals, mut write_bytes) = (Vec::with_capacity(request.batches.len()), Vec::new(), 0);
+    request.alive.into_iter().flat_map(Wire::from_message).for_each(|id| replica.settler.note_alive(id));
     for message in request.batches {
         let number = message.number;
         write_bytes += if message.session == 0 { 0 } else { message.encoded_len() };
@@ -152,7 +153,16 @@ impl Shard for Service {
 
     async fn evaluate(&self, request: Request<pb::EvaluateRequest>) -> Reply<Self::EvaluateStream> {
         let (trace, (replica, request)) = (TraceId::of(&request), self.leader_and(request)?);
-        replies(replica.gatherer.evaluate(request, trace).await?)
+        let (tell_cloned, cloned) = oneshot::channel();
+        let mut evaluation = Box::pin(async move {
+            let responses = replica.gatherer.evaluate(request, tell_cloned, trace).await?;
+            replies(responses).map(Response::into_inner)
+        });
+        tokio::select! {
+            biased;
+            responses = &mut evaluation => responses.map(Response::new),
+            Ok(()) = cloned => Ok(Response::new(stream::once(evaluation).try_flatten().boxed())),
+        }
     }
 
     async fn fetch(&self, request: Request<pb::FetchRequest>) -> Reply<Self::FetchStream> {
@@ -160,9 +170,9 @@ impl Shard for Service {
         replies(replica.gatherer.serve_operands(request, trace).await?)
     }
 
-    async fn pull(&self, request: Request<pb::KeyName>) -> Reply<pb::Pulled> {
-        let (replica, key) = self.leader_and(request)?;
-        reply(replica.keys.pull(key).await?)
+    async fn pull(&self, request: Request<pb::PullRequest>) -> Reply<pb::Pulled> {
+        let (replica, request) = self.leader_and(request)?;
+        reply(replica.keys.pull(request).await?)
     }
 
     async fn dump(&self, request: Request<pb::DumpRequest>) -> Reply<Self::DumpStream> {
@@ -173,6 +183,11 @@ impl Shard for Service {
     async fn survey(&self, request: Request<pb::SlotScanRequest>) -> Reply<pb::SlotScanResponse> {
         let (replica, request) = self.leader_and(request)?;
         reply(replica.keys.scan(request).await?)
+    }
+
+    async fn settle(&self, request: Request<pb::SettleRequest>) -> Reply<pb::SettleResponse> {
+        let (replica, request) = self.leader_and(request)?;
+        reply(replica.settler.answer(request).await?)
     }
 
     async fn replace_map(&self, request: Request<pb::PutMap>) -> Reply<pb::ClusterMap> {

@@ -4,48 +4,53 @@ use std::sync::Arc;
 
 use bitshard_core::{
     Fault, Refusal,
-    command::{Command, Growth},
+    command::{Command, Growth, Op, ReadOp},
     fragment::LogPosition,
     limits,
     shard_batch::ShardBatch,
 };
 
 use super::{
-    BatchResult, State,
+    BatchResult, State, Verdict,
     budget::Budget,
-    commands::{LazyReply, Reader, Writer, receipt_keys},
-    keyspace::{Keyspace, RecordKey},
+    commands::{LazyReply, Reader, Writer, keys_of},
     sessions::Seen,
 };
 use crate::hooks::{self, Sabotage};
 
 impl State {
-    /// Applies a batch that writes, unless it has been applied before. Returns `None` if nobody waits for its result.
-    pub(super) fn apply_batch(
-        &mut self,
-        batch: &ShardBatch,
-        budget: &mut Budget,
-        position: LogPosition,
-    ) -> Option<Arc<BatchResult>> {
+    /// Applies a batch that has come out of the log, unless it has been applied before.
+    pub(super) fn apply_batch(&mut self, batch: &ShardBatch, budget: &mut Budget, position: LogPosition) -> Verdict {
+        if let (None, Some(step)) = (batch.session, &batch.step) {
+            self.apply_bare_step(step, position);
+            return Verdict::Silent;
+        }
         let session = match self.sessions.look_up(batch, self.clock) {
-            Seen::UnknownSession => return Some(Arc::new(Err(Refusal::UnknownSession))),
-            Seen::Confirmed => return None,
-            Seen::Kept(_, result) if !hooks::is_sabotaged(Sabotage::NoDeduplication) => return Some(result),
+            Seen::UnknownSession => return Verdict::Final(Arc::new(Err(Refusal::UnknownSession))),
+            Seen::Confirmed => return Verdict::Silent,
+            Seen::Kept(_, result) if !hooks::is_sabotaged(Sabotage::NoDeduplication) => return Verdict::Final(result),
             Seen::Kept(session, _) | Seen::New(session) => session,
         };
+        let own = batch.part().map(|(id, _)| id);
+        if self.transactions.block(&batch.commands, |holder| Some(holder) == own) {
+            return Verdict::Blocked;
+        }
         let result = Arc::new(self.run_batch(batch, budget, position));
         // A router keeps its stages while it waits for a frozen slot. After any other result it stages afresh.
         if !self.stages.is_empty() && !matches!(*result, Err(Refusal::Frozen)) {
             batch.commands.iter().flat_map(Command::staged_values).for_each(|staged| self.stages.discard(staged.id));
         }
         self.sessions.keep(session, batch.number, result.clone());
-        Some(result)
+        Verdict::Final(result)
     }
 
     fn run_batch(&mut self, batch: &ShardBatch, budget: &mut Budget, position: LogPosition) -> BatchResult {
         self.admit(&batch.commands)?;
-        let (stages, ownership, incarnation, clock) = (&self.stages, &self.ownership, self.incarnation, self.clock);
-        let mut writer = Writer { keys: &mut self.keys, stages, ownership, incarnation, clock, position };
+        self.reader(self.clock).check_versions(&batch.commands)?;
+        if let Some(part) = batch.part() {
+            return self.run_part(batch, part, budget, position);
+        }
+        let mut writer = self.writer(position);
         if batch.atomic {
             return Ok(writer.run_transaction(&batch.commands, budget)?);
         }
@@ -76,7 +81,11 @@ impl Writer<'_> {
     ///
     /// A transaction that adds only about as much as it brings counts as one command, as in Redis. One that can make whole
     /// values from nothing is checked before each command, and is undone if the room runs out.
-    fn run_transaction(&mut self, commands: &[Command], budget: &mut Budget) -> Result<Vec<LazyReply>, Fault> {
+    pub(super) fn run_transaction(
+        &mut self,
+        commands: &[Command],
+        budget: &mut Budget,
+    ) -> Result<Vec<LazyReply>, Fault> {
         commands.iter().try_for_each(|command| self.check_room(command, budget))?;
         if !budget.has_allowance() || commands.iter().all(|command| command.op.effects().growth != Growth::Value) {
             return Ok(run_each(commands, |command| self.run_and_charge(command, budget)));
@@ -117,28 +126,19 @@ impl Writer<'_> {
 
 impl Reader<'_> {
     /// Runs the commands of a batch that only reads.
-    pub fn run_all(&self, commands: &[Command]) -> Vec<LazyReply> {
-        run_each(commands, |command| self.run(command))
+    pub fn run_all(&self, commands: &[Command]) -> BatchResult {
+        self.check_versions(commands)?;
+        Ok(run_each(commands, |command| self.run(command)))
     }
 
-    /// Returns a clone of all that these commands can read, so that they can run without the state's lock.
-    pub fn extract(&self, commands: &[Command]) -> Keyspace {
-        let mut extract = Keyspace::new(self.hasher());
-        for key in commands.iter().flat_map(keys_of) {
-            if let Some(record) = self.record(key) {
-                extract.put(key, record.value.clone(), record.deadline, record.changed_at);
-            }
-        }
-        extract
+    /// Refuses a batch that expects another version of a key.
+    fn check_versions(&self, commands: &[Command]) -> Result<(), Refusal> {
+        let differs = |command: &Command| match &command.op {
+            Op::Read(ReadOp::Expect(expect)) => self.watched_version((&command.key).into())[..] != expect.version,
+            _ => false,
+        };
+        if commands.iter().any(differs) { Err(Refusal::Changed) } else { Ok(()) }
     }
-}
-
-/// Returns every key that a command within one slot can read or change.
-fn keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
-    let slot = command.key.slot();
-    let others = command.other_keys().map(move |(db, name)| RecordKey { slot, namespace: db.into(), name });
-    let receipts = command.receipt.iter().flat_map(move |receipt| receipt_keys(slot, receipt));
-    others.chain(receipts).chain([(&command.key).into()])
 }
 
 /// Once the replies have outgrown one answer, the remaining commands fail without running.

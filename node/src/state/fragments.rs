@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::{
     keyspace::{Keyspace, Record, RecordKey, Table},
+    name::{Name, NameHasher},
     value::{Pieces, Value},
 };
 
@@ -41,7 +42,7 @@ fn of_pieces(first: Fragment, pieces: Pieces) -> impl Iterator<Item = Fragment> 
     })
 }
 
-fn of_record(slot: Slot, record: &Record) -> impl Iterator<Item = Fragment> + Send + use<> {
+pub(super) fn of_record(slot: Slot, record: &Record) -> impl Iterator<Item = Fragment> + Send + use<> {
     of_pieces(without_piece(slot, record, Change::Replace), record.value.pieces())
 }
 
@@ -94,16 +95,29 @@ impl Keyspace {
 
     /// Applies a fragment. After an error the keyspace lacks the fragment's key, and must be dropped.
     pub fn absorb(&mut self, fragment: Fragment) -> Result<(), Malformed> {
-        let key = RecordKey { slot: fragment.slot, namespace: fragment.namespace, name: &fragment.name };
-        let mut value = match (fragment.change, self.remove(key)) {
-            (Change::Remove, _) => return Ok(()),
-            (Change::Replace, _) => Value::empty(fragment.kind, self.hasher()),
-            (Change::Patch, Some(record)) if record.value.kind() == fragment.kind => record.value,
-            (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
-        };
-        value.apply(fragment.piece)?;
-        value.set_ids(fragment.ids);
-        self.put(key, value, fragment.deadline, fragment.changed_at);
+        let (slot, so_far) = (fragment.slot, self.remove((&fragment).into()));
+        if let Some(Record { name, value, deadline, changed_at }) = record_with(so_far, fragment, self.hasher())? {
+            self.put(RecordKey { slot, namespace: name.namespace(), name: name.bytes() }, value, deadline, changed_at);
+        }
         Ok(())
     }
+}
+
+/// Returns what a fragment makes of its key's record so far.
+pub(super) fn record_with(
+    so_far: Option<Record>,
+    fragment: Fragment,
+    hasher: NameHasher,
+) -> Result<Option<Record>, Malformed> {
+    let mut value = match (fragment.change, so_far) {
+        (Change::Remove, _) => return Ok(None),
+        (Change::Replace, _) => Value::empty(fragment.kind, hasher),
+        (Change::Patch, Some(record)) if record.value.kind() == fragment.kind => record.value,
+        (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
+    };
+    value.apply(fragment.piece)?;
+    value.set_ids(fragment.ids);
+    let (name, deadline, changed_at) =
+        (Name::new(fragment.namespace, &fragment.name), fragment.deadline, fragment.changed_at);
+    Ok(Some(Record { name, value, deadline, changed_at }))
 }

@@ -6,8 +6,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bitshard_core::{
-    Db, Deadline, Key, UnixMs,
-    fragment::LogPosition,
+    Db, DbSet, Deadline, Key, UnixMs,
+    fragment::{Fragment, LogPosition},
     limits,
     slot::{Slot, SlotSet},
 };
@@ -33,6 +33,12 @@ pub struct RecordKey<'a> {
 impl<'a> From<&'a Key> for RecordKey<'a> {
     fn from(key: &'a Key) -> Self {
         Self { slot: key.slot(), namespace: key.db().into(), name: key.name() }
+    }
+}
+
+impl<'a> From<&'a Fragment> for RecordKey<'a> {
+    fn from(fragment: &'a Fragment) -> Self {
+        Self { slot: fragment.slot, namespace: fragment.namespace, name: &fragment.name }
     }
 }
 
@@ -260,6 +266,12 @@ impl Keyspace {
         let mut kept = Table::new(self.hasher);
         table.records().filter(|record| keep(record)).for_each(|record| kept.insert(record.clone()));
         self.set_table(slot, Some(Arc::new(kept)));
+    }
+
+    pub fn remove_databases(&mut self, databases: DbSet) {
+        for slot in Slot::all().take(if databases.is_empty() { 0 } else { self.tables.len() }) {
+            self.retain(slot, |record| !record.db().is_some_and(|db| databases.contains(db)));
+        }
     }
 
     /// Replaces these slots with those of another keyspace.

@@ -6,6 +6,7 @@
 mod batches;
 pub mod budget;
 pub mod commands;
+mod creations;
 mod dictionary;
 pub mod fragments;
 mod glob;
@@ -19,28 +20,34 @@ mod snapshot;
 pub mod stages;
 #[cfg(test)]
 mod tests;
+pub mod transactions;
 pub mod value;
 pub mod work;
 
 use std::sync::Arc;
 
 use bitshard_cluster::{
-    map::{ClusterMap, PutMap},
+    map::{ClusterMap, Move, PutMap},
     node_status::{LogId, Membership},
 };
-use bitshard_core::{FeatureLevel, Incarnation, Refusal, UnixMs, Version, fragment::LogPosition, slot::SlotSet};
+use bitshard_core::{
+    FeatureLevel, Incarnation, Refusal, UnixMs, fragment::LogPosition, slot::SlotSet, transaction::TransactionId,
+};
 
 use self::{
     budget::Budget,
-    commands::{LazyReply, Reader},
-    keyspace::{Keyspace, Record},
+    commands::{LazyReply, Reader, Writer},
+    creations::Creations,
+    keyspace::Keyspace,
     name::NameHasher,
     ownership::Ownership,
     proposal::{Action, Adopt, Found, Proposal},
     sessions::Sessions,
     stages::Stages,
+    transactions::{Claim, Transactions},
     work::WorkMeter,
 };
+use crate::hooks::{self, Sabotage};
 
 /// How many expired keys one tick removes. The rest are already invisible, and go with the next ticks.
 const SWEEP_KEYS: usize = 20_000;
@@ -49,8 +56,17 @@ const SLOW_WORK: u64 = 16 << 20;
 
 /// What became of a shard batch: a reply for each command, or why none of them ran.
 pub type BatchResult = Result<Vec<LazyReply>, Refusal>;
-/// One result for each shard batch of an entry. It is `None` for a late copy, whose answer nobody waits for.
-pub type BatchResults = Vec<Option<Arc<BatchResult>>>;
+/// One verdict for each shard batch of an entry.
+pub type BatchResults = Vec<Verdict>;
+
+pub enum Verdict {
+    /// The batch has this result, from now or from an earlier attempt.
+    Final(Arc<BatchResult>),
+    /// The batch has met a lock. Nothing has changed, and no result is kept, so it may be logged again.
+    Blocked,
+    /// Nobody waits for an answer: the batch is a late copy, or a step that gets none.
+    Silent,
+}
 
 /// An entry needs a higher feature level than the entries before it have reached. No leader logs such an entry, so
 /// this replica must have missed the rise, and cannot go on.
@@ -77,13 +93,10 @@ pub struct State {
     pub keys: Keyspace,
     pub sessions: Sessions,
     pub stages: Stages,
+    pub transactions: Transactions,
+    creations: Creations,
     /// Only shard 0 keeps the map.
     pub map: Option<Arc<ClusterMap>>,
-}
-
-/// Returns the version of a key that has this record, or none.
-pub fn version(incarnation: Option<Incarnation>, record: Option<&Record>) -> Version {
-    incarnation.zip(record).map_or(Version::ABSENT, |(incarnation, record)| record.changed_at.version_in(incarnation))
 }
 
 impl State {
@@ -100,6 +113,8 @@ impl State {
             keys: Keyspace::new(hasher),
             sessions: Sessions::default(),
             stages: Stages::new(hasher),
+            transactions: Transactions::default(),
+            creations: Creations::default(),
             map: None,
         }
     }
@@ -126,27 +141,48 @@ impl State {
             Action::DiscardStage(id) => self.stages.discard(id),
             Action::Found(found) => self.found(*found),
             Action::PutMap(put) => self.put_map(*put),
-            Action::Freeze(step) => self.ownership.freeze(step),
-            Action::Adopt(adopt) => self.adopt(adopt),
+            Action::Freeze(step) => self.freeze(step),
+            Action::Adopt(adopt) => self.adopt(adopt, position),
             Action::Release(step) => self.ownership.release(&step).iter().for_each(|slots| self.keys.clear(slots)),
             Action::RaiseLevel(level) => self.level = self.level.max(level),
+            Action::Settle(settlement) => self.settle(*settlement, position),
         }
         Ok(BatchResults::new())
     }
 
     /// Returns a view of the keys as of the shard's clock. `now` is the node's own time, which may be ahead of that.
     pub fn reader(&self, now: UnixMs) -> Reader<'_> {
-        Reader::new(&self.keys, &self.stages, self.clock, now)
+        Reader::new(&self.keys, &self.stages, &self.creations, self.incarnation, self.clock, now)
     }
 
-    /// Returns the size of all that stays in memory: keys, receipts, stages, and the replies that sessions keep.
+    /// As [`Self::reader`], with a transaction's own writes.
+    pub fn reader_within(&self, now: UnixMs, id: Option<TransactionId>) -> Reader<'_> {
+        self.reader(now).within(id.and_then(|id| Some((id, self.transactions.workspace(id)?))))
+    }
+
+    fn writer(&mut self, position: LogPosition) -> Writer<'_> {
+        let Self { keys, stages, creations, ownership, incarnation, level, clock, .. } = self;
+        let (incarnation, level, clock) = (*incarnation, *level, *clock);
+        Writer { keys, stages, creations, ownership, incarnation, level, clock, position, is_tentative: false }
+    }
+
+    /// Returns the size of all that stays in memory: keys, receipts, stages, transactions, and the replies that sessions
+    /// keep.
     pub fn memory_bytes(&self) -> u64 {
-        self.keys.memory_bytes() + self.stages.memory_bytes() + self.sessions.memory_bytes()
+        let Self { keys, stages, sessions, transactions, .. } = self;
+        keys.memory_bytes() + stages.memory_bytes() + sessions.memory_bytes() + transactions.memory_bytes()
     }
 
     /// Returns whether applying an action may take long enough that reads should not wait for it.
     pub fn is_slow_to_apply(&self, action: &Action) -> bool {
-        let Action::Batches(all) = action else { return matches!(action, Action::Release(_)) };
+        let all = match action {
+            Action::Batches(all) => all,
+            Action::Settle(_) => return self.transactions.may_be_slow_to_end(),
+            _ => return matches!(action, Action::Release(_)),
+        };
+        if all.batches.iter().any(|batch| batch.step.is_some()) && self.transactions.may_be_slow_to_end() {
+            return true;
+        }
         let mut meter = WorkMeter::new(self);
         all.batches.iter().flat_map(|batch| &batch.commands).for_each(|command| meter.add(command));
         meter.total() > SLOW_WORK
@@ -177,7 +213,16 @@ impl State {
         }
     }
 
-    fn adopt(&mut self, Adopt { moving, staged, clock_ms }: Adopt) {
+    /// Slots with a lock are not frozen. The move's source sees that, and logs the step again.
+    fn freeze(&mut self, step: Move) {
+        let claim = Claim { slots: Some(step.slots.clone()), ..Claim::default() };
+        let is_locked = !step.slots.is_empty() && self.transactions.holders(&claim).next().is_some();
+        if !is_locked || hooks::is_sabotaged(Sabotage::FreezeLockedSlots) {
+            self.ownership.freeze(step);
+        }
+    }
+
+    fn adopt(&mut self, Adopt { moving, staged, clock_ms }: Adopt, position: LogPosition) {
         let no_keys = || Some(Keyspace::new(self.keys.hasher()));
         let arrived = staged.map_or_else(no_keys, |staged| self.stages.keys(&staged).cloned());
         staged.iter().for_each(|staged| self.stages.discard(staged.id));
@@ -185,6 +230,9 @@ impl State {
             self.ownership.adopt(&moving);
             self.keys.replace(&moving.slots, &arrived);
             self.clock = self.clock.max(clock_ms);
+            if self.level >= FeatureLevel::TWO {
+                self.creations.note_all(position);
+            }
         }
     }
 }

@@ -94,8 +94,13 @@ impl Ownership {
         self.update_served();
     }
 
+    /// Returns whether a move has yet to be frozen, and no other stands in its way.
+    pub fn may_freeze(&self, step: &Move) -> bool {
+        !self.has_released(step) && self.frozen.is_none()
+    }
+
     pub fn freeze(&mut self, step: Move) {
-        if !self.has_released(&step) && self.frozen.is_none() {
+        if self.may_freeze(&step) {
             self.frozen = Some(step);
             self.update_served();
         }

@@ -17,7 +17,7 @@ use bitshard_proto::internal::{self as pb, proposal::Action as Message};
 use bytes::Bytes;
 use prost::Message as _;
 
-use super::budget::Allowance;
+use super::{budget::Allowance, transactions::Settlement};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proposal {
@@ -42,6 +42,7 @@ pub enum Action {
     /// The last, on its source.
     Release(Move),
     RaiseLevel(FeatureLevel),
+    Settle(Box<Settlement>),
 }
 
 /// Routers' shard batches that write.
@@ -91,6 +92,16 @@ pub struct Adopt {
 wire_struct!(Adopt = pb::Adopt { staged, clock_ms; moving });
 
 impl Action {
+    /// Returns whether `--fsync everysec` applies: the action only changes data, and no other shard relies on it.
+    pub fn may_be_synced_later(&self) -> bool {
+        match self {
+            Self::Batches(all) => {
+                !all.batches.iter().flat_map(|batch| &batch.step).any(|step| step.binds_other_shards())
+            }
+            action => matches!(action, Self::Stage(_) | Self::DiscardStage(_)),
+        }
+    }
+
     /// Returns the feature level that a shard must have reached before this action. A leader logs nothing above its
     /// shard's level, and a replica applies nothing above it. There is no wildcard, so that a new action must choose.
     pub fn level(&self) -> FeatureLevel {
@@ -102,6 +113,7 @@ impl Action {
             Self::Stage(entry) => {
                 entry.fragments.fragments.iter().map(Fragment::level).fold(FeatureLevel::ONE, Ord::max)
             }
+            Self::Settle(_) => FeatureLevel::TWO,
             Self::PutMap(put) => put.map.highest_level(),
             // These two set the level themselves, and a replica that lacks it stops at them.
             Self::Found(_) | Self::RaiseLevel(_) => FeatureLevel::ONE,
@@ -183,6 +195,7 @@ impl Wire for Action {
             Message::Adopt(adopt) => Self::Adopt(Wire::from_message(adopt)?),
             Message::Release(step) => Self::Release(Wire::from_message(step)?),
             Message::RaiseLevel(level) => Self::RaiseLevel(known(FeatureLevel::new(level))?),
+            Message::Settlement(settlement) => Self::Settle(Settlement::from_message(settlement)?.into()),
         })
     }
 
@@ -201,6 +214,7 @@ impl Wire for Action {
             Self::Adopt(adopt) => Message::Adopt(adopt.to_message()),
             Self::Release(step) => Message::Release(step.to_message()),
             Self::RaiseLevel(level) => Message::RaiseLevel(level.number()),
+            Self::Settle(settlement) => Message::Settlement(Settlement::to_message(settlement)),
         }
     }
 }

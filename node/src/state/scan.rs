@@ -34,8 +34,11 @@ impl Keyspace {
                 }
                 (wanted, last) = (wanted.saturating_sub(1), Some(position));
                 let name = record.name.bytes();
+                let offsets = &request.having_any.0;
+                let has_any = || record.value.bitmap().is_ok_and(|bits| offsets.iter().any(|&offset| bits.get(offset)));
                 if request.kind.is_none_or(|kind| kind == record.value.kind())
                     && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
+                    && (offsets.is_empty() || has_any())
                 {
                     bytes += name.len();
                     response.keys.push((position, Bytes::copy_from_slice(name)));

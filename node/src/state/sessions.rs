@@ -22,6 +22,8 @@ pub struct Sessions(BTreeMap<SessionId, Session>);
 struct Session {
     /// The router has confirmed every number below this one.
     confirmed: u64,
+    /// No transaction with a serial up to this one may commit any more.
+    fenced: u64,
     used_at: UnixMs,
     kept: BTreeMap<u64, Arc<BatchResult>>,
     kept_bytes: u64,
@@ -43,7 +45,13 @@ impl Sessions {
             let oldest = self.0.iter().min_by_key(|(_, session)| session.used_at).map(|(&id, _)| id);
             self.0.retain(|&id, _| Some(id) != oldest);
         }
-        self.0.entry(id).or_insert(Session { confirmed: 1, used_at: clock, kept: BTreeMap::new(), kept_bytes: 0 });
+        self.0.entry(id).or_insert(Session {
+            confirmed: 1,
+            fenced: 0,
+            used_at: clock,
+            kept: BTreeMap::new(),
+            kept_bytes: 0,
+        });
     }
 
     /// Forgets the results that the batch confirms, and then looks the batch up.
@@ -64,6 +72,16 @@ impl Sessions {
 
     pub fn has_kept(&self, batch: &ShardBatch) -> bool {
         batch.session.and_then(|id| self.0.get(&id)).is_some_and(|session| session.kept.contains_key(&batch.number))
+    }
+
+    /// Keeps a transaction from committing. So that one number is enough, this also fences the session's earlier ones,
+    /// which have taken even longer. Their router starts them again.
+    pub fn fence(&mut self, id: SessionId, serial: u64) {
+        self.0.entry(id).and_modify(|session| session.fenced = session.fenced.max(serial));
+    }
+
+    pub fn has_fenced(&self, id: SessionId, serial: u64) -> bool {
+        self.0.get(&id).is_none_or(|session| serial <= session.fenced)
     }
 
     pub fn keep(&mut self, session: SessionId, number: u64, result: Arc<BatchResult>) {
@@ -97,13 +115,17 @@ impl Sessions {
             id: id.0,
             confirmed: session.confirmed,
             used_ms: session.used_at.0,
+            fenced: session.fenced,
         };
         self.0.iter().map(describe).collect()
     }
 
     pub fn from_header(infos: Vec<pb::SessionInfo>) -> Self {
-        let session = |pb::SessionInfo { id, confirmed, used_ms }| {
-            (SessionId(id), Session { confirmed, used_at: UnixMs(used_ms), kept: BTreeMap::new(), kept_bytes: 0 })
+        let session = |pb::SessionInfo { id, confirmed, used_ms, fenced }| {
+            (
+                SessionId(id),
+                Session { confirmed, fenced, used_at: UnixMs(used_ms), kept: BTreeMap::new(), kept_bytes: 0 },
+            )
         };
         Self(infos.into_iter().map(session).collect())
     }

@@ -11,11 +11,12 @@ use bitshard_proto::internal::{self as pb, kept_reply::Kind as Kept};
 
 use super::{
     BatchResult, State, commands::LazyReply, fragments::in_groups, name::NameHasher, sessions::Sessions,
-    stages::Stages, value::decode_bitmap,
+    stages::Stages, transactions::Transactions, value::decode_bitmap,
 };
 
 impl State {
     pub fn header(&self) -> pb::SnapshotHeader {
+        let (workspaces, commits) = self.transactions.to_header();
         pb::SnapshotHeader {
             applied: self.applied.to_message(),
             membership_id: self.membership_id.to_message(),
@@ -27,6 +28,9 @@ impl State {
             sessions: self.sessions.to_header(),
             stages: self.stages.to_header(),
             incarnation: Incarnation::or_zero(self.incarnation),
+            workspaces,
+            commits,
+            creations: self.creations.to_message(),
         }
     }
 
@@ -38,11 +42,14 @@ impl State {
         });
         let stages = self.stages.into_keys().map(|(id, keys)| (Some(id.0), keys));
         let keys = stages.chain([(None, self.keys)]).flat_map(|(stage, keys)| {
-            let record =
-                move |group: Fragments| pb::SnapshotRecord { stage, fragments: Some(group.to_message()), kept: None };
+            let record = move |group: Fragments| pb::SnapshotRecord {
+                stage,
+                fragments: Some(group.to_message()),
+                ..Default::default()
+            };
             in_groups(keys.into_fragments(|_| true)).map(record)
         });
-        kept.chain(keys)
+        kept.chain(self.transactions.into_records()).chain(keys)
     }
 
     /// Returns a state that has yet to absorb its records. Its feature level may be above this release's.
@@ -58,6 +65,8 @@ impl State {
             map: header.map.map(ClusterMap::from_message).transpose()?.map(Arc::new),
             sessions: Sessions::from_header(header.sessions),
             stages: Stages::from_header(header.stages, hasher),
+            transactions: Transactions::from_header(header.workspaces, header.commits)?,
+            creations: Wire::from_message(header.creations)?,
             ..Self::new(hasher)
         })
     }
@@ -66,12 +75,15 @@ impl State {
         if let Some(kept) = record.kept {
             self.sessions.keep(SessionId(kept.session), kept.number, Arc::new(decode_result(kept)?));
         }
+        let group = Fragments::from_message(record.fragments.unwrap_or_default())?;
+        if let Some(locked) = record.locked {
+            return self.transactions.absorb(locked, group, self.keys.hasher());
+        }
         let keys = match record.stage {
             Some(id) => self.stages.keys_mut(StageId(id)).ok_or(Malformed::Missing("a record's stage"))?,
             None => &mut self.keys,
         };
-        let Fragments { fragments } = Wire::from_message(record.fragments.unwrap_or_default())?;
-        fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment))
+        group.fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment))
     }
 }
 

@@ -3,7 +3,7 @@
 use bitshard_bitmap::Bitmap;
 use bitshard_cluster::{map::Move, testing::map_of};
 use bitshard_core::{
-    Db, Expiry, Fault, IdSpace, Key, Kind, Malformed, Offset, SessionId, ShardId, StageId,
+    Db, Expiry, Fault, IdSpace, Key, Kind, Malformed, Offset, SessionId, ShardId, StageId, Version,
     command::{Command, Expire, FieldAction, FieldOp, FieldType, IncrBy, Inspect, Op, Overflow, Persist, Put},
     fragment::Fragments,
     shard_batch::{ShardBatch, ShardReply},
@@ -15,16 +15,16 @@ use super::{
     *,
 };
 
-const SESSION: SessionId = SessionId(7);
+pub(super) const SESSION: SessionId = SessionId(7);
 
 #[derive(Clone)]
-struct Shard {
-    state: State,
-    index: u64,
-    time: UnixMs,
+pub(super) struct Shard {
+    pub state: State,
+    pub index: u64,
+    pub time: UnixMs,
 }
 
-fn key() -> Key {
+pub(super) fn key() -> Key {
     Key::new(Db::default(), "k".into())
 }
 
@@ -35,12 +35,13 @@ fn founding(incarnation: u64, slots: SlotSet, map: Option<ClusterMap>) -> Action
 
 fn batch(number: u64, confirmed: u64, ops: impl IntoIterator<Item = Op>) -> Action {
     let commands = ops.into_iter().map(|op| Command::new(key(), op)).collect();
-    let batch = ShardBatch { session: Some(SESSION), number, confirmed, commands, atomic: false, divisible: false };
+    let batch =
+        ShardBatch { session: Some(SESSION), number, confirmed, commands, atomic: false, divisible: false, step: None };
     Action::Batches(Batches { batches: vec![batch], full: None, allowance: None })
 }
 
 impl Shard {
-    fn owning(slots: SlotSet) -> Self {
+    pub(super) fn owning(slots: SlotSet) -> Self {
         let mut shard = Self { state: State::new(1.into()), index: 0, time: UnixMs(1000) };
         shard.apply(founding(1, slots, None));
         shard.apply(Action::OpenSession(SESSION));
@@ -54,13 +55,13 @@ impl Shard {
         self.state.apply(proposal, LogPosition { term: 1, index: self.index })
     }
 
-    fn apply(&mut self, action: Action) -> BatchResults {
+    pub(super) fn apply(&mut self, action: Action) -> BatchResults {
         self.try_apply(action).unwrap()
     }
 
     /// Returns the reply to one command on the key `k`, or `None` if the command is ignored.
-    fn send(&mut self, number: u64, confirmed: u64, op: impl Into<Op>) -> Option<Result<i64, Refusal>> {
-        let result = self.apply(batch(number, confirmed, [op.into()])).remove(0)?;
+    pub(super) fn send(&mut self, number: u64, confirmed: u64, op: impl Into<Op>) -> Option<Result<i64, Refusal>> {
+        let Verdict::Final(result) = self.apply(batch(number, confirmed, [op.into()])).remove(0) else { return None };
         Some(BatchResult::clone(&result).and_then(|outcomes| match &outcomes[0] {
             LazyReply::Reply(ShardReply::Integers(integers)) => Ok(integers[0].unwrap()),
             LazyReply::Reply(ShardReply::Integer(integer)) => Ok(*integer),
@@ -69,7 +70,7 @@ impl Shard {
         }))
     }
 
-    fn run(&mut self, op: impl Into<Op>) -> Result<i64, Refusal> {
+    pub(super) fn run(&mut self, op: impl Into<Op>) -> Result<i64, Refusal> {
         self.send(1000 + self.index, 0, op).unwrap()
     }
 
@@ -78,26 +79,26 @@ impl Shard {
     }
 
     fn version(&self) -> Version {
-        version(self.state.incarnation, self.state.reader(UnixMs(0)).record((&key()).into()))
+        self.state.reader(UnixMs(0)).version((&key()).into())
     }
 
-    fn through_a_snapshot(&self) -> Self {
+    pub(super) fn through_a_snapshot(&self) -> Self {
         let mut state = State::from_header(self.state.header(), 2.into()).unwrap();
         self.state.clone().into_records().for_each(|record| state.absorb(record).unwrap());
         Self { state, ..*self }
     }
 }
 
-fn increment() -> Op {
+pub(super) fn increment() -> Op {
     let kind = FieldType::new(false, 8).unwrap();
     vec![FieldOp { kind, offset: Offset(0), overflow: Overflow::Wrap, action: FieldAction::Add(1) }].into()
 }
 
-fn expire_in(ms: i64) -> Op {
+pub(super) fn expire_in(ms: i64) -> Op {
     Expire { expiry: Expiry::AfterMs(ms), ..Expire::default() }.into()
 }
 
-fn step(epoch: u64) -> Move {
+pub(super) fn step(epoch: u64) -> Move {
     Move { epoch, from: ShardId::FIRST, to: ShardId::new(1), slots: SlotSet::from_iter([key().slot()]) }
 }
 
@@ -251,6 +252,7 @@ fn an_entry_is_applied_by_the_level_that_the_log_has_reached() {
 #[test]
 fn an_unreadable_command_fails_alone_as_it_did_in_the_first_release() {
     let unreadable = Op::Unreadable(Malformed::Missing("its operation"));
-    let result = Shard::owning(SlotSet::full()).apply(batch(1, 0, [unreadable, increment()])).remove(0).unwrap();
+    let verdict = Shard::owning(SlotSet::full()).apply(batch(1, 0, [unreadable, increment()])).remove(0);
+    let Verdict::Final(result) = verdict else { panic!("the batch has no result") };
     assert_eq!(*result, Ok(vec![Fault::Malformed.into(), ShardReply::Integers(vec![Some(1)]).into()]));
 }

@@ -1,18 +1,12 @@
-//! Commands that concern every slot: DBSIZE, SCAN, KEYS and FLUSH.
+//! Commands that concern every slot: DBSIZE, SCAN and KEYS. They are not of one instant.
 //!
 //! Each shard says which slots it has covered, and the router asks again for the rest. So every slot counts exactly
 //! once, even while slots move.
 
-use std::collections::BTreeMap;
-
-use bitshard_cluster::{
-    Backoff,
-    peers::{ShardConnection, Traffic},
-};
+use bitshard_cluster::{Backoff, peers::ShardConnection};
 use bitshard_core::{
-    Db, Error, Key, Refusal, ShardId, Wire,
-    command::{Command, Flush},
-    request::{KeyPage, Outcome, Reply, reply_does_not_fit},
+    Db, Refusal, ShardId, Wire,
+    request::{KeyPage, Reply, reply_does_not_fit},
     scan::{END_POSITION, Scan, SlotScanRequest, SlotScanResponse, slots_from},
     slot::SlotSet,
     within,
@@ -20,22 +14,26 @@ use bitshard_core::{
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 
-use super::{Dispatcher, attempts::Undelivered, receipt::RequestId};
+use super::{
+    Dispatcher,
+    scope::Scope,
+    transaction::{Halt, slots_by_owner},
+};
 
 /// How many keys one step of KEYS, or of another walk over all keys, looks at.
 pub const WALK_STEP: u32 = 30_000;
 /// The longest reply to KEYS.
 const KEYS_BYTES: usize = 512 << 20;
 
-impl Dispatcher {
-    pub(super) async fn db_size(&self, db: Db) -> Outcome {
+impl Scope<'_, '_> {
+    pub async fn db_size(&mut self, db: Db) -> Result<Reply, Halt> {
         let responses = self.scan_slots(db, SlotSet::full(), None).await?;
         Ok(Reply::Integer(responses.iter().map(|response| response.count as i64).sum()))
     }
 
-    pub(super) async fn scan(&self, db: Db, scan: Scan) -> Result<KeyPage, Error> {
+    pub async fn scan(&mut self, db: Db, scan: Scan) -> Result<KeyPage, Halt> {
         // Each shard is asked for more than an even share, since what it finds beyond the others' reach is dropped.
-        let shards = self.0.directory.shards().len().max(1) as u32;
+        let shards = self.dispatcher().0.directory.shards().len().max(1) as u32;
         let count = scan.count.div_ceil(shards).saturating_add(scan.count.isqrt());
         let responses = self.scan_slots(db, slots_from(scan.cursor), Some(Scan { count, ..scan })).await?;
         let reached = responses.iter().map(|response| response.reached).min().unwrap_or(END_POSITION);
@@ -44,10 +42,11 @@ impl Dispatcher {
         Ok(KeyPage { cursor: reached % END_POSITION, keys })
     }
 
-    pub(super) async fn keys(&self, db: Db, pattern: Bytes) -> Outcome {
+    pub async fn keys(&mut self, db: Db, pattern: Bytes) -> Result<Reply, Halt> {
         let (mut cursor, mut keys, mut bytes) = (0, Vec::new(), 0);
         loop {
-            let page = self.scan(db, Scan { cursor, count: WALK_STEP, pattern: Some(pattern.clone()), kind: None });
+            let page =
+                self.scan(db, Scan { cursor, count: WALK_STEP, pattern: Some(pattern.clone()), ..Scan::default() });
             let page = page.await?;
             bytes += page.keys.iter().map(|key| key.len() + size_of::<Bytes>()).sum::<usize>();
             within("the reply to KEYS (use SCAN), in bytes,", bytes, KEYS_BYTES)?;
@@ -59,50 +58,40 @@ impl Dispatcher {
         }
     }
 
-    pub(super) async fn flush(&self, db: Option<Db>, id: RequestId) -> Outcome {
-        let receipt = &id.receipt(&[b"flush", &db.map_or(u32::MAX, Db::number).to_le_bytes()]);
-        self.cover(SlotSet::full(), |shard, slots| async move {
-            let (key, op) =
-                (Key::new(db.unwrap_or_default(), Bytes::new()), Flush { all_databases: db.is_none(), slots });
-            match self.deliver_one(shard, Command { key, receipt: receipt.clone(), op: op.into() }).await {
-                Ok(outcome) => Ok((outcome?.expect()?, ())),
-                Err(Undelivered::Refused(refusal)) => nothing_if_gone(refusal, shard),
-                Err(Undelivered::Failed(error)) => Err(error),
-            }
-        })
-        .await?;
-        Ok(Reply::Ok)
-    }
-
-    async fn scan_slots(&self, db: Db, slots: SlotSet, scan: Option<Scan>) -> Result<Vec<SlotScanResponse>, Error> {
-        let scan = &scan;
-        self.cover(slots, |shard, slots| async move {
-            let request = &SlotScanRequest { db, slots, scan: scan.clone() };
+    async fn scan_slots(&mut self, db: Db, slots: SlotSet, scan: Option<Scan>) -> Result<Vec<SlotScanResponse>, Halt> {
+        let (dispatcher, scan, within) = (self.dispatcher(), &scan, self.within().await?);
+        let ask = |shard, slots| async move {
+            let request = &SlotScanRequest { db, slots, scan: scan.clone(), within };
             let call = |mut client: ShardConnection| async move { client.survey(request.to_message()).await };
-            match self.0.directory.call(shard, Traffic::Bulk, self.deadline(), call).await {
+            match dispatcher.call_shard(shard, call).await {
                 Ok(message) => {
                     let response = SlotScanResponse::from_message(message).map_err(|_| reply_does_not_fit())?;
                     Ok((response.slots.clone(), response))
                 }
-                Err(refusal) => nothing_if_gone(refusal, shard),
+                // A shard that has left the cluster covers nothing.
+                Err(Refusal::Moved(_)) => Ok(Default::default()),
+                Err(refusal) => Err(Halt::Refused(shard, refusal)),
             }
-        })
-        .await
+        };
+        dispatcher.cover(slots, ask).await
     }
+}
 
+impl Dispatcher {
     /// Asks shards about slots until each slot has been covered once. `ask` returns the slots that the shard covered,
     /// and its answer. The result has the answers that covered any slot.
-    async fn cover<T, F: Future<Output = Result<(SlotSet, T), Error>>>(
+    pub(super) async fn cover<T, F: Future<Output = Result<(SlotSet, T), Halt>>>(
         &self,
         slots: SlotSet,
         ask: impl Fn(ShardId, SlotSet) -> F,
-    ) -> Result<Vec<T>, Error> {
+    ) -> Result<Vec<T>, Halt> {
         let (mut remaining, mut answers) = (slots, Vec::new());
         let mut record = |remaining: &mut SlotSet, (covered, answer): (SlotSet, T)| {
             remaining.subtract(&covered);
             answers.extend((!covered.is_empty()).then_some(answer));
         };
-        let asked = self.by_owner(&remaining).into_iter().map(|(shard, slots)| ask(shard, slots));
+        let asked =
+            slots_by_owner(&self.0.directory.owners(), &remaining).into_iter().map(|(shard, slots)| ask(shard, slots));
         try_join_all(asked).await?.into_iter().for_each(|answer| record(&mut remaining, answer));
 
         // The map is behind, so any shard may have the rest. They are asked in turn, so that no two cover one slot.
@@ -118,16 +107,4 @@ impl Dispatcher {
         }
         Ok(answers)
     }
-
-    fn by_owner(&self, slots: &SlotSet) -> BTreeMap<ShardId, SlotSet> {
-        let owners = self.0.directory.owners();
-        let mut by_owner = BTreeMap::<ShardId, SlotSet>::new();
-        slots.iter().for_each(|slot| by_owner.entry(owners.of(slot)).or_default().insert(slot));
-        by_owner
-    }
-}
-
-/// A shard that has left the cluster covers nothing, so its answer is an empty one. Any other refusal is an error.
-pub fn nothing_if_gone<T: Default>(refusal: Refusal, shard: ShardId) -> Result<T, Error> {
-    if matches!(refusal, Refusal::Moved(_)) { Ok(T::default()) } else { Err(refusal.into_error(shard)) }
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use bitshard_cluster::Backoff;
 use bitshard_core::{
-    Refusal, SessionId, ShardId, Wire,
+    Refusal, SessionId, ShardId, Unreachable, Wire,
     command::Command,
     limits,
     request::{Outcome, reply_does_not_fit},
     shard_batch::{Answer, BatchAnswer},
+    transaction::{Part, Step, StepKind},
     within,
 };
 use bitshard_proto::internal as pb;
@@ -18,11 +19,32 @@ use tokio::time::Instant;
 use super::{
     Dispatcher,
     attempts::{Attempt, Attempts, Next, Undelivered},
-    large_values, only,
+    large_values,
 };
 
 /// How long commands on other slots wait behind a frozen one. A move that nothing hinders has ended by then.
 const FROZEN_PATIENCE: Duration = Duration::from_millis(250);
+
+/// How a shard runs a batch.
+#[derive(Clone, Copy)]
+pub enum Manner<'a> {
+    /// It may stop after a heavy command, so that other clients get a turn. The caller must then deliver the rest.
+    Divisible,
+    Atomic,
+    /// As a transaction's part. The transaction may hold locks, so it is told of every refusal at once.
+    Part(&'a Step),
+}
+
+impl Manner<'_> {
+    fn step(&self) -> Option<&Step> {
+        if let Self::Part(step) = self { Some(step) } else { None }
+    }
+
+    /// Returns whether the batch takes effect only with a later decision, so that its outcome need not be known.
+    fn is_tentative(&self) -> bool {
+        matches!(self.step(), Some(Step { kind: StepKind::Part(Part { decision: None, .. }), .. }))
+    }
+}
 
 /// Commands that are ready for a shard batch.
 struct Payload<'a> {
@@ -44,38 +66,46 @@ impl<'a> Payload<'a> {
 }
 
 impl Dispatcher {
-    pub(super) async fn deliver_one(&self, shard: ShardId, command: Command) -> Result<Outcome, Undelivered> {
-        self.deliver(shard, &[command], false).await.map(only)
-    }
-
-    /// Runs commands at a shard, in order and in one step, and returns one outcome for each. Unless they are `atomic`, it
-    /// may stop after a heavy command, so that other clients get a turn. The caller must then deliver the rest.
+    /// Runs commands at a shard, in order and in one step, and returns one outcome for each that ran.
     pub(super) async fn deliver(
         &self,
         shard: ShardId,
         all: &[Command],
-        atomic: bool,
+        manner: Manner<'_>,
     ) -> Result<Vec<Outcome>, Undelivered> {
-        let commands = if atomic { all } else { large_values::before_idle_stage(all) };
+        let is_divisible = matches!(manner, Manner::Divisible);
+        let commands = if is_divisible { large_values::before_idle_stage(all) } else { all };
         let staged;
         let mut payload = Payload::new(commands);
-        if payload.bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(large_values::has_large_source) {
+        let has_stages =
+            payload.bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(large_values::has_large_source);
+        if has_stages {
             staged = Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
             payload = Payload::new(&staged);
         }
         within("the size of a command or transaction, in bytes,", payload.bytes, limits::SHARD_BATCH_BYTES)?;
 
-        let (start, deadline) = (Instant::now(), self.deadline());
+        let (start, mut deadline) = (Instant::now(), self.deadline());
         let mut backoff = Backoff::until(deadline);
         loop {
-            match self.send_under_one_number(shard, &mut payload, atomic, deadline).await {
+            match self.send_under_one_number(shard, &mut payload, manner, deadline).await {
+                result if manner.step().is_some() => return result,
                 refused @ Err(Undelivered::Refused(Refusal::Frozen))
-                    if !atomic && start.elapsed() > FROZEN_PATIENCE && self.are_partly_moving(all) =>
+                    if is_divisible && start.elapsed() > FROZEN_PATIENCE && self.are_partly_moving(all) =>
                 {
                     return refused;
                 }
-                // These two refusals end by themselves, and what has been staged at this shard is still good.
-                Err(Undelivered::Refused(refusal @ (Refusal::Frozen | Refusal::UnknownSession))) => {
+                refused @ Err(Undelivered::Refused(Refusal::Locked(_))) if is_divisible && !has_stages => {
+                    return refused;
+                }
+                // These refusals end by themselves, and what has been staged at this shard is still good.
+                Err(Undelivered::Refused(
+                    refusal @ (Refusal::Frozen | Refusal::UnknownSession | Refusal::Locked(_)),
+                )) => {
+                    // A write that is still waiting for a lock when time runs out would have an unknown outcome.
+                    if let Refusal::Locked(_) = refusal {
+                        deadline = self.deadline();
+                    }
                     self.prepare_retry(refusal, shard, &mut backoff).await?;
                 }
                 result => return result,
@@ -96,11 +126,11 @@ impl Dispatcher {
         &self,
         shard: ShardId,
         payload: &mut Payload<'_>,
-        atomic: bool,
+        manner: Manner<'_>,
         deadline: Instant,
     ) -> Result<Vec<Outcome>, Undelivered> {
-        let link = &self.0.links[shard.index()];
-        let writes = payload.commands.iter().any(Command::writes);
+        let (link, step) = (self.link(shard), manner.step());
+        let writes = step.is_some() || payload.commands.iter().any(Command::writes);
         let (directory, slots) = (&self.0.directory, payload.commands.iter().filter_map(Command::required_slot));
         let numbered = async {
             // Opening a session may wait for a shard that is down, and behind other clients' attempts.
@@ -114,8 +144,10 @@ impl Dispatcher {
         let session = write.as_ref().map(|write| write.session);
         let number = write.as_ref().map_or_else(|| link.sequencer.number_read(), |write| write.number);
 
-        let (divisible, count) = (writes && !atomic, payload.commands.len());
-        let mut attempts = Attempts::new(shard, if divisible { 1..=count } else { count..=count }, writes);
+        let atomic = !matches!(manner, Manner::Divisible);
+        let (divisible, count) = (writes && !atomic, payload.commands.len() + usize::from(step.is_some()));
+        let replies = if divisible { 1..=count } else { count..=count };
+        let mut attempts = Attempts::new(shard, replies, writes && !manner.is_tentative());
         let mut backoff = Backoff::until(deadline);
         loop {
             let stream = link.stream();
@@ -124,7 +156,8 @@ impl Dispatcher {
                 Some(stream) => {
                     let confirmed = if writes { link.sequencer.floor_to_send() } else { 0 };
                     let (session, commands) = (SessionId::or_zero(session), payload.messages());
-                    let batch = pb::ShardBatch { session, number, confirmed, commands, atomic, divisible };
+                    let step = step.map(|step| step.to_message().into());
+                    let batch = pb::ShardBatch { session, number, confirmed, commands, atomic, divisible, step };
                     match stream.exchange(batch, payload.bytes, deadline).await.map(Answer::from_message) {
                         Ok(answer) => Attempt::Answered(answer.map_err(|_| reply_does_not_fit())?.result),
                         Err(lost) => Attempt::Lost { was_sent: lost.was_sent, cause: lost.cause },
@@ -135,7 +168,8 @@ impl Dispatcher {
                 link.sequencer.end_session(session);
             }
             let cause = match attempts.after(attempt) {
-                Next::Finish(replies) => {
+                Next::Finish(mut replies) => {
+                    replies.truncate(payload.commands.len());
                     let route = &stream.as_ref().expect("replies come over a stream").route;
                     match self.read_replies(route, replies, writes).await {
                         Ok(outcomes) => return Ok(outcomes),
@@ -145,6 +179,9 @@ impl Dispatcher {
                 Next::Repeat { cause } => cause,
                 Next::Stop(undelivered) => return Err(undelivered),
             };
+            if manner.is_tentative() {
+                return Err(Undelivered::Refused(Refusal::Unreachable(Unreachable { shard, cause })));
+            }
             if !backoff.pause().await {
                 return Err(attempts.out_of_time(cause).into());
             }

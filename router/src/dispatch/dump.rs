@@ -2,45 +2,54 @@
 //!
 //! A stream ends without an error only if it is whole.
 
-use bitshard_cluster::{
-    Backoff,
-    peers::{ShardConnection, Traffic, cause, next_message},
-};
+use std::time::Duration;
+
+use bitshard_cluster::peers::{ShardConnection, Traffic, cause, in_time, next_message};
 use bitshard_core::{
-    Error, Key, Refusal, ShardId, Wire,
-    fragment::{DumpRequest, DumpResponse, Fragments},
+    Error, Key, ShardId, Wire,
+    fragment::{DumpOf, DumpRequest, DumpResponse, Fragments},
+    request::reply_does_not_fit,
     slot::SlotSet,
 };
 use bitshard_proto::internal as pb;
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
-use tokio::sync::mpsc;
+use futures_util::{FutureExt, StreamExt, future::try_join_all, stream::BoxStream};
+use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
+use tonic::{Response, Streaming};
 
-use super::{Dispatcher, all_slots::nothing_if_gone};
+use super::{
+    Dispatcher,
+    transaction::{Footprint, Halt, Transaction, Tries, slots_by_owner},
+};
 
-type Sink = mpsc::Sender<Result<Fragments, Error>>;
+/// How long a shard may take to clone its keys, while every key of the cluster is locked.
+const CLONE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub type Sink = mpsc::Sender<Result<Fragments, Error>>;
+type Dump = Streaming<pb::DumpResponse>;
 
 impl Dispatcher {
-    /// Streams every key of every database. Each shard's keys are as of one instant.
+    /// Streams every key of every database, as of one instant. The keys are locked only until each shard has cloned them.
     pub fn dump(&self) -> BoxStream<'static, Result<Fragments, Error>> {
         let this = self.clone();
         produce(|sink| async move {
             this.find_cluster().await?;
-            let mut remaining = SlotSet::full();
-            let mut backoff = Backoff::lasting(this.0.patience);
-            loop {
-                for shard in this.0.directory.shards() {
-                    let covered = this.dump_slots(shard, &remaining, &sink).await?;
-                    remaining.subtract(&covered);
-                    if !covered.is_empty() {
-                        backoff = Backoff::lasting(this.0.patience);
-                    }
-                }
-                // A slot that no shard has covered is on its way from one to another.
-                let Some(slot) = remaining.first() else { return Ok(()) };
-                this.prepare_retry(Refusal::Frozen, this.0.directory.owners().of(slot), &mut backoff).await?;
+            if !this.has_transactions() {
+                return this.dump_each_shard(&sink).await;
             }
+            let everything = Footprint { databases: [None].into(), ..Footprint::default() };
+            let mut tries = Tries::new(&this, &everything, false);
+            let dumps = loop {
+                match open_dumps(tries.begin().await?).await {
+                    Ok(dumps) => break dumps,
+                    Err(halt) => tries.after(halt).await?,
+                }
+            };
+            let mut remaining = SlotSet::full();
+            for (shard, dump) in dumps {
+                remaining.subtract(&relay(shard, dump, &sink).await?);
+            }
+            if remaining.is_empty() { Ok(()) } else { Err(reply_does_not_fit()) }
         })
     }
 
@@ -50,25 +59,33 @@ impl Dispatcher {
         produce(|sink| async move {
             Key::check_length(key.name())?;
             this.find_cluster().await?;
-            let (slot, request) = (key.slot(), &DumpRequest::Key(key));
+            let (slot, request) = (key.slot(), &DumpRequest { of: DumpOf::Key(key), within: None });
             let call = |mut client: ShardConnection| async move { client.dump(request.to_message()).await };
             let (shard, dump) = this.call_owner(slot, call).await?;
             relay(shard, dump, &sink).await.map(drop)
         })
     }
+}
 
-    async fn dump_slots(&self, shard: ShardId, slots: &SlotSet, sink: &Sink) -> Result<SlotSet, Error> {
-        let request = &DumpRequest::Slots(slots.clone());
-        let call = |mut client: ShardConnection| async move { client.dump(request.to_message()).await };
-        match self.0.directory.call(shard, Traffic::Bulk, self.deadline(), call).await {
-            Ok(dump) => relay(shard, dump, sink).await,
-            Err(refusal) => nothing_if_gone(refusal, shard),
-        }
-    }
+/// Each shard clones its keys before it responds, and only while the transaction still has them locked.
+async fn open_dumps(mut transaction: Transaction<'_>) -> Result<Vec<(ShardId, Dump)>, Halt> {
+    let (within, directory) = (Some(transaction.within(true).await?), &transaction.dispatcher.0.directory);
+    let open = async |(shard, slots)| {
+        let request = &DumpRequest { of: DumpOf::Slots(slots), within };
+        let call = |mut client: ShardConnection| async move {
+            in_time(CLONE_PATIENCE, client.dump(request.to_message())).await.map(Response::new)
+        };
+        let dump = directory.call(shard, Traffic::Bulk, Instant::now(), call).await;
+        dump.map(|dump| (shard, dump)).map_err(|refusal| Halt::Refused(shard, refusal))
+    };
+    let dumps =
+        try_join_all(slots_by_owner(&transaction.owners, &SlotSet::full()).into_iter().map(|each| open(each))).await?;
+    transaction.release();
+    Ok(dumps)
 }
 
 /// Passes a shard's fragments on, and returns the slots that they covered.
-async fn relay(shard: ShardId, mut dump: Streaming<pb::DumpResponse>, sink: &Sink) -> Result<SlotSet, Error> {
+pub async fn relay(shard: ShardId, mut dump: Dump, sink: &Sink) -> Result<SlotSet, Error> {
     loop {
         match next_message(&mut dump).await.map_err(|status| Error::Unavailable { shard, cause: cause(&status) })? {
             DumpResponse::Fragments(fragments) => drop(sink.send(Ok(fragments)).await),

@@ -8,17 +8,17 @@ use bitshard_core::{
     Refusal, ShardId,
     command::Command,
     request::{Outcome, Reply},
-    slot::SlotSet,
+    slot::Slot,
 };
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 
-use super::{Dispatcher, attempts::Undelivered, only};
+use super::{Dispatcher, attempts::Undelivered, deliver::Manner};
 
 /// The commands that go to one shard together.
 struct Routed {
     shard: ShardId,
-    /// Whether the commands' slots are frozen for a move.
-    is_frozen: bool,
+    /// Commands that may have to wait for different things go apart, since a batch waits and is refused whole.
+    lane: usize,
     commands: Vec<Command>,
     /// Each command's index among all those that are being forwarded.
     indexes: Vec<usize>,
@@ -33,27 +33,23 @@ struct Finished {
 }
 
 impl Dispatcher {
-    pub(super) async fn forward_one(&self, command: Command) -> Outcome {
-        only(self.forward(vec![command], false).await)
-    }
-
     /// Runs commands at their keys' shards, and returns one outcome for each.
-    pub(super) async fn forward(&self, commands: Vec<Command>, atomic: bool) -> Vec<Outcome> {
+    pub(super) async fn forward(&self, commands: Vec<Command>) -> Vec<Outcome> {
         let mut outcomes: Vec<Outcome> = commands.iter().map(|_| Ok(Reply::Nil)).collect();
-        let groups = self.route(commands.into_iter().enumerate(), None, &Backoff::lasting(self.0.patience));
-        for finished in join_all(groups.into_iter().map(|routed| self.finish(routed, atomic))).await {
+        let groups = self.route(commands.into_iter().enumerate(), |_| 0, &Backoff::lasting(self.0.patience));
+        for finished in join_all(groups.into_iter().map(|routed| self.finish(routed))).await {
             finished.indexes.into_iter().zip(finished.outcomes).for_each(|(index, outcome)| outcomes[index] = outcome);
         }
         outcomes
     }
 
     /// Sends the commands, and then what is left of them, until each has its outcome.
-    async fn finish(&self, routed: Routed, atomic: bool) -> Finished {
-        let (mut finished, rest) = self.send_once(routed, atomic).await;
+    async fn finish(&self, routed: Routed) -> Finished {
+        let (mut finished, rest) = self.send_once(routed).await;
         if rest.is_empty() {
             return finished;
         }
-        let send = |routed| self.send_once(routed, atomic);
+        let send = |routed| self.send_once(routed);
         let mut pending: FuturesUnordered<_> = rest.into_iter().map(send).collect();
         while let Some((more, rest)) = pending.next().await {
             finished.indexes.extend(more.indexes);
@@ -64,22 +60,27 @@ impl Dispatcher {
     }
 
     /// Delivers one shard batch. Returns the commands that this has finished, and the others, routed afresh.
-    async fn send_once(&self, routed: Routed, atomic: bool) -> (Finished, Vec<Routed>) {
+    async fn send_once(&self, routed: Routed) -> (Finished, Vec<Routed>) {
         let Routed { shard, commands, mut indexes, mut backoff, .. } = routed;
-        let error = match self.deliver(shard, &commands, atomic).await {
+        let error = match self.deliver(shard, &commands, Manner::Divisible).await {
             Ok(outcomes) => {
                 let ran = outcomes.len();
                 let rest = indexes.drain(ran..).zip(commands.into_iter().skip(ran));
-                let rest = self.route(rest, None, &Backoff::lasting(self.0.patience));
+                let rest = self.route(rest, |_| 0, &Backoff::lasting(self.0.patience));
                 return (Finished { indexes, outcomes }, rest);
             }
             Err(Undelivered::Failed(error)) => error,
             Err(Undelivered::Refused(refusal)) => {
                 let map = self.0.directory.map().filter(|_| refusal == Refusal::Frozen);
                 let frozen = map.as_ref().and_then(|map| Some(&map.moving.as_ref()?.slots));
+                // The router cannot tell which key is locked.
+                let is_locked = matches!(refusal, Refusal::Locked(_));
+                let lane = |slot: Slot| {
+                    if is_locked { slot.index() } else { frozen.is_some_and(|frozen| frozen.contains(slot)).into() }
+                };
                 match self.prepare_retry(refusal, shard, &mut backoff).await {
                     Ok(()) => {
-                        return (Finished::default(), self.route(indexes.into_iter().zip(commands), frozen, &backoff));
+                        return (Finished::default(), self.route(indexes.into_iter().zip(commands), lane, &backoff));
                     }
                     Err(error) => error,
                 }
@@ -88,12 +89,11 @@ impl Dispatcher {
         (Finished { outcomes: vec![Err(error); indexes.len()], indexes }, Vec::new())
     }
 
-    /// Groups commands by the shard that owns their key's slot. Those on `frozen` slots go apart, since a batch that has
-    /// one of them is refused whole.
+    /// Groups commands by the shard that owns their key's slot, and by that slot's lane.
     fn route(
         &self,
         commands: impl ExactSizeIterator<Item = (usize, Command)>,
-        frozen: Option<&SlotSet>,
+        lane_of: impl Fn(Slot) -> usize,
         backoff: &Backoff,
     ) -> Vec<Routed> {
         let mut groups: Vec<Routed> = Vec::new();
@@ -103,11 +103,11 @@ impl Dispatcher {
         let (owners, capacity) = (self.0.directory.owners(), commands.len().div_ceil(2).min(64));
         for (index, command) in commands {
             let slot = command.key.slot();
-            let (shard, is_frozen) = (owners.of(slot), frozen.is_some_and(|frozen| frozen.contains(slot)));
-            let group = groups.iter().position(|group| (group.shard, group.is_frozen) == (shard, is_frozen));
+            let (shard, lane) = (owners.of(slot), lane_of(slot));
+            let group = groups.iter().position(|group| (group.shard, group.lane) == (shard, lane));
             let group = group.unwrap_or_else(|| {
                 let (commands, indexes) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-                groups.push(Routed { shard, is_frozen, commands, indexes, backoff: backoff.clone() });
+                groups.push(Routed { shard, lane, commands, indexes, backoff: backoff.clone() });
                 groups.len() - 1
             });
             groups[group].commands.push(command);

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::{Detail, Directory, Survey, upgrade};
-use bitshard_core::{Error, FeatureLevel, request::Request};
+use bitshard_core::{Error, FeatureLevel};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
@@ -31,8 +31,7 @@ pub struct Clearance {
 }
 
 impl Clearance {
-    pub fn check(&self, request: &Request) -> Result<(), Error> {
-        let level = request.level();
+    pub fn check(&self, level: FeatureLevel) -> Result<(), Error> {
         if level <= self.reached { Ok(()) } else { Err(Error::NeedsUpgrade { level, remedy: self.remedy.clone() }) }
     }
 }
@@ -42,8 +41,7 @@ impl LevelGate {
         Self { directory, patience, survey: Mutex::default() }
     }
 
-    pub async fn clearance_for(&self, requests: &[Request]) -> Clearance {
-        let needed = requests.iter().map(Request::level).max().unwrap_or(FeatureLevel::ONE);
+    pub async fn clearance_for(&self, needed: FeatureLevel) -> Clearance {
         if needed == FeatureLevel::ONE || needed <= self.directory.level() {
             return Clearance { reached: needed, remedy: String::new() };
         }

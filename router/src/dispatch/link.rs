@@ -12,12 +12,16 @@ use std::{
 };
 
 use bitshard_cluster::{
-    Directory, Route,
+    Backoff, Directory, Route,
     peers::{Traffic, cut_off, in_time},
 };
-use bitshard_core::{Refusal, SessionId, ShardId, limits};
+use bitshard_core::{
+    Error, Refusal, SessionId, ShardId, Wire, limits,
+    transaction::{Step, TransactionId},
+};
 use bitshard_proto::internal::{Answer, Empty, ForwardRequest, ShardBatch};
 use futures_util::stream;
+use prost::Message;
 use tokio::{
     sync::oneshot,
     time::{Instant, interval, timeout_at},
@@ -32,7 +36,7 @@ use super::{
 
 /// How long a node is given to accept a stream before the next node is tried.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How often an idle router confirms its last replies.
+/// How often a router names its transactions to a shard, and an idle one confirms its last replies.
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Link {
@@ -42,7 +46,12 @@ pub struct Link {
     /// The current stream, and the task that reads its answers.
     stream: Mutex<Option<(Arc<Stream>, AbortOnDropHandle<()>)>>,
     opening_session: tokio::sync::Mutex<()>,
+    alive: Arc<Alive>,
 }
+
+/// The router's transactions that may hold locks at the shard, with when each was first sent there. The shard gives up one
+/// that the router stops naming.
+type Alive = Mutex<BTreeMap<TransactionId, Instant>>;
 
 /// Why a batch got no answer.
 pub struct Lost {
@@ -62,7 +71,7 @@ type Recipient = oneshot::Sender<Result<Answer, Lost>>;
 struct Unsent {
     batch: ShardBatch,
     bytes: usize,
-    /// `None` for a batch that only confirms replies, and gets no answer.
+    /// `None` for a batch that gets no answer.
     recipient: Option<Recipient>,
 }
 
@@ -74,13 +83,57 @@ struct Queues {
     broken: Option<String>,
     unsent: VecDeque<Unsent>,
     unanswered: BTreeMap<u64, Recipient>,
+    /// The transactions that the next message names.
+    alive: Vec<TransactionId>,
     writer: Option<Waker>,
 }
 
 impl Link {
     pub fn new(shard: ShardId, directory: Arc<Directory>) -> Self {
-        let (sequencer, stream, opening_session) = Default::default();
-        Self { shard, directory, sequencer, stream, opening_session }
+        let (sequencer, stream, opening_session, alive) = Default::default();
+        Self { shard, directory, sequencer, stream, opening_session, alive }
+    }
+
+    /// Returns whether the shard's leader is on the line.
+    pub fn is_up(&self) -> bool {
+        self.stream.lock().expect("no holder panics").as_ref().is_some_and(|(stream, _)| stream.is_up())
+    }
+
+    /// Waits until the leader is on the line and there is a session, unless the caller's keys turn out to be elsewhere.
+    /// Returns the session, and a number that is higher than any before it.
+    pub async fn get_ready(
+        &self,
+        deadline: Instant,
+        is_elsewhere: impl Fn() -> bool,
+    ) -> Result<(SessionId, u64), Undelivered> {
+        let (mut backoff, mut cause) = (Backoff::until(deadline), None);
+        while let Some(stream) = self.stream().filter(|_| !is_elsewhere()) {
+            if stream.is_up() {
+                return self.number_write(deadline).await.map(|open| (open.session, open.number));
+            }
+            let has_time = backoff.pause().await;
+            cause = stream.queues().broken.clone().or(cause);
+            if !has_time {
+                let cause = cause.unwrap_or_else(|| format!("it did not answer in time ({})", stream.route.address));
+                return Err(Error::Unavailable { shard: self.shard, cause }.into());
+            }
+        }
+        Err(Undelivered::Refused(Refusal::SHARD_GONE))
+    }
+
+    pub fn keep_alive(&self, id: TransactionId) {
+        self.alive.lock().expect("no holder panics").entry(id).or_insert_with(Instant::now);
+    }
+
+    pub fn let_go(&self, id: TransactionId) {
+        self.alive.lock().expect("no holder panics").remove(&id);
+    }
+
+    /// Sends a step that gets no answer, ahead of any later batch. If it is lost, the shard settles with the home.
+    pub fn tell(&self, step: Step) {
+        let batch = ShardBatch { step: Some(step.to_message().into()), ..ShardBatch::default() };
+        let _ =
+            self.stream().map(|stream| stream.enqueue(Unsent { bytes: batch.encoded_len(), batch, recipient: None }));
     }
 
     /// Numbers a write, after opening a session if there is none.
@@ -112,13 +165,19 @@ impl Link {
             return Some(stream.clone());
         }
         let stream = Arc::new(Stream { route: self.directory.route(self.shard)?, queues: Mutex::default() });
-        let reader = tokio::spawn(stream.clone().run(self.directory.clone(), self.sequencer.clone()));
+        let reader =
+            tokio::spawn(stream.clone().run(self.directory.clone(), self.sequencer.clone(), self.alive.clone()));
         *current = Some((stream.clone(), AbortOnDropHandle::new(reader)));
         Some(stream)
     }
 }
 
 impl Stream {
+    fn is_up(&self) -> bool {
+        let queues = self.queues();
+        queues.is_accepted && queues.broken.is_none()
+    }
+
     /// Sends a batch of about `bytes` bytes, and waits for its answer.
     pub async fn exchange(&self, batch: ShardBatch, bytes: usize, deadline: Instant) -> Result<Answer, Lost> {
         let number = batch.number;
@@ -144,8 +203,8 @@ impl Stream {
     }
 
     /// Carries batches until the stream breaks, and then tells everyone who waits.
-    async fn run(self: Arc<Self>, directory: Arc<Directory>, sequencer: Arc<Sequencer>) {
-        let Err(status) = self.carry(&directory, &sequencer).await;
+    async fn run(self: Arc<Self>, directory: Arc<Directory>, sequencer: Arc<Sequencer>, alive: Arc<Alive>) {
+        let Err(status) = self.carry(&directory, &sequencer, &alive).await;
         let cause = directory.diagnose(&self.route, &status).unwrap_or_else(|refusal| refusal.to_string());
         tracing::debug!(shard = self.route.shard.number(), cause, "the stream to a shard ended");
         let queues = &mut *self.queues();
@@ -158,7 +217,12 @@ impl Stream {
         queues.wake_writer();
     }
 
-    async fn carry(self: &Arc<Self>, directory: &Directory, sequencer: &Sequencer) -> Result<Infallible, Status> {
+    async fn carry(
+        self: &Arc<Self>,
+        directory: &Directory,
+        sequencer: &Sequencer,
+        alive: &Alive,
+    ) -> Result<Infallible, Status> {
         let mut client = directory.peers().shard(&self.route.address, Traffic::Small, self.route.target)?;
         let (this, mut yielded) = (self.clone(), false);
         let requests = stream::poll_fn(move |context| this.poll_request(context, &mut yielded));
@@ -180,11 +244,24 @@ impl Stream {
                         }
                     }
                 }
-                _ = confirm.tick() => if let Some((session, confirmed)) = sequencer.floor_to_send_if_idle() {
-                    let batch = ShardBatch { session: session.0, confirmed, ..ShardBatch::default() };
-                    let _ = self.enqueue(Unsent { batch, bytes: 0, recipient: None });
-                },
+                _ = confirm.tick() => {
+                    self.name_transactions(alive);
+                    if let Some((session, confirmed)) = sequencer.floor_to_send_if_idle() {
+                        let batch = ShardBatch { session: session.0, confirmed, ..ShardBatch::default() };
+                        let _ = self.enqueue(Unsent { batch, bytes: 0, recipient: None });
+                    }
+                }
             }
+        }
+    }
+
+    /// A transaction that is over its time limit is left out, and so the shard aborts it.
+    fn name_transactions(&self, alive: &Alive) {
+        let (alive, mut queues) = (alive.lock().expect("no holder panics"), self.queues());
+        queues.alive =
+            alive.iter().filter(|(_, since)| since.elapsed() < limits::TRANSACTION_TIME).map(|(&id, _)| id).collect();
+        if !queues.alive.is_empty() {
+            queues.wake_writer();
         }
     }
 
@@ -194,7 +271,7 @@ impl Stream {
         if queues.broken.is_some() {
             return Poll::Ready(None);
         }
-        if !queues.is_accepted || queues.unsent.is_empty() {
+        if !queues.is_accepted || (queues.unsent.is_empty() && queues.alive.is_empty()) {
             queues.writer = Some(context.waker().clone());
             return Poll::Pending;
         }
@@ -217,7 +294,7 @@ impl Stream {
             batches.push(batch);
             total_bytes += bytes;
         }
-        Poll::Ready(Some(ForwardRequest { batches }))
+        Poll::Ready(Some(ForwardRequest { batches, alive: mem::take(&mut queues.alive).to_message() }))
     }
 
     fn queues(&self) -> MutexGuard<'_, Queues> {

@@ -11,7 +11,10 @@
 //! | `deliver`, `attempts` | Get one shard batch applied once: the loop, and its decisions. |
 //! | `link`, `sequencer` | The stream to a shard, and the numbers of its batches. |
 //! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
-//! | `evaluate`, `relocate`, `names`, `all_slots`, `dump` | The requests that need several steps. |
+//! | `transaction` | Runs requests at one instant, across shards. |
+//! | `scope` | Takes the steps of a request that is more than plain commands, in a transaction or without one. |
+//! | `evaluate`, `whole_keys`, `marks`, `names`, `all_slots`, `dump` | Those steps. |
+//! | `level_one` | Stands in for transactions until the cluster has feature level 2. |
 //! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
 //! | `last_backup` | Records the time of a backup in the cluster map. |
 
@@ -25,13 +28,17 @@ mod forward;
 mod large_values;
 mod last_backup;
 mod level_gate;
+mod level_one;
 mod link;
+mod marks;
 mod names;
 mod offsets_in_use;
 mod plain;
 mod receipt;
-mod relocate;
+mod scope;
 mod sequencer;
+mod transaction;
+mod whole_keys;
 
 use std::{sync::Arc, time::Duration};
 
@@ -40,18 +47,29 @@ use bitshard_cluster::{
     peers::{ShardConnection, Traffic},
 };
 use bitshard_core::{
-    Error, Refusal, ShardId,
-    request::{Outcome, Reply, Request},
+    Error, FeatureLevel, Key, Refusal, ShardId,
+    command::{Command, GetVersion},
+    limits,
+    request::{Blocks, Outcome, Request},
     slot::Slot,
     v1::StatusResponse,
 };
+use bytes::Bytes;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
-pub use self::offsets_in_use::OffsetsInUse;
-use self::{large_values::ValueBudget, level_gate::LevelGate, link::Link, plain::PlainRequests, receipt::RequestId};
+use self::{
+    large_values::ValueBudget,
+    level_gate::{Clearance, LevelGate},
+    link::Link,
+    marks::Mark,
+    plain::{Grouping, PlainRequests},
+    scope::Scope,
+    transaction::{Checked, Counters, Merger, Plan, Work},
+};
+pub use self::{offsets_in_use::OffsetsInUse, receipt::RequestId, transaction::Terms};
 
 /// How long a request waits for a router that has just started to find its cluster.
 const FIRST_MAP_PATIENCE: Duration = Duration::from_secs(2);
@@ -60,20 +78,22 @@ pub struct Config {
     /// Any of the cluster's nodes.
     pub nodes: Vec<String>,
     pub security: Security,
-    /// How long a request waits for a shard that has no leader, or a slot that is frozen.
+    /// How long a request waits for a shard that has no leader, a slot that is frozen, or a key that is locked.
     pub timeout: Duration,
-    pub refuse_cross_slot_multi: bool,
+    pub cross_slot_multi: CrossSlotMulti,
     /// The most that the router holds of large values that its clients have yet to read.
     pub max_unread_bytes: u64,
     pub environment: Environment,
 }
 
-/// What holds for all the requests of one call.
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    /// A MULTI. If all its keys share a slot, it runs as one step. Otherwise it only runs in order.
-    pub transaction: bool,
-    pub trace: TraceId,
+/// What a router does with a MULTI whose keys are not all in one slot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CrossSlotMulti {
+    #[default]
+    Atomic,
+    /// Its commands only run in order, unless it has watched keys or an id.
+    Relaxed,
+    Refused,
 }
 
 #[derive(Clone)]
@@ -85,7 +105,9 @@ struct Shared {
     /// One for each shard that a cluster can have.
     links: Vec<Link>,
     patience: Duration,
-    refuse_cross_slot_multi: bool,
+    cross_slot_multi: CrossSlotMulti,
+    merger: Merger,
+    counters: Counters,
     level_gate: LevelGate,
     value_budget: ValueBudget,
     retries: Counter,
@@ -104,7 +126,9 @@ impl Dispatcher {
             level_gate: LevelGate::new(directory.clone(), config.timeout),
             directory,
             patience: config.timeout,
-            refuse_cross_slot_multi: config.refuse_cross_slot_multi,
+            cross_slot_multi: config.cross_slot_multi,
+            merger: Merger::default(),
+            counters: Counters::default(),
             value_budget: ValueBudget::new(config.max_unread_bytes),
             retries: Counter::default(),
             _map_follower: AbortOnDropHandle::new(map_follower),
@@ -114,6 +138,7 @@ impl Dispatcher {
     pub fn register(&self, registry: &mut Registry) {
         let help = "Attempts repeated because a leader changed or a slot moved";
         registry.register("bitshard_router_retries", help, self.0.retries.clone());
+        self.0.counters.register(registry);
         registry.register_collector(Box::new(last_backup::Gauge(self.0.directory.clone())));
     }
 
@@ -142,73 +167,115 @@ impl Dispatcher {
     }
 
     pub async fn one(&self, request: Request, trace: TraceId) -> Outcome {
-        only(self.run(vec![request], Call { transaction: false, trace }).await)
+        only(self.run(vec![request], trace).await)
     }
 
     /// Runs requests in order, and returns one outcome for each. Dropping the future cancels what has not been sent.
-    pub async fn run(&self, requests: Vec<Request>, call: Call) -> Vec<Outcome> {
+    pub async fn run(&self, requests: Vec<Request>, trace: TraceId) -> Vec<Outcome> {
         if let Err(error) = self.find_cluster().await {
             return vec![Err(error); requests.len()];
         }
-        let one_step = call.transaction && plain::is_one_step(&requests);
-        if call.transaction && !one_step && self.0.refuse_cross_slot_multi {
-            return vec![Err(Error::CrossSlot); requests.len()];
-        }
-        let clearance = self.0.level_gate.clearance_for(&requests).await;
-        if call.transaction
-            && let Err(error) = requests.iter().try_for_each(|request| clearance.check(request))
-        {
-            return vec![Err(error); requests.len()];
-        }
-
-        let mut outcomes = Vec::with_capacity(requests.len());
-        let mut plain = PlainRequests::new(one_step, requests.len());
+        let clearance = self.0.level_gate.clearance_for(level_of(&requests)).await;
+        let grouping = Grouping::Pipeline { has_transactions: self.has_transactions() };
+        let (mut plain, mut outcomes) =
+            (PlainRequests::new(grouping, requests.len()), Vec::with_capacity(requests.len()));
         for request in requests {
-            if let Err(error) = request.check_limits().and_then(|()| clearance.check(&request)) {
-                plain.push_refused(error);
-                continue;
+            match check(request, &clearance) {
+                Ok((request, id)) if !grouping.takes(&request) => {
+                    self.run_plain(&mut plain, &mut outcomes).await;
+                    // Boxed, so that the future of plain requests stays small.
+                    outcomes.push(Box::pin(self.run_alone(request, id, trace)).await);
+                }
+                request => plain.push(request),
             }
-            let alone = plain.push(request);
-            if alone.is_some() || plain.is_full() {
+            if plain.bytes() >= limits::PIECE_BYTES {
                 self.run_plain(&mut plain, &mut outcomes).await;
-            }
-            if let Some((request, id)) = alone {
-                // Boxed, so that the future of plain requests stays small.
-                outcomes.push(Box::pin(self.run_alone(request, id, call.trace)).await);
             }
         }
         self.run_plain(&mut plain, &mut outcomes).await;
         outcomes
     }
 
+    /// Runs requests as a MULTI, and returns one outcome for each, or the one error that concerns them all.
+    pub async fn transaction(
+        &self,
+        requests: Vec<Request>,
+        terms: &Terms,
+        trace: TraceId,
+    ) -> Result<Vec<Outcome>, Error> {
+        self.find_cluster().await?;
+        let (is_one_slot, policy) = (plain::is_one_slot(&requests, terms.watched.keys()), self.0.cross_slot_multi);
+        if !is_one_slot && policy == CrossSlotMulti::Refused {
+            return Err(Error::CrossSlot);
+        }
+        let level = if terms.is_empty() { level_of(&requests) } else { level_of(&requests).max(FeatureLevel::TWO) };
+        let clearance = self.0.level_gate.clearance_for(level).await;
+        clearance.check(level)?;
+        let is_relaxed = !self.has_transactions() || (policy == CrossSlotMulti::Relaxed && terms.is_empty());
+        if is_relaxed && !is_one_slot {
+            return Ok(self.run(requests, trace).await);
+        }
+        let requests = requests.into_iter().map(|request| check(request, &clearance)).collect();
+        let grouping = if is_one_slot { Grouping::OneSlot } else { Grouping::Transaction };
+        self.transact(Plan { requests, grouping, terms, locks_inputs: false, trace }).await
+    }
+
+    /// Returns each key's version, for a later transaction's [`Terms`].
+    ///
+    /// No write may go with these reads. They would then run inside a log entry, and a later write of that same entry
+    /// would leave a version as it is.
+    pub async fn versions(&self, keys: &[Key], trace: TraceId) -> Result<Vec<Bytes>, Error> {
+        let requests = keys.iter().map(|key| Command::new(key.clone(), GetVersion).into()).collect();
+        // A copy, because a reply keeps its whole receive buffer alive.
+        let version = |outcome: Outcome| Ok(Bytes::copy_from_slice(&outcome?.expect::<Blocks>()?.join()));
+        self.run(requests, trace).await.into_iter().map(version).collect()
+    }
+
     /// Runs the requests, and appends their outcomes. `plain` is left empty.
     async fn run_plain(&self, plain: &mut PlainRequests, outcomes: &mut Vec<Outcome>) {
-        let command_outcomes = self.forward(plain.take_commands(), plain.is_one_step()).await;
+        let command_outcomes = self.forward(plain.take_commands()).await;
         plain.finish(command_outcomes, outcomes);
     }
 
     async fn run_alone(&self, request: Request, id: RequestId, trace: TraceId) -> Outcome {
-        match request {
-            Request::Store { query, destination, goal } => self.store(query, destination, goal, id, trace).await,
-            Request::Count(query) => self.count(query, trace).await,
-            Request::List { query, goal, dictionary } => self.page(query, goal, dictionary, trace).await,
-            Request::Rename { source, destination, replace } => self.rename(source, destination, replace, id).await,
-            Request::Copy { source, destination, replace } => self.copy(source, destination, replace, id).await,
-            Request::Scan(db, scan) => self.scan(db, scan).await.map(Reply::Keys),
-            Request::Keys { db, pattern } => self.keys(db, pattern).await,
-            Request::DbSize(db) => self.db_size(db).await,
-            Request::Flush(db) => self.flush(db, id).await,
+        match &request {
+            _ if !self.has_transactions() => return self.run_at_level_one(request, id, trace).await,
+            Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {
+                return self.run_directly(request, id, trace).await;
+            }
+            Request::Count(_) | Request::List { .. } => return self.query(request, trace).await,
             Request::MarkNames { dictionary, key, names, value } => {
-                self.mark_names(dictionary, key, names, value, id).await
+                let mark = Mark {
+                    dictionary: dictionary.clone(),
+                    key: key.clone(),
+                    names: names.clone(),
+                    value: *value,
+                    id: id.clone(),
+                };
+                let bytes = mark.bytes();
+                if let Some(outcomes) = self.merged(Work::Mark(mark), bytes).await {
+                    return outcomes?.swap_remove(0);
+                }
             }
-            Request::ForgetNames { dictionary, names, clear, is_dry_run } => {
-                self.forget_names(dictionary, names, clear, is_dry_run, id).await
-            }
-            Request::Attach { dictionary, pattern, detach } => self.attach(dictionary, pattern, detach).await,
-            Request::Command(_) | Request::Delete(_) | Request::Exists(_) | Request::Identified { .. } => {
-                unreachable!("`PlainRequests` takes every plain command, and unwraps every id")
-            }
+            _ => {}
         }
+        self.transact_one(request, id, false, trace).await
+    }
+
+    /// Takes a request's steps without a transaction.
+    async fn run_directly(&self, request: Request, id: RequestId, trace: TraceId) -> Outcome {
+        let (mut plain, mut outcomes) = (PlainRequests::new(Grouping::Transaction, 1), Vec::new());
+        plain.push_finale(Scope::Direct(self).prepare(request, id, trace).await?);
+        self.run_plain(&mut plain, &mut outcomes).await;
+        only(outcomes)
+    }
+
+    fn has_transactions(&self) -> bool {
+        self.0.directory.level() >= FeatureLevel::TWO
+    }
+
+    fn link(&self, shard: ShardId) -> &Link {
+        &self.0.links[shard.index()]
     }
 
     async fn find_cluster(&self) -> Result<(), Error> {
@@ -239,10 +306,25 @@ impl Dispatcher {
         }
     }
 
+    /// Makes a call that changes no key to a shard's leader, and again while it meets a lock.
+    async fn call_shard<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        shard: ShardId,
+        mut call: impl FnMut(ShardConnection) -> F,
+    ) -> Result<T, Refusal> {
+        let deadline = self.deadline();
+        loop {
+            match self.0.directory.call(shard, Traffic::Bulk, deadline, &mut call).await {
+                Err(Refusal::Locked(_)) if Instant::now() < deadline => {}
+                answer => return answer,
+            }
+        }
+    }
+
     /// Learns from a refusal, and waits for the next attempt. Fails if there should be no next attempt.
     async fn prepare_retry(&self, refusal: Refusal, shard: ShardId, backoff: &mut Backoff) -> Result<(), Error> {
         self.0.directory.learn_from(&refusal);
-        if matches!(refusal, Refusal::Fault(_) | Refusal::Busy) || !backoff.pause().await {
+        if matches!(refusal, Refusal::Fault(_) | Refusal::Busy | Refusal::Changed) || !backoff.pause().await {
             return Err(refusal.into_error(shard));
         }
         self.0.retries.inc();
@@ -253,4 +335,13 @@ impl Dispatcher {
 /// Returns the outcome of the one request or command that was run.
 fn only(mut outcomes: Vec<Outcome>) -> Outcome {
     outcomes.pop().expect("there is one outcome for each request or command")
+}
+
+fn level_of(requests: &[Request]) -> FeatureLevel {
+    requests.iter().map(Request::level).max().unwrap_or(FeatureLevel::ONE)
+}
+
+fn check(request: Request, clearance: &Clearance) -> Checked {
+    request.check_limits()?;
+    clearance.check(request.level()).map(|()| RequestId::split(request))
 }

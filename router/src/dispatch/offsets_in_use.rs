@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use bitshard_core::{Db, Error, command::LastBit};
+use bitshard_core::{Db, Error, Offsets, command::LastBit};
 use bytes::Bytes;
 
-use super::{Dispatcher, bitmap_walk::BitmapWalk};
+use super::{Dispatcher, bitmap_walk::BitmapWalk, scope::Scope};
 
 /// A bitmap with a bit from here on is taken for one of hashes, such as a Bloom filter. A dictionary that continued above
 /// it would have few offsets left, or none.
@@ -29,10 +29,11 @@ impl OffsetsInUse {
 impl Dispatcher {
     /// Needs [`Self::has_id_spaces`].
     pub async fn offsets_in_use(&self, db: Db) -> Result<OffsetsInUse, Error> {
-        let (mut walk, mut in_use) = (BitmapWalk::new(self, db, None), OffsetsInUse::default());
-        while let Some(page) = walk.next_page().await? {
+        let (mut walk, mut in_use) = (BitmapWalk::new(db, None, Offsets::default()), OffsetsInUse::default());
+        let scope = &mut Scope::Direct(self);
+        while let Some(page) = walk.next_page(scope).await? {
             let (keys, spaces): (Vec<_>, Vec<_>) = page.into_iter().unzip();
-            let last_bits: Vec<Option<u64>> = self.on_each(&keys, LastBit.into(), 0).await?;
+            let last_bits: Vec<Option<u64>> = scope.on_each(&keys, LastBit.into(), 0).await?;
             for (ids, end) in spaces.iter().zip(last_bits).filter_map(|(ids, last)| Some((ids, last? + 1))) {
                 if end > HASHED_FROM {
                     in_use.uncounted += 1;

@@ -5,10 +5,17 @@
 //!
 //! A client may retry through a router of another release. So what is hashed for a request must never change.
 
-use bitshard_core::{Wire, command::Command, source::Source};
+use bitshard_core::{
+    Db, Error, Key, Wire,
+    command::{Command, Recall, Remember},
+    request::{Blocks, Clear, Outcome, Reply, Request},
+    source::Source,
+};
 use bytes::Bytes;
 use prost::Message;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use super::{scope::Scope, transaction::Halt};
 
 /// A client's id for a request. It is empty if the client gave none.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +36,60 @@ impl RequestId {
         command
     }
 
+    /// Takes the id off a request.
+    pub fn split(mut request: Request) -> (Request, Self) {
+        let mut id = Self::default();
+        while let Request::Identified { id: given, request: inner } = request {
+            (id, request) = (Self(given), *inner);
+        }
+        (request, id)
+    }
+
+    /// Returns the name of the receipt that a COPY between slots leaves with its destination.
+    pub fn of_copy(&self, from: &Key, to: &Key, replace: bool) -> Option<Bytes> {
+        let [from, to] = [from, to].map(|key| key.to_message().encode_to_vec());
+        self.receipt(&[b"copy", &from, &to, &[replace.into()]])
+    }
+
+    /// Returns the name of the receipt that a RENAME between slots leaves with its source.
+    pub fn of_rename(&self, from: &Key, to: &Key, replace: bool) -> Option<Bytes> {
+        self.receipt(&[b"rename", &from.db().number().to_le_bytes(), from.name(), to.name(), &[replace.into()]])
+    }
+
+    /// Returns the name of the receipt that a flush leaves in each slot.
+    pub fn of_flush(&self, db: Option<Db>) -> Option<Bytes> {
+        self.receipt(&[b"flush", &db.map_or(u32::MAX, Db::number).to_le_bytes()])
+    }
+
+    /// Returns the receipt for a request's whole outcome, if no receipt of its commands would give that.
+    pub fn of_whole(&self, request: &Request) -> Option<Receipt> {
+        let (key, facts): (_, Vec<Bytes>) = match request {
+            _ if !self.is_given() => return None,
+            Request::Rename { source, destination, replace } => {
+                (source, vec![self.of_rename(source, destination, *replace)?])
+            }
+            Request::Copy { source, destination, replace } => {
+                (destination, vec![self.of_copy(source, destination, *replace)?])
+            }
+            Request::SetMany { pairs, .. } => {
+                let each = pairs.iter().flat_map(|(key, value)| [key.name().clone(), value.clone()]);
+                (&pairs.first()?.0, ["msetnx".into()].into_iter().chain(each).collect())
+            }
+            Request::ForgetNames { dictionary, names, clear, is_dry_run: false } => {
+                let (kind, pattern) = match clear {
+                    Clear::Nowhere => ("forget", Bytes::new()),
+                    Clear::Matching(pattern) => ("forget matching", pattern.clone()),
+                    Clear::Everywhere => ("forget everywhere", Bytes::new()),
+                };
+                (dictionary, [&[kind.into(), pattern, dictionary.name().clone()], &names[..]].concat())
+            }
+            _ => return None,
+        };
+        let db = [key.db().into()];
+        let facts: Vec<&[u8]> = [&b"outcome"[..], &db].into_iter().chain(facts.iter().map(|fact| &fact[..])).collect();
+        Some(Receipt { key: key.clone(), name: self.receipt(&facts)? })
+    }
+
     /// Returns the name of the receipt for a step that `facts` describe, or `None` without an id.
     pub fn receipt(&self, facts: &[&[u8]]) -> Option<Bytes> {
         if !self.is_given() {
@@ -40,6 +101,28 @@ impl RequestId {
             hasher.update(fact);
         }
         Some([&self.0[..], &hasher.digest128().to_le_bytes()].concat().into())
+    }
+}
+
+/// A receipt that keeps a whole outcome. It is in the slot of a key that its transaction locks, and commits with it.
+pub struct Receipt {
+    pub key: Key,
+    pub name: Bytes,
+}
+
+impl Receipt {
+    pub fn look_up(&self) -> Command {
+        Command { key: self.key.clone(), receipt: Some(self.name.clone()), op: Recall.into() }
+    }
+
+    /// Returns the outcome of an earlier attempt, if there was one.
+    pub async fn recall(&self, scope: &mut Scope<'_, '_>) -> Result<Option<Outcome>, Halt> {
+        let Some(recorded) = scope.one::<Option<Blocks>>(self.look_up()).await? else { return Ok(None) };
+        Ok(Some(Reply::recall(recorded.join()).map_err(|cause| Error::Internal(cause.to_string().into()))?))
+    }
+
+    pub fn remember(&self, outcome: &Outcome) -> Command {
+        Command { op: Remember { source: Source::Raw(Reply::record(outcome)) }.into(), ..self.look_up() }
     }
 }
 

@@ -54,8 +54,10 @@ fn rpcs() -> impl Iterator<Item = (&'static str, &'static str, Option<Role>)> {
         (BITMAPS, "Keys", Some(Role::Read)),
         (BITMAPS, "Dump", Some(Role::Read)),
         (BITMAPS, "QueryList", Some(Role::Read)),
-        // Each of its commands is checked too.
+        // Each of the commands in these two is checked too.
         (BITMAPS, "Pipeline", Some(Role::Read)),
+        (BITMAPS, "Transaction", Some(Role::Read)),
+        (BITMAPS, "Versions", Some(Role::Read)),
         (BITMAPS, "Ingest", Some(Role::Write)),
         (ADMIN, "Backup", Some(Role::Admin)),
         (ADMIN, "RecordBackup", Some(Role::Admin)),

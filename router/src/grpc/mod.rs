@@ -18,6 +18,7 @@ mod records;
 mod restored_dictionaries;
 mod service;
 mod streams;
+mod transaction;
 mod values;
 
 use std::{io, sync::Arc};

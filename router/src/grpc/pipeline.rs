@@ -144,7 +144,7 @@ impl Group {
         self.bytes += command.encoded_len();
         let (name, planned) = plan(command, context);
         let finish = planned.map(|(request, finish)| {
-            self.large_reads += usize::from(request.reply_size() != ReplySize::Small);
+            self.large_reads += usize::from(has_large_reply(&request));
             self.requests.push(request);
             finish
         });
@@ -168,7 +168,7 @@ type Planned = Result<(Request, Box<dyn Finish<Answer>>)>;
 macro_rules! define_plan {
     ($($name:ident: $op:ident, $module:ident::$plan:ident($request:ident $(, $now:ident)?) -> $response:ident;)*) => {
         /// Does for one command what the middleware and the handler do for its own rpc. Also returns that rpc's name.
-        fn plan(command: Command, context: &Context) -> (&'static str, Planned) {
+        pub fn plan(command: Command, context: &Context) -> (&'static str, Planned) {
             $(fn $plan(request: bitshard_proto::v1::$request, context: &Context) -> Planned {
                 role_for!($op).check(context.caller.role)?;
                 let (request, finish) = commands::$module::$plan(request $(, context.$now())?)?;
@@ -184,7 +184,11 @@ macro_rules! define_plan {
 }
 with_commands!(define_plan);
 
-fn error(status: Status) -> Answer {
+pub fn has_large_reply(request: &Request) -> bool {
+    request.reply_size() != ReplySize::Small
+}
+
+pub fn error(status: Status) -> Answer {
     Answer::Error(CommandError { code: status.code().into(), message: status.message().to_owned() })
 }
 

@@ -16,9 +16,9 @@ use super::{
     middleware::Caller,
     pipeline, records,
     streams::Budget,
-    values,
+    transaction, values,
 };
-use crate::{dispatch::Call, frontend::Frontend};
+use crate::{dispatch::Terms, frontend::Frontend};
 
 #[derive(Clone)]
 pub struct Api {
@@ -59,8 +59,14 @@ impl Context {
         Ok(self.frontend.dispatcher.one(request, self.caller.trace).await?.expect()?)
     }
 
-    pub async fn run(&self, requests: Vec<request::Request>, transaction: bool) -> Vec<Outcome> {
-        self.frontend.dispatcher.run(requests, Call { transaction, trace: self.caller.trace }).await
+    /// Returns one outcome for each request. An error that concerns a whole transaction is the outcome of each.
+    pub async fn run(&self, requests: Vec<request::Request>, is_transaction: bool) -> Vec<Outcome> {
+        let (dispatcher, trace, count) = (&self.frontend.dispatcher, self.caller.trace, requests.len());
+        if !is_transaction {
+            return dispatcher.run(requests, trace).await;
+        }
+        let outcomes = Box::pin(dispatcher.transaction(requests, &Terms::default(), trace)).await;
+        outcomes.unwrap_or_else(|error| vec![Err(error); count])
     }
 
     /// Runs what a function of `commands` has planned.
@@ -124,6 +130,14 @@ macro_rules! implement_bitmaps {
                 request: Request<Streaming<PipelineRequest>>,
             ) -> Result<Response<Self::PipelineStream>> {
                 self.handle(request, |context, batches| pipeline::serve(context, batches, &self.shutdown)).await
+            }
+
+            async fn versions(&self, request: Request<VersionsRequest>) -> Result<Response<VersionsResponse>> {
+                self.handle(request, transaction::versions).await
+            }
+
+            async fn transaction(&self, request: Request<TransactionRequest>) -> Result<Response<TransactionResponse>> {
+                self.handle(request, transaction::run).await
             }
 
             type IngestStream = BoxStream<IngestResponse>;

@@ -118,7 +118,7 @@ mod tests {
             nodes: Vec::new(),
             security: Default::default(),
             timeout,
-            refuse_cross_slot_multi: false,
+            cross_slot_multi: Default::default(),
             max_unread_bytes: 1 << 30,
             environment: Environment::system(),
         };

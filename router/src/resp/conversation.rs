@@ -6,24 +6,22 @@
 use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::TraceId;
-use bitshard_core::{Db, Error};
+use bitshard_core::{Db, Error, Key};
 use bytes::{Bytes, BytesMut};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Server,
     args::{Args, ErrorReply},
-    commands::{self, Action, CommandId, Context, Control, Plan},
+    commands::{self, Action, CommandId, Context, Control, Plan, Translate},
     group::Group,
     limits::{Limits, TRANSACTION_BYTES, TRANSACTION_COMMANDS},
     output::{Output, Protocol},
     parser::Parser,
     value::Value,
+    watch::Watched,
 };
-use crate::{
-    auth::{Grant, Role},
-    dispatch::Call,
-};
+use crate::auth::{Grant, Role};
 
 /// What commands may read and change about their connection.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +48,18 @@ struct Transaction {
     is_doomed: bool,
 }
 
+enum Last {
+    /// `refusal` becomes the one reply of a transaction that does not run.
+    Exec {
+        transaction: Box<Transaction>,
+        refusal: Option<Value>,
+    },
+    Watch {
+        keys: Vec<Key>,
+        reply: Value,
+    },
+}
+
 pub struct Conversation {
     server: Arc<Server>,
     parser: Parser,
@@ -57,8 +67,9 @@ pub struct Conversation {
     group: Group,
     /// Between MULTI and EXEC.
     queuing: Option<Box<Transaction>>,
-    /// After EXEC: the transaction runs once the group has run, and nothing more is read until then.
-    executing: Option<(CommandId, Box<Transaction>)>,
+    watched: Watched,
+    /// An EXEC or a WATCH, which runs once the group has run. Nothing more is read until then.
+    last: Option<(CommandId, Last)>,
     is_over: bool,
 }
 
@@ -69,8 +80,8 @@ impl Conversation {
             grant: server.frontend.tokens.anonymous(),
             ..Client::default()
         };
-        let (parser, group) = Default::default();
-        Self { server, parser, client, group, queuing: None, executing: None, is_over: false }
+        let (parser, group, watched) = Default::default();
+        Self { server, parser, client, group, queuing: None, watched, last: None, is_over: false }
     }
 
     pub fn new_trace(&self) -> TraceId {
@@ -95,7 +106,7 @@ impl Conversation {
     pub fn gather(&mut self, input: &mut BytesMut) -> bool {
         // The arguments borrow the parser while the rest of the conversation changes.
         let mut parser = std::mem::take(&mut self.parser);
-        while !self.is_over && self.executing.is_none() && !(self.group.len() > 0 && self.group.is_full()) {
+        while !self.is_over && self.last.is_none() && !(self.group.len() > 0 && self.group.is_full()) {
             match parser.parse(input, self.limits()) {
                 Ok(Some(args)) => self.accept(args),
                 Ok(None) => break,
@@ -106,33 +117,62 @@ impl Conversation {
             }
         }
         self.parser = parser;
-        self.group.len() > 0 || self.executing.is_some()
+        self.group.len() > 0 || self.last.is_some()
     }
 
     /// Returns whether what was gathered may change any key.
     pub fn writes(&self) -> bool {
-        self.group.writes() || self.executing.as_ref().is_some_and(|(_, transaction)| transaction.group.writes())
+        self.group.writes()
+            || matches!(&self.last, Some((_, Last::Exec { transaction, .. })) if transaction.group.writes())
     }
 
     pub async fn run(&mut self, trace: TraceId) {
-        self.group.run(&self.server, Call { transaction: false, trace }).await;
-        if let Some((_, transaction)) = &mut self.executing {
-            Box::pin(transaction.group.run(&self.server, Call { transaction: true, trace })).await;
+        self.group.run(&self.server, trace).await;
+        if self.last.is_some() {
+            // Boxed, so that the usual future stays small.
+            Box::pin(self.run_last(trace)).await;
+        }
+    }
+
+    async fn run_last(&mut self, trace: TraceId) {
+        match &mut self.last {
+            None => {}
+            Some((_, Last::Exec { transaction, refusal })) => {
+                *refusal = match self.watched.take() {
+                    Some(terms) => transaction.group.run_as_transaction(&self.server, &terms, trace).await.err(),
+                    None => Some(Value::NilArray),
+                };
+            }
+            Some((_, Last::Watch { keys, reply })) => {
+                let versions = async {
+                    self.watched.check_room(keys)?;
+                    self.server.frontend.dispatcher.versions(keys, trace).await
+                };
+                let versions = versions.await;
+                if let Err(error) = self.watched.add(std::mem::take(keys), versions) {
+                    *reply = Value::Error(error.into());
+                }
+            }
         }
     }
 
     /// Writes the replies to what has run.
     pub fn answer(&mut self, output: &mut Output, elapsed: Duration, trace: TraceId) {
         self.group.answer(output, &self.server, elapsed, trace);
-        let Some((exec, mut transaction)) = self.executing.take() else { return };
-        let error = transaction.group.whole_refusal();
-        self.server.stats.meter(exec).record(elapsed, 1, error.is_some().into());
-        if let Some(error) = error {
-            return output.write(Value::Error(error), self.client.protocol);
+        let Some((command, last)) = self.last.take() else { return };
+        let meter = self.server.stats.meter(command);
+        match last {
+            Last::Watch { reply, .. } | Last::Exec { refusal: Some(reply), .. } => {
+                meter.record(elapsed, 1, matches!(reply, Value::Error(_)).into());
+                output.write(reply, self.client.protocol);
+            }
+            Last::Exec { mut transaction, refusal: None } => {
+                meter.record(elapsed, 1, 0);
+                output.begin_array(transaction.group.len());
+                transaction.group.answer(output, &self.server, elapsed, trace);
+                self.client = transaction.client;
+            }
         }
-        output.begin_array(transaction.group.len());
-        transaction.group.answer(output, &self.server, elapsed, trace);
-        self.client = transaction.client;
     }
 
     fn accept(&mut self, mut args: Args) {
@@ -151,26 +191,33 @@ impl Conversation {
         let definition = command.definition();
         match (found.and_then(|()| definition.permits(self.client.role())), definition.action) {
             (Err(error), _) => self.refuse(command, error),
-            (Ok(()), Action::Control(control)) => self.control(command, control),
-            (Ok(()), Action::Translate(translate)) => {
-                let server = &self.server;
-                let Some(transaction) = self.queuing.as_deref_mut() else {
-                    let plan = translate(&mut Context { client: &mut self.client, server, definition }, &mut args);
-                    return self.reply(Some(command), plan);
-                };
-                let Transaction { client, group, is_doomed } = transaction;
-                if !*is_doomed {
-                    if let Err(error) = check_room(group) {
-                        return self.refuse(command, error.into());
-                    }
-                    // An AUTH earlier in the transaction may have given up the role.
-                    let plan = definition.permits(client.role());
-                    let plan = plan.and_then(|()| translate(&mut Context { client, server, definition }, &mut args));
-                    group.push(Some(command), client.protocol, plan);
-                }
-                self.reply(None, Ok(Plan::Answer(Value::Status("QUEUED"))));
+            // In a transaction it has nothing left to do, since EXEC stops watching.
+            (Ok(()), Action::Control(Control::Unwatch)) if self.queuing.is_some() => {
+                self.translate(command, |_, _| Ok(Plan::Answer(Value::OK)), args);
             }
+            (Ok(()), Action::Control(control)) => self.control(command, control, args),
+            (Ok(()), Action::Translate(translate)) => self.translate(command, translate, args),
         }
+    }
+
+    /// Adds a command to the group, or to the transaction that is being queued.
+    fn translate(&mut self, command: CommandId, translate: Translate, mut args: Args) {
+        let (server, definition) = (&self.server, command.definition());
+        let Some(transaction) = self.queuing.as_deref_mut() else {
+            let plan = translate(&mut Context { client: &mut self.client, server, definition }, &mut args);
+            return self.reply(Some(command), plan);
+        };
+        let Transaction { client, group, is_doomed } = transaction;
+        if !*is_doomed {
+            if let Err(error) = check_room(group) {
+                return self.refuse(command, error.into());
+            }
+            // An AUTH earlier in the transaction may have given up the role.
+            let plan = definition.permits(client.role());
+            let plan = plan.and_then(|()| translate(&mut Context { client, server, definition }, &mut args));
+            group.push(Some(command), client.protocol, plan);
+        }
+        self.reply(None, Ok(Plan::Answer(Value::Status("QUEUED"))));
     }
 
     fn reply(&mut self, command: Option<CommandId>, plan: Result<Plan, ErrorReply>) {
@@ -180,7 +227,7 @@ impl Conversation {
     /// Turns a command away before it is looked at, which dooms the transaction that it was meant for.
     fn refuse(&mut self, command: CommandId, mut error: ErrorReply) {
         if let Action::Control(Control::Exec) = command.definition().action {
-            self.queuing = None;
+            (self.queuing, self.watched) = Default::default();
             let cause = error.0.strip_prefix(b"ERR ").unwrap_or(&error.0);
             error = ErrorReply::quoting("EXECABORT Transaction discarded because of: ", cause, "");
         } else if let Some(transaction) = &mut self.queuing {
@@ -190,7 +237,7 @@ impl Conversation {
         self.reply(Some(command), Err(error));
     }
 
-    fn control(&mut self, command: CommandId, control: Control) {
+    fn control(&mut self, command: CommandId, control: Control, mut args: Args) {
         let answer = match (control, self.queuing.take()) {
             (Control::Multi, None) => {
                 let transaction =
@@ -204,15 +251,29 @@ impl Conversation {
             }
             (Control::Exec, None) => Err(ErrorReply::new("ERR EXEC without MULTI")),
             (Control::Exec, Some(transaction)) if transaction.is_doomed => {
+                self.watched.take();
                 Err(ErrorReply::new("EXECABORT Transaction discarded because of previous errors."))
             }
             (Control::Exec, Some(transaction)) => {
-                self.executing = Some((command, transaction));
+                self.last = Some((command, Last::Exec { transaction, refusal: None }));
                 return;
             }
             (Control::Discard, None) => Err(ErrorReply::new("ERR DISCARD without MULTI")),
-            (Control::Discard, Some(_)) => Ok(Value::OK),
+            (Control::Discard, Some(_)) | (Control::Unwatch, _) => {
+                self.watched.take();
+                Ok(Value::OK)
+            }
+            (Control::Watch, None) => {
+                let keys = args.rest().map(|name| Key::new(self.client.db, name)).collect();
+                self.last = Some((command, Last::Watch { keys, reply: Value::OK }));
+                return;
+            }
+            (Control::Watch, open @ Some(_)) => {
+                self.queuing = open;
+                Err(ErrorReply::new("ERR WATCH inside MULTI is not allowed"))
+            }
             (Control::Reset, _) => {
+                self.watched.take();
                 let Client { db, protocol, grant, name, .. } = &mut self.client;
                 (*db, *protocol, *name) = Default::default();
                 *grant = self.server.frontend.tokens.anonymous();

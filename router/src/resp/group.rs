@@ -17,7 +17,7 @@ use super::{
     output::{Output, Protocol},
     value::Value,
 };
-use crate::dispatch::Call;
+use crate::dispatch::Terms;
 
 /// Room for this many commands is kept from one group to the next.
 const KEPT_STEPS: usize = 256;
@@ -34,8 +34,6 @@ pub struct Group {
     costly: usize,
     has_later: bool,
     writes: bool,
-    /// Why none of the group ran, if it is a transaction that was refused whole.
-    whole_refusal: Option<ErrorReply>,
 }
 
 struct Step {
@@ -102,27 +100,39 @@ impl Group {
             || self.has_later
     }
 
-    pub async fn run(&mut self, server: &Server, call: Call) {
+    pub async fn run(&mut self, server: &Server, trace: TraceId) {
         if !self.requests.is_empty() {
             // The next group is likely to be as long as this one.
             let next = Vec::with_capacity(self.requests.len().min(KEPT_STEPS));
-            self.outcomes = server.frontend.dispatcher.run(mem::replace(&mut self.requests, next), call).await;
+            self.outcomes = server.frontend.dispatcher.run(mem::replace(&mut self.requests, next), trace).await;
         }
-        if call.transaction
-            && let Some(Err(error @ (Error::CrossSlot | Error::NeedsUpgrade { .. }))) = self.outcomes.first()
-        {
-            self.whole_refusal = Some(error.clone().into());
-        } else if self.has_later {
-            for step in &mut self.steps {
-                if let Owed::Later(later) = &mut step.owed {
-                    step.owed = Owed::Value(later.await);
-                }
-            }
-        }
+        self.resolve_later().await;
     }
 
-    pub fn whole_refusal(&self) -> Option<ErrorReply> {
-        self.whole_refusal.clone()
+    /// Fails with EXEC's one reply if the transaction is turned away. An error of the shards is each command's reply.
+    pub async fn run_as_transaction(&mut self, server: &Server, terms: &Terms, trace: TraceId) -> Result<(), Value> {
+        let count = self.requests.len();
+        if count > 0 || !terms.watched.is_empty() {
+            self.outcomes =
+                match server.frontend.dispatcher.transaction(mem::take(&mut self.requests), terms, trace).await {
+                    Ok(outcomes) => outcomes,
+                    Err(Error::KeyChanged) => return Err(Value::NilArray),
+                    Err(error) if count == 0 || matches!(error, Error::CrossSlot | Error::NeedsUpgrade { .. }) => {
+                        return Err(Value::Error(error.into()));
+                    }
+                    Err(error) => vec![Err(error); count],
+                };
+        }
+        self.resolve_later().await;
+        Ok(())
+    }
+
+    async fn resolve_later(&mut self) {
+        for step in self.steps.iter_mut().take_while(|_| self.has_later) {
+            if let Owed::Later(later) = &mut step.owed {
+                step.owed = Owed::Value(later.await);
+            }
+        }
     }
 
     /// Writes the replies of a group that has run, counts its commands, and leaves it empty.

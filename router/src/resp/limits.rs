@@ -31,6 +31,8 @@ pub const COMMAND_BYTES: usize = 2 * VALUE_BYTES + (1 << 20);
 pub const TRANSACTION_COMMANDS: usize = 1 << 20;
 /// The most that they may take, with their queries compiled.
 pub const TRANSACTION_BYTES: usize = COMMAND_BYTES;
+/// The most that the keys which one client watches may take.
+pub const WATCHED_BYTES: usize = 32 << 20;
 /// The longest name or library version that a client may give itself.
 pub const LABEL_BYTES: usize = 1024;
 

@@ -16,6 +16,7 @@ mod output;
 mod parser;
 mod stats;
 mod value;
+mod watch;
 
 use std::{io, sync::Arc, time::Duration};
 

@@ -34,6 +34,7 @@ impl Output {
     pub fn write(&mut self, value: Value, protocol: Protocol) {
         let resp3 = protocol == Protocol::Resp3;
         match value {
+            Value::NilArray => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"*-1\r\n" }),
             Value::Nil => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
             Value::Status(text) => self.line(b'+', text.as_bytes()),
             Value::Error(error) => {

@@ -15,6 +15,8 @@ pub const TYPES: [(Kind, &str); 2] = [(Kind::Bitmap, "string"), (Kind::Dictionar
 #[derive(Debug)]
 pub enum Value {
     Nil,
+    /// Spelled differently from `Nil` in RESP2.
+    NilArray,
     Status(&'static str),
     Error(ErrorReply),
     Integer(i64),
@@ -69,6 +71,9 @@ impl From<Reply> for Value {
                 ("passed_over", done.passed_over.count.into()),
                 ("passed_over_keys", Self::array(done.passed_over.keys)),
             ]),
+            Reply::List(outcomes) => Self::array(
+                outcomes.into_iter().map(|item| item.map_or_else(|error| Self::Error(error.into()), Self::from)),
+            ),
             Reply::Keys(page) => Self::array(page.keys),
             Reply::Counts(counts) => counts.counts.first().copied().into(),
             Reply::Page(page) => {

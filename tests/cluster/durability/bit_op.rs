@@ -2,14 +2,20 @@
 
 use std::cell::Cell;
 
-use bitshard_tests::{Cluster, Hooks, Options, Value};
+use bitshard_tests::{Cluster, Hooks, Launch, Options, Value};
 
 use crate::{assert_holds, noise, set};
+
+/// Without transactions, other writes can come between a command's steps.
+async fn at_level_1(hooks: &Hooks) -> Cluster {
+    let options = Options { node: Launch::default().flags(["--max-feature-level", "1"]), ..Options::patient() };
+    Cluster::start_with(2, 1, hooks.on(options)).await
+}
 
 #[tokio::test]
 async fn bits_set_while_a_key_is_its_own_operand_are_all_kept() {
     let hooks = Hooks::default();
-    let cluster = Cluster::start_with(2, 1, hooks.on(Options::patient())).await;
+    let cluster = at_level_1(&hooks).await;
     let (key, other) = (cluster.key_on(0, "key").await, cluster.key_on(1, "other").await);
     let (mut combiner, mut writer) = (cluster.resp().await, cluster.resp().await);
     let bitop = format!("BITOP OR {key} {key} {other}");
@@ -76,7 +82,7 @@ async fn the_last_offset_and_its_complement_take_little_memory() {
 #[tokio::test]
 async fn a_rename_across_shards_loses_no_write_to_its_source() {
     let hooks = Hooks::default();
-    let cluster = Cluster::start_with(2, 1, hooks.on(Options::patient())).await;
+    let cluster = at_level_1(&hooks).await;
     let (from, to) = (cluster.key_on(0, "from").await, cluster.key_on(1, "to").await);
     let (mut renamer, mut writer) = (cluster.resp().await, cluster.resp().await);
     let (rename, append) = (format!("RENAME {from} {to}"), format!("APPEND {from} !"));

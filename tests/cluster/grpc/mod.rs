@@ -22,7 +22,7 @@ macro_rules! request {
         $kind { $($field: $value.into(),)* ..Default::default() }
     };
 }
-use request;
+pub(crate) use request;
 
 /// The response to such a request.
 macro_rules! call {
@@ -30,7 +30,7 @@ macro_rules! call {
         $client.$rpc(request!($($request)*)).await.unwrap().into_inner()
     };
 }
-use call;
+pub(crate) use call;
 
 async fn up() -> (Router, BitmapsClient<Channel>) {
     let router = Router::up(&Folder::new(), Launch::default()).await;

@@ -34,7 +34,7 @@ impl Random {
     /// A command whose reply must be Redis's to the byte.
     pub fn command(&mut self) -> Command {
         let (key, other) = (self.pick(KEYS), self.pick(KEYS));
-        let line = match self.0.u32(0..44) {
+        let line = match self.0.u32(0..48) {
             0..=5 => format!("SETBIT {key} {} {}", self.offset(), self.pick(&["0", "1", "1"])),
             6 => format!("GETBIT {key} {}", self.offset()),
             7..=9 => format!("BITCOUNT {key} {}", self.range()),
@@ -66,6 +66,9 @@ impl Random {
             39 => format!("SET {key} {}", self.amount()),
             40 => format!("{} {key}", self.pick(&["INCR", "DECR"])),
             41..=42 => format!("{} {key} {}", self.pick(&["INCRBY", "DECRBY"]), self.amount()),
+            43 => format!("MGET {key} {other}"),
+            44..=45 => format!("{} {key} VALUE {other} VALUE", self.pick(&["MSET", "MSETNX"])),
+            46 => format!("WATCH {key} {other}"),
             _ => {
                 self.pick(&["SELECT 0", "SELECT 0", "SELECT 1", "DBSIZE", "PING", "ECHO VALUE", "NOTHING VALUE"]).into()
             }

@@ -25,7 +25,7 @@ use tokio::{
 };
 
 pub use self::{answers::Answers, reads::Reads, writes::Writes};
-use super::assemble::Tasks;
+use super::{Ticket, assemble::Tasks};
 use crate::raft::StateView;
 
 /// How many messages from routers may wait for the log, and as many for a read barrier. Then their streams wait.
@@ -57,6 +57,8 @@ struct Job {
     /// About the encoded size of the batches, if they write.
     write_bytes: usize,
     sink: mpsc::OwnedPermit<Vec<Answer>>,
+    /// The place of a job's one batch, if that has waited for a lock. It is kept until the batch is applied.
+    ticket: Option<Ticket>,
 }
 
 /// Returns the answer for a refusal that did not come out of the log.
@@ -75,7 +77,7 @@ impl Forwarding {
         let ((write_queue, write_jobs), (read_queue, read_jobs)) =
             (mpsc::channel(QUEUED_JOBS), mpsc::channel(QUEUED_JOBS));
         let ((heavy_write_queue, heavy_write_jobs), reads) = (mpsc::channel(QUEUED_HEAVY_BATCHES), Arc::new(reads));
-        tasks.spawn(writes.run(write_jobs, heavy_write_jobs));
+        tasks.spawn(writes.run([write_jobs, heavy_write_jobs], [&write_queue, &heavy_write_queue].map(Clone::clone)));
         tasks.spawn(reads.clone().run(read_jobs));
         tasks.spawn(answers.clone().keep_expiring_handles());
         Self { write_queue, heavy_write_queue, read_queue, reads, answers, state: state.clone(), messages: 0.into() }
@@ -85,11 +87,11 @@ impl Forwarding {
     /// too many unanswered messages, and returns `None` if the router or the replica has gone.
     pub async fn accept(&self, batches: Vec<ShardBatch>, write_bytes: usize, sink: &AnswerSink) -> Option<()> {
         self.messages.fetch_add(1, Relaxed);
-        let (reads, mut writes): (Vec<_>, Vec<_>) = batches.into_iter().partition(|batch| batch.session.is_none());
+        let (reads, mut writes): (Vec<_>, Vec<_>) = batches.into_iter().partition(|batch| !batch.is_logged());
         let bytes_per_batch = write_bytes / writes.len().max(1);
         let job = async |batches: Vec<ShardBatch>| {
             let sink = sink.clone().reserve_owned().await.ok()?;
-            Some(Job { write_bytes: batches.len() * bytes_per_batch, batches, sink })
+            Some(Job { write_bytes: batches.len() * bytes_per_batch, batches, sink, ticket: None })
         };
         let heavy: Vec<_> = writes.extract_if(.., |batch| batch.commands.iter().any(Command::is_heavy)).collect();
         for batch in heavy {

@@ -13,7 +13,7 @@ use super::{Answers, Job, refused};
 use crate::{
     metrics::{Metrics, Timer},
     replica::{HeavyWork, ReadBarrier},
-    state::{BatchResult, State, commands::Reader},
+    state::{BatchResult, State, commands::Reader, transactions::Claim},
 };
 
 pub struct Reads {
@@ -56,17 +56,17 @@ impl Reads {
         }
     }
 
-    /// Answers at once the batches that are quick. One that is heavy, or that meets a key which is due to expire, gets
-    /// a task of its own, so that it holds up no other.
+    /// Answers at once the batches that are quick. One that is heavy, or that meets a lock or a key which is due to
+    /// expire, gets a task of its own, so that it holds up no other.
     fn answer(self: &Arc<Self>, state: &State, job: Job, start: Instant) {
         let (now, mut slow) = (self.clock.now(), Vec::new());
         let answer_quickly = |batch: ShardBatch| {
             if batch.level() > state.level {
                 return Some(refused(batch.number, Refusal::LevelTooLow));
             }
-            if !batch.commands.iter().any(Command::is_heavy) {
+            if !batch.commands.iter().any(Command::is_heavy) && !state.transactions.block(&batch.commands, |_| false) {
                 let reader = state.reader(now);
-                let result = state.admit(&batch.commands).map(|()| reader.run_all(&batch.commands));
+                let result = state.admit(&batch.commands).and_then(|()| reader.run_all(&batch.commands));
                 if !reader.saw_due_key() {
                     return Some(self.answers.answer(&batch, result));
                 }
@@ -89,14 +89,13 @@ impl Reads {
         }
     }
 
-    /// Clones what the batch reads, and runs it on the thread pool without the state's lock.
+    /// Clones what the batch reads, and runs it without the state's lock: on the thread pool if it is heavy.
     async fn read_slowly(&self, batch: Arc<ShardBatch>, now: UnixMs) -> BatchResult {
-        let extract = |state: &State, reader: &Reader| {
-            state.admit(&batch.commands)?;
-            Ok((reader.extract(&batch.commands), state.stages.clone(), state.clock))
-        };
-        let (keys, stages, clock) = self.barrier.read_at(now, extract).await?;
-        let _turn = self.heavy_work.take_turn().await?;
-        Ok(self.threads.compute(true, move || Reader::new(&keys, &stages, clock, now).run_all(&batch.commands)).await)
+        let detach =
+            |state: &State, reader: &Reader| state.admit(&batch.commands).map(|()| reader.detach(&batch.commands));
+        let keys = self.barrier.read_at(now, None, |_| Claim::of_commands(&batch.commands), detach).await?;
+        let is_heavy = batch.commands.iter().any(Command::is_heavy);
+        let _turn = if is_heavy { Some(self.heavy_work.take_turn().await?) } else { None };
+        self.threads.compute(is_heavy, move || keys.reader().run_all(&batch.commands)).await
     }
 }

@@ -5,27 +5,32 @@
 //!
 //! An entry takes only so much work. Batches with heavy commands wait in a queue of their own, which the others pass,
 //! and a long one is cut short. So small writes wait for about one heavy command, however many are being sent.
+//!
+//! A batch that meets a lock leaves the queue, and joins it again once the lock has gone.
 
-use std::{iter, mem, sync::Arc};
+use std::{iter, sync::Arc};
 
 use bitshard_core::{
-    Fault, FeatureLevel, Refusal,
+    Fault, FeatureLevel, Refusal, Wire,
     command::Command,
     limits::PIECE_BYTES,
     shard_batch::{Answer, BatchAnswer, ShardBatch},
+    transaction::{Step, StepKind},
 };
+use prost::Message;
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Answers, Job, refused};
+use super::{AnswerSink, Answers, Job, refused};
 use crate::{
     hooks,
     metrics::{Metrics, Timer},
     raft::StateView,
-    replica::{Leadership, Proposer, Room},
+    replica::{Leadership, LockWaits, Proposer, Room, Ticket, Waiter},
     state::{
-        State,
+        State, Verdict,
         budget::Allowance,
         proposal::{Action, Batches},
+        transactions::Claim,
         work::WorkMeter,
     },
 };
@@ -35,6 +40,7 @@ pub struct Writes {
     leadership: Arc<Leadership>,
     room: Arc<Room>,
     proposer: Arc<Proposer>,
+    waits: Arc<LockWaits>,
     answers: Arc<Answers>,
     timer: Timer,
 }
@@ -45,14 +51,24 @@ impl Writes {
         leadership: &Arc<Leadership>,
         room: &Arc<Room>,
         proposer: &Arc<Proposer>,
+        waits: &Arc<LockWaits>,
         answers: &Arc<Answers>,
         metrics: &Metrics,
     ) -> Self {
         let (state, leadership, room, proposer) = (state.clone(), leadership.clone(), room.clone(), proposer.clone());
-        Self { state, leadership, room, proposer, answers: answers.clone(), timer: metrics.write_seconds.clone() }
+        Self {
+            state,
+            leadership,
+            room,
+            proposer,
+            waits: waits.clone(),
+            answers: answers.clone(),
+            timer: metrics.write_seconds.clone(),
+        }
     }
 
-    pub(super) async fn run(self, mut light: mpsc::Receiver<Job>, mut heavy: mpsc::Receiver<Job>) {
+    /// Takes the queues of light and of heavy batches, and their other ends.
+    pub(super) async fn run(self, [mut light, mut heavy]: [mpsc::Receiver<Job>; 2], queues: [mpsc::Sender<Job>; 2]) {
         loop {
             let (first_light, first_heavy) = tokio::select! {
                 biased;
@@ -64,48 +80,87 @@ impl Writes {
             let heavy = first_heavy.into_iter().chain(iter::from_fn(|| heavy.try_recv().ok()));
             let jobs = fill_entry(&*self.state.read().await, light, heavy);
             let start = Instant::now();
-            self.write(jobs).await;
+            self.write(jobs, &queues).await;
             self.timer.observe_since(start);
         }
     }
 
     /// Logs the jobs' batches as one entry, and answers each job.
-    async fn write(&self, mut jobs: Vec<Job>) {
-        let (checked, allowance) = {
+    async fn write(&self, mut jobs: Vec<Job>, queues: &[mpsc::Sender<Job>; 2]) {
+        let mut fates: Vec<Fates> = jobs.iter().map(|_| Fates::default()).collect();
+        let (full, allowance) = {
             let state = self.state.read().await;
-            (self.check(&state, &mut jobs), self.allowance(&state))
-        };
-        let (full, mut answers) = match checked {
-            Ok(checked) => checked,
-            Err(refusal) => return jobs.into_iter().for_each(|job| job.refuse(&refusal)),
+            let full = match self.check(&state, &jobs) {
+                Ok(full) => full,
+                Err(refusal) => return jobs.into_iter().for_each(|job| job.refuse(&refusal)),
+            };
+            self.hold_back(&state, &mut jobs, &mut fates);
+            (full, self.allowance(&state))
         };
         let counts: Vec<usize> = jobs.iter().map(|job| job.batches.len()).collect();
         let batches = jobs.iter_mut().flat_map(|job| job.batches.drain(..)).collect();
-        let mut logged = self.log(Batches { batches, full, allowance }).await.into_iter();
-        for ((job, count), answers) in jobs.into_iter().zip(counts).zip(&mut answers) {
-            answers.extend(logged.by_ref().take(count).flatten());
-            job.sink.send(mem::take(answers));
+        let mut logged = self.log(Batches { batches, full, allowance }).await;
+        for ((mut job, count), mut fates) in jobs.into_iter().zip(counts).zip(fates) {
+            for (batch, verdict) in logged.by_ref().take(count) {
+                match verdict {
+                    Ok(Verdict::Final(result)) => {
+                        fates.answers.push(self.answers.answer(&batch, Arc::unwrap_or_clone(result)))
+                    }
+                    Ok(Verdict::Blocked) => self.make_wait(batch, job.ticket.take(), &mut fates),
+                    Ok(Verdict::Silent) => {}
+                    Err(Refusal::NotLeader(_)) => {
+                        fates.answers.push(Answer { number: batch.number, result: BatchAnswer::Unknown })
+                    }
+                    Err(refusal) => fates.answers.push(refused(batch.number, refusal)),
+                }
+            }
+            let sink = job.sink.send(fates.answers);
+            for (batch, ticket) in fates.waiting {
+                let queue = queues[usize::from(batch.commands.iter().any(Command::is_heavy))].clone();
+                tokio::spawn(queue_again(batch, ticket, sink.clone(), queue));
+            }
         }
     }
 
-    /// Decides what may be logged. It takes out of each job the batches that are above the shard's feature level, and
-    /// returns their refusals by job, with the shard's shortage of room.
-    fn check(&self, state: &State, jobs: &mut [Job]) -> Result<(Option<Fault>, Vec<Vec<Answer>>), Refusal> {
+    /// Decides whether an entry may be logged, and returns the shard's shortage of room.
+    fn check(&self, state: &State, jobs: &[Job]) -> Result<Option<Fault>, Refusal> {
         self.leadership.check_serving()?;
         let full = self.room.shortage(state.memory_bytes());
         // Logging such batches only to fail them would use up the disk's reserve.
         let would_only_fail = |batch: &ShardBatch| {
             let fails = |command: &Command| command.op.effects().growth.adds_data() && command.receipt.is_none();
-            !state.sessions.has_kept(batch) && batch.commands.iter().all(fails)
+            batch.step.is_none() && !state.sessions.has_kept(batch) && batch.commands.iter().all(fails)
         };
         if full == Some(Fault::DiskFull) && jobs.iter().flat_map(|job| &job.batches).all(would_only_fail) {
             return Err(Fault::DiskFull.into());
         }
-        let refuse_above_level = |job: &mut Job| {
-            let above_level = job.batches.extract_if(.., |batch| batch.level() > state.level);
-            above_level.map(|batch| refused(batch.number, Refusal::LevelTooLow)).collect()
-        };
-        Ok((full, jobs.iter_mut().map(refuse_above_level).collect()))
+        Ok(full)
+    }
+
+    /// Takes out of each job the batches that are above the shard's feature level, and those that would meet a lock.
+    fn hold_back(&self, state: &State, jobs: &mut [Job], fates: &mut [Fates]) {
+        let mut ending = Vec::new();
+        for (job, fates) in jobs.iter_mut().zip(fates) {
+            let must_stay_out = |batch: &mut ShardBatch| {
+                let ends = |step: &&Step| matches!(step.kind, StepKind::Commit | StepKind::Abort);
+                ending.extend(batch.step.as_deref().filter(ends).map(|step| step.id));
+                batch.level() > state.level || !self.waits.lets_pass(state, batch, &ending)
+            };
+            for batch in job.batches.extract_if(.., must_stay_out) {
+                match batch.level() > state.level {
+                    true => fates.answers.push(refused(batch.number, Refusal::LevelTooLow)),
+                    false => self.make_wait(batch, job.ticket.take(), fates),
+                }
+            }
+        }
+    }
+
+    fn make_wait(&self, batch: ShardBatch, ticket: Option<Ticket>, fates: &mut Fates) {
+        let new_ticket = || self.waits.take_ticket(Waiter::of(&batch), Claim::of_commands(&batch.commands).into());
+        match ticket.map_or_else(new_ticket, Ok) {
+            Ok(ticket) => fates.waiting.push((batch, ticket)),
+            Err(refusal) => fates.answers.push(refused(batch.number, refusal)),
+        }
     }
 
     fn allowance(&self, state: &State) -> Option<Allowance> {
@@ -113,32 +168,43 @@ impl Writes {
         Some(Allowance::under(limit, state.memory_bytes(), state.keys.own_records()))
     }
 
-    /// Returns an answer for each batch, or `None` for a late copy, which nobody waits for.
-    async fn log(&self, batches: Batches) -> Vec<Option<Answer>> {
-        if batches.batches.is_empty() {
-            return Vec::new();
-        }
+    /// Returns each batch with its verdict, or with why the entry has none.
+    async fn log(&self, batches: Batches) -> impl Iterator<Item = (ShardBatch, Result<Verdict, Refusal>)> + use<> {
+        let is_empty = batches.batches.is_empty();
         let action = Action::Batches(batches);
-        let committed = self.proposer.propose(&action).await;
-        let Action::Batches(Batches { batches, .. }) = &action else { unreachable!("it was made above") };
+        let committed = if is_empty { Ok(Vec::new()) } else { self.proposer.propose(&action).await };
+        let Action::Batches(Batches { batches, .. }) = action else { unreachable!("it was made above") };
         if batches.iter().any(|batch| !batch.commands.is_empty()) {
             hooks::step("applied").await;
         }
-        match committed {
-            Ok(results) => {
-                assert_eq!(results.len(), batches.len(), "the state gives one result for each batch");
-                let answer = |(batch, result): (_, Option<Arc<_>>)| {
-                    Some(self.answers.answer(batch, Arc::unwrap_or_clone(result?)))
-                };
-                batches.iter().zip(results).map(answer).collect()
-            }
-            Err(Refusal::NotLeader(_)) => batches
-                .iter()
-                .map(|batch| Some(Answer { number: batch.number, result: BatchAnswer::Unknown }))
-                .collect(),
-            Err(refusal) => batches.iter().map(|batch| Some(refused(batch.number, refusal.clone()))).collect(),
+        if let Some((_, part)) = batches.iter().find_map(ShardBatch::part) {
+            hooks::step(if part.decision.is_some() { "decided" } else { "prepared" }).await;
         }
+        let mut verdicts = committed.map(Vec::into_iter);
+        batches.into_iter().map(move |batch| {
+            let verdicts = verdicts.as_mut().map_err(|refusal| refusal.clone());
+            (batch, verdicts.map(|verdicts| verdicts.next().expect("the state gives one verdict for each batch")))
+        })
     }
+}
+
+/// What has become of one job's batches.
+#[derive(Default)]
+struct Fates {
+    answers: Vec<Answer>,
+    waiting: Vec<(ShardBatch, Ticket)>,
+}
+
+/// Waits until a batch's keys are unlocked, and then queues it again.
+async fn queue_again(batch: ShardBatch, ticket: Ticket, sink: AnswerSink, queue: mpsc::Sender<Job>) -> Option<()> {
+    let waited = ticket.wait().await;
+    let sink = sink.reserve_owned().await.ok()?;
+    let job = Job { write_bytes: batch.to_message().encoded_len(), batches: vec![batch], sink, ticket: Some(ticket) };
+    match waited {
+        Ok(()) => queue.send(job).await.ok()?,
+        Err(refusal) => job.refuse(&refusal),
+    }
+    Some(())
 }
 
 /// Takes the jobs of the next entry: at least one of each kind that is waiting. It cuts the last heavy batch short if

@@ -5,6 +5,7 @@
 
 mod expressions;
 mod read;
+mod reader;
 mod receipts;
 mod write;
 
@@ -13,12 +14,26 @@ use std::ops::Range;
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Fault,
+    command::Command,
     limits::PIECE_BYTES,
     shard_batch::{ShardReply, names_to_message},
 };
 use prost::Message;
 
-pub use self::{read::Reader, receipts::receipt_keys, write::Writer};
+use self::receipts::receipt_keys;
+pub use self::{
+    reader::{Detached, Reader},
+    write::Writer,
+};
+use super::keyspace::RecordKey;
+
+/// Returns every key that a command within one slot can read or change.
+pub fn keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
+    let slot = command.key.slot();
+    let others = command.other_keys().map(move |(db, name)| RecordKey { slot, namespace: db.into(), name });
+    let receipts = command.receipt.iter().flat_map(move |receipt| receipt_keys(slot, receipt));
+    others.chain(receipts).chain([(&command.key).into()])
+}
 
 /// A command's reply, as the state machine gives and keeps it. A value in it has not been expanded to bytes yet.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +45,7 @@ pub enum LazyReply {
 
 impl LazyReply {
     const NIL: Self = Self::Reply(ShardReply::Nil);
-    const OK: Self = Self::Reply(ShardReply::Ok);
+    pub const OK: Self = Self::Reply(ShardReply::Ok);
 
     fn integer(integer: impl TryInto<i64>) -> Self {
         ShardReply::Integer(integer.try_into().unwrap_or(i64::MAX)).into()

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bitshard_bitmap::{Bitmap, MAX_LEN};
 use bitshard_core::{
-    Deadline, Expiry, Fault, IdSpace, Incarnation, Kind, UnixMs,
+    Deadline, Expiry, Fault, FeatureLevel, IdSpace, Incarnation, Kind, UnixMs,
     command::{
         BitField, Claim, Command, Condition, CopyFrom, Delete, Expire, FieldAction, FieldOp, Flush, Growth, IncrBy, Op,
-        Put, SetBits, Store, WriteOp, WriteRange,
+        Put, SetBit, SetBits, Store, WriteOp, WriteRange,
     },
     fragment::LogPosition,
     limits, parse_integer,
@@ -19,12 +19,12 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{LazyReply, Reader};
 use crate::state::{
     budget::Budget,
+    creations::Creations,
     dictionary::Dictionary,
     keyspace::{Keyspace, Record, RecordKey},
     ownership::Ownership,
     stages::Stages,
     value::Value,
-    version,
 };
 
 /// The length of `-9223372036854775808`, the longest integer that INCR takes.
@@ -34,16 +34,20 @@ const INTEGER_BYTES: u64 = 20;
 pub struct Writer<'a> {
     pub keys: &'a mut Keyspace,
     pub stages: &'a Stages,
+    pub(in crate::state) creations: &'a mut Creations,
     pub ownership: &'a Ownership,
     pub incarnation: Option<Incarnation>,
+    pub level: FeatureLevel,
     pub clock: UnixMs,
     /// The entry's position, which becomes the version of each key that it changes.
     pub position: LogPosition,
+    /// Whether the keys are a transaction's copies.
+    pub is_tentative: bool,
 }
 
 impl Writer<'_> {
     pub fn reader(&self) -> Reader<'_> {
-        Reader::new(self.keys, self.stages, self.clock, self.clock)
+        Reader::new(self.keys, self.stages, self.creations, self.incarnation, self.clock, self.clock)
     }
 
     /// Runs any command, whatever room it takes.
@@ -54,7 +58,7 @@ impl Writer<'_> {
             return Ok(recorded);
         }
         let reply = match op {
-            WriteOp::SetBit(set) => LazyReply::integer(self.edit_bits(key, |bits| bits.set(set.offset.0, set.value))?),
+            WriteOp::SetBit(set) => LazyReply::integer(self.set_bit(key, set)?),
             WriteOp::SetBits(set) => LazyReply::integer(self.set_bits(key, set)?),
             WriteOp::FillBits(fill) => {
                 let (first, last) = fill.ends();
@@ -79,6 +83,11 @@ impl Writer<'_> {
             WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
             WriteOp::ChangeIdSpace(change) => LazyReply::integer(self.change_ids(key, &change.remove, &change.add)),
             WriteOp::SkipOffsets(skip) => LazyReply::integer(self.skip_offsets(key, skip.to)?),
+            WriteOp::Remember(remember) => {
+                let recorded = LazyReply::whole(Some(self.reader().source(&remember.source)?.bitmap()?));
+                self.leave_receipt(key.slot, command, &recorded);
+                return Ok(LazyReply::OK);
+            }
         };
         receipt_slot.into_iter().for_each(|slot| self.leave_receipt(slot, command, &reply));
         Ok(reply)
@@ -93,7 +102,7 @@ impl Writer<'_> {
         // Whatever removes a key must always run, for it is the way to make room.
         let removes_keys = || match command.op {
             Op::Write(WriteOp::Delete(_)) => exists(),
-            Op::Write(WriteOp::Flush(_)) => self.keys.keys() > 0,
+            Op::Write(WriteOp::Flush(_)) => self.is_tentative || self.keys.keys() > 0,
             _ => false,
         };
         let adds_receipt = command.writes() && command.receipt.is_some();
@@ -109,7 +118,7 @@ impl Writer<'_> {
             None => {
                 let mut value = Value::empty(kind, self.keys.hasher());
                 let result = edit(&mut value);
-                self.keys.put(key, value, None, self.position);
+                self.replace(key, value, None);
                 Ok(result)
             }
         }
@@ -130,9 +139,29 @@ impl Writer<'_> {
     fn replace(&mut self, key: RecordKey, value: Value, deadline: Option<Deadline>) {
         if deadline.is_some_and(|deadline| deadline.has_passed(self.clock)) {
             self.keys.remove(key);
-        } else {
-            self.keys.put(key, value, deadline, self.position);
+            return;
         }
+        if self.level >= FeatureLevel::TWO && self.reader().record(key).is_none() {
+            self.creations.note(key, self.position);
+        }
+        self.keys.put(key, value, deadline, self.position);
+    }
+
+    /// Returns a key's value, if a write that would change nothing in it may be skipped. That leaves the key's version
+    /// as it is, so WATCH ignores the write, as in Redis. At level 1 every write makes a version, and replicas must agree.
+    fn skippable(&self, key: RecordKey) -> Option<&Value> {
+        self.keys
+            .get(key)
+            .filter(|record| self.level >= FeatureLevel::TWO && !record.is_expired_at(self.clock))
+            .map(|record| &record.value)
+    }
+
+    fn set_bit(&mut self, key: RecordKey, &SetBit { offset, value }: &SetBit) -> Result<bool, Fault> {
+        let is_so = |bits: &Bitmap| bits.get(offset.0) == value && u64::from(offset.0) < bits.len() * 8;
+        if self.skippable(key).is_some_and(|current| current.bitmap().is_ok_and(is_so)) {
+            return Ok(value);
+        }
+        self.edit_bits(key, |bits| bits.set(offset.0, value))
     }
 
     /// Returns the deadline that an expiry gives a key now.
@@ -169,14 +198,27 @@ impl Writer<'_> {
     }
 
     fn bit_field(&mut self, key: RecordKey, fields: &BitField) -> Result<LazyReply, Fault> {
-        self.edit_bits(key, |bits| {
-            let run = |op: &FieldOp| match op.action {
-                FieldAction::Get => Some(bits.field(op.field())),
-                FieldAction::Set(number) => bits.set_field(op.field(), number, op.overflow),
-                FieldAction::Add(increment) => bits.add_field(op.field(), increment, op.overflow),
+        let version =
+            self.reader().record(key).filter(|_| self.level >= FeatureLevel::TWO).map(|record| record.changed_at);
+        let (results, has_changed) = self.edit_bits(key, |bits| {
+            let (len, mut has_changed) = (bits.len(), false);
+            let mut run = |op: &FieldOp| {
+                let before = bits.field(op.field());
+                let result = match op.action {
+                    FieldAction::Get => return Some(before),
+                    FieldAction::Set(number) => bits.set_field(op.field(), number, op.overflow),
+                    FieldAction::Add(increment) => bits.add_field(op.field(), increment, op.overflow),
+                };
+                has_changed = has_changed || bits.field(op.field()) != before;
+                result
             };
-            ShardReply::Integers(fields.ops.iter().map(run).collect()).into()
-        })
+            let results = fields.ops.iter().map(&mut run).collect();
+            (results, has_changed || bits.len() != len)
+        })?;
+        if let Some(version) = version.filter(|_| !has_changed) {
+            self.keys.edit(key, version, |_| {});
+        }
+        Ok(ShardReply::Integers(results).into())
     }
 
     fn claim(&mut self, key: RecordKey, claim: &Claim) -> Result<LazyReply, Fault> {
@@ -239,7 +281,7 @@ impl Writer<'_> {
     }
 
     fn delete(&mut self, key: RecordKey, delete: &Delete) -> bool {
-        let actual = self.reader().record(key).map(|record| version(self.incarnation, Some(record)));
+        let actual = self.reader().record(key).map(|_| self.reader().version(key));
         actual.is_some_and(|actual| delete.if_version.is_none_or(|expected| expected == actual))
             && self.keys.remove(key).is_some()
     }
@@ -268,6 +310,10 @@ impl Writer<'_> {
         if !copy.replace && self.reader().record(key).is_some() {
             return LazyReply::integer(0);
         }
+        // Renaming a key to itself changes nothing, not even its version.
+        if self.level >= FeatureLevel::TWO && (from.namespace, from.name) == (key.namespace, key.name) {
+            return LazyReply::integer(1);
+        }
         if copy.remove_source {
             self.keys.remove(from);
         }
@@ -295,6 +341,11 @@ impl Writer<'_> {
         if names.is_empty() {
             return Ok(LazyReply::integers([]));
         }
+        let known = self.skippable(key).and_then(|value| value.dictionary().ok());
+        let known = known.and_then(|known| names.iter().map(|name| known.find(name)).collect::<Option<Vec<_>>>());
+        if let Some(offsets) = known {
+            return Ok(LazyReply::integers(offsets.into_iter().map(u64::from)));
+        }
         self.edit_names(key, |dictionary| LazyReply::integers(names.iter().map(|name| dictionary.assign(name).into())))
     }
 
@@ -313,10 +364,15 @@ impl Writer<'_> {
         Ok(next)
     }
 
-    /// Each slot gets its own receipt, because the slots may belong to other shards by the time of a retry.
+    /// Each slot gets its own receipt, because the slots may belong to other shards by the time of a retry. A
+    /// transaction runs its flush again when it commits, and only then leaves those.
     fn flush(&mut self, command: &Command, flush: &Flush) -> LazyReply {
         let slots = self.ownership.served_of(&flush.slots);
         let is_flushed = |db| flush.all_databases || db == command.key.db();
+        if self.is_tentative {
+            self.keys.remove_databases(command.whole_slots().map(|(databases, _)| databases).unwrap_or_default());
+            return ShardReply::Slots(slots).into();
+        }
         for slot in slots.iter() {
             if self.reader().recall(slot, command).is_none() {
                 self.keys.retain(slot, |record| !record.db().is_some_and(is_flushed));

@@ -92,6 +92,7 @@ pub fn scan(request: ScanRequest) -> Result<(Request, impl Finish<ScanResponse>)
         count: if request.count == 0 { SCAN_COUNT } else { request.count },
         pattern: scope.optional(request.pattern)?,
         kind: arguments::kind(request.kind)?,
+        ..Scan::default()
     };
     let response = |KeyPage { cursor, keys }| {
         let (keys, binary_keys) = replies::split_keys(keys);

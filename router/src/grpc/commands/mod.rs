@@ -42,6 +42,8 @@ macro_rules! with_commands {
             GetSet: Put, values::get_set(SetRequest, now) -> GetResponse;
             SetRange: WriteRange, values::set_range(SetRangeRequest) -> SetRangeResponse;
             Append: WriteRange, values::append(AppendRequest) -> AppendResponse;
+            GetMany: Get, values::get_many(GetManyRequest) -> GetManyResponse;
+            SetMany: Put, values::set_many(SetManyRequest) -> SetManyResponse;
             StrLen: Inspect, values::str_len(StrLenRequest) -> StrLenResponse;
             IncrBy: IncrBy, values::incr_by(IncrByRequest) -> IncrByResponse;
 
@@ -106,6 +108,6 @@ pub fn sendable<R: Message>(role: Role, response: R) -> Result<R> {
     Ok(response)
 }
 
-fn too_large(advice: &str) -> Status {
+pub fn too_large(advice: &str) -> Status {
     Status::out_of_range(format!("the response would be over the limit of {} bytes: {advice}", limits::RESPONSE_BYTES))
 }

@@ -4,7 +4,7 @@ use bitshard_core::{
     Expiry, UnixMs,
     command::{self as op, Inspect, Put, WriteRange},
     limits::VALUE_BYTES,
-    request::{Blocks, Reply, Request},
+    request::{Blocks, Outcome, Reply, Request},
     source::Source,
 };
 use bitshard_proto::v1::{set_request::Condition, *};
@@ -35,7 +35,7 @@ pub fn set(request: SetRequest, now: UnixMs) -> Result<(Request, impl Finish<Set
 }
 
 pub fn get_set(request: SetRequest, now: UnixMs) -> Result<(Request, impl Finish<GetResponse>)> {
-    Ok((put(request, true, now)?, respond(|old: Option<Blocks>| GetResponse { value: old.map(join) })))
+    Ok((put(request, true, now)?, respond(|old: Option<Blocks>| GetResponse { value: old.as_ref().map(Blocks::join) })))
 }
 
 pub fn set_range(request: SetRangeRequest) -> Result<(Request, impl Finish<SetRangeResponse>)> {
@@ -49,6 +49,28 @@ pub fn append(request: AppendRequest) -> Result<(Request, impl Finish<AppendResp
     let op = WriteRange { at_byte: None, source: Source::Raw(request.value) };
     let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
     Ok((identified(request.request_id, command)?, respond(|length| AppendResponse { length })))
+}
+
+pub fn get_many(request: GetManyRequest) -> Result<(Request, impl Finish<GetManyResponse>)> {
+    let keys = Scope::new(request.database, request.encoding)?.keys(request.keys)?;
+    let finish = |reply: Reply| {
+        let values = reply.expect::<Vec<Outcome>>()?.into_iter().map(|value| value?.expect::<Option<Blocks>>());
+        let values = values.collect::<Result<Vec<_>, _>>()?;
+        if values.iter().flatten().map(Blocks::expanded_len).sum::<usize>() > RESPONSE_BYTES {
+            return Err(too_large("ask for fewer keys, or use GetStream"));
+        }
+        Ok(GetManyResponse {
+            values: values.iter().map(|value| GetResponse { value: value.as_ref().map(Blocks::join) }).collect(),
+        })
+    };
+    Ok((Request::GetMany(keys), finish))
+}
+
+pub fn set_many(request: SetManyRequest) -> Result<(Request, impl Finish<SetManyResponse>)> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    let pairs = request.pairs.into_iter().map(|pair| Ok((scope.key(pair.key)?, pair.value))).collect::<Result<_>>()?;
+    let set = Request::SetMany { pairs, if_all_missing: request.if_all_missing };
+    Ok((identified(request.request_id, set)?, respond(|applied| SetManyResponse { applied })))
 }
 
 pub fn str_len(request: StrLenRequest) -> Result<(Request, impl Finish<StrLenResponse>)> {
@@ -85,14 +107,5 @@ fn small_value(reply: Reply) -> Result<Option<Bytes>> {
     if value.expanded_len() > RESPONSE_BYTES {
         return Err(too_large("use GetStream"));
     }
-    Ok(Some(join(value)))
-}
-
-fn join(value: Blocks) -> Bytes {
-    if let [only] = &value.0[..] {
-        return only.expand();
-    }
-    let mut bytes = Vec::with_capacity(value.expanded_len());
-    value.0.into_iter().for_each(|block| bytes.extend_from_slice(&block.expand()));
-    bytes.into()
+    Ok(Some(value.join()))
 }

@@ -103,12 +103,19 @@ impl Definition {
         self.syntax.split(is_gap).filter(|word| !word.is_empty())
     }
 
-    /// The positions of the first key and of the last, which is -1 if there may be any number.
-    fn key_range(&self) -> Option<(i64, i64)> {
+    /// The positions of the first key and of the last, which is -1 if there may be any number, and their distance.
+    fn key_range(&self) -> Option<(i64, i64, i64)> {
+        if self.syntax.ends_with("[key value ...]") {
+            return Some((1, -1, 2));
+        }
         let first_position = if self.name.contains('|') { 2 } else { 1 };
         let mut keys = self.words().zip(first_position..).filter(|(word, _)| KEY_WORDS.contains(word));
         let (_, first) = keys.next()?;
-        Some((first, if self.syntax.ends_with("[key ...]") { -1 } else { keys.last().map_or(first, |(_, last)| last) }))
+        Some((
+            first,
+            if self.syntax.ends_with("[key ...]") { -1 } else { keys.last().map_or(first, |(_, last)| last) },
+            1,
+        ))
     }
 
     /// Redis's flags and ACL categories, as far as the role tells them.
@@ -124,7 +131,7 @@ impl Definition {
     fn info(&self) -> Value {
         let set = |words: &[&'static str]| Value::Set(words.iter().copied().map(Value::Status).collect());
         let (flags, categories) = self.traits();
-        let (first, last, step) = self.key_range().map_or((0, 0, 0), |(first, last)| (first, last, 1));
+        let (first, last, step) = self.key_range().unwrap_or_default();
         Value::Array(vec![
             self.name.into(),
             Value::Integer(self.arity.into()),

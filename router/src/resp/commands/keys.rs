@@ -76,7 +76,7 @@ pub fn scan(cx: &mut Context, args: &mut Args) -> Planned {
         Some(None) => return Plan::answer(page(KeyPage { cursor: 0, keys: Vec::new() })),
         found => found.flatten().map(|(kind, _)| *kind),
     };
-    Plan::shaped(Request::Scan(cx.client.db, Scan { cursor, count, pattern, kind }), page)
+    Plan::shaped(Request::Scan(cx.client.db, Scan { cursor, count, pattern, kind, ..Scan::default() }), page)
 }
 
 fn page(KeyPage { cursor, keys }: KeyPage) -> Value {

@@ -58,11 +58,13 @@ pub enum Control {
     Multi,
     Exec,
     Discard,
+    Watch,
+    Unwatch,
     Reset,
     Quit,
 }
 
-type Translate = fn(&mut Context, &mut Args) -> Planned;
+pub type Translate = fn(&mut Context, &mut Args) -> Planned;
 type Planned = Result<Plan, ErrorReply>;
 /// Turns the dispatcher's reply into the command's. Boxing a shape that captures nothing does not allocate.
 pub type Shape = Box<dyn FnOnce(Reply) -> Value + Send>;

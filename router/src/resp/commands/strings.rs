@@ -3,6 +3,7 @@
 use bitshard_core::{
     Expiry,
     command::{Condition, Get, GetRange, IncrBy, Inspect, Put, WriteRange},
+    request::Request,
     source::Source,
 };
 use bytes::Bytes;
@@ -92,6 +93,22 @@ pub fn get_and_set(cx: &mut Context, args: &mut Args) -> Planned {
 /// Takes the value of a SET that has no options.
 fn plain_put(args: &mut Args) -> Result<Put, ErrorReply> {
     Ok(Put::new(Source::Raw(args.bytes()?)))
+}
+
+pub fn get_many(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(Request::GetMany(args.rest().map(|name| cx.key(name)).collect()))
+}
+
+pub fn set_many(cx: &mut Context, args: &mut Args, if_all_missing: bool) -> Planned {
+    if !args.len().is_multiple_of(2) {
+        return Err(ErrorReply::wrong_arity(cx.definition.name));
+    }
+    let mut pairs = Vec::with_capacity(args.len() / 2);
+    while !args.is_empty() {
+        pairs.push((cx.key(args.bytes()?), args.bytes()?));
+    }
+    let request = Request::SetMany { pairs, if_all_missing };
+    if if_all_missing { Plan::ask(request) } else { Plan::shaped(request, |_: bool| Value::OK) }
 }
 
 pub fn get_range(cx: &mut Context, args: &mut Args) -> Planned {

@@ -41,6 +41,9 @@ pub static TABLE: &[Definition] = &[
     runs::<op::Put>("psetex", 4, |cx, args| strings::set_expiring(cx, args, expiry::MILLISECONDS), "key milliseconds value"),
     runs::<op::Put>("setnx", 3, strings::set_if_missing, "key value"),
     runs::<op::Put>("getset", 3, strings::get_and_set, "key value"),
+    runs::<op::Get>("mget", -2, strings::get_many, "key [key ...]"),
+    runs::<op::Put>("mset", -3, |cx, args| strings::set_many(cx, args, false), "key value [key value ...]"),
+    runs::<op::Put>("msetnx", -3, |cx, args| strings::set_many(cx, args, true), "key value [key value ...]"),
     runs::<op::GetRange>("getrange", 4, strings::get_range, "key start end"),
     runs::<op::WriteRange>("setrange", 4, strings::set_range, "key offset value"),
     runs::<op::WriteRange>("append", 3, strings::append, "key value"),
@@ -53,6 +56,8 @@ pub static TABLE: &[Definition] = &[
     control("multi", 1, READ, Control::Multi),
     control("exec", 1, READ, Control::Exec),
     control("discard", 1, READ, Control::Discard),
+    Definition { syntax: "key [key ...]", ..control("watch", -2, READ, Control::Watch) },
+    control("unwatch", 1, READ, Control::Unwatch),
 
     runs::<op::Delete>("del", -2, keys::delete, "key [key ...]"),
     runs::<op::Delete>("unlink", -2, keys::delete, "key [key ...]"),
@@ -148,7 +153,7 @@ const fn command(
     Definition { name, arity, role, action: Action::Translate(run), syntax }
 }
 
-/// A command that steers the conversation, and so is not queued by MULTI.
+/// A command that steers the conversation, and so has no translation.
 const fn control(name: &'static str, arity: i32, role: Option<Role>, control: Control) -> Definition {
     Definition { name, arity, role, action: Action::Control(control), syntax: "" }
 }

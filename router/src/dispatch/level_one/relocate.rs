@@ -7,13 +7,13 @@ use bitshard_cluster::{Backoff, peers::ShardConnection};
 use bitshard_core::{
     Error, Key, Version, Wire,
     command::{Command, Condition, Delete, Put, Recall},
-    fragment::Pulled,
+    fragment::{PullRequest, Pulled},
     request::{Outcome, Reply, reply_does_not_fit},
 };
 use bytes::Bytes;
 use prost::Message;
 
-use super::{Dispatcher, attempts::Undelivered, receipt::RequestId};
+use crate::dispatch::{Dispatcher, attempts::Undelivered, only, receipt::RequestId};
 
 /// How many times a rename copies a source that keeps changing.
 const RENAME_ATTEMPTS: usize = 5;
@@ -27,16 +27,14 @@ enum Copied {
 
 impl Dispatcher {
     pub(super) async fn copy(&self, from: Key, to: Key, replace: bool, id: RequestId) -> Outcome {
-        let [from_bytes, to_bytes] = [&from, &to].map(|key| key.to_message().encode_to_vec());
-        let receipt = id.receipt(&[b"copy", &from_bytes, &to_bytes, &[replace.into()]]);
+        let receipt = id.of_copy(&from, &to, replace);
         let installed = self.recall(&to, &receipt).await? == Reply::Ok
             || matches!(self.install_copy(&from, &to, replace, |_| receipt.clone()).await?, Copied::Installed(_));
         Ok(Reply::Integer(installed.into()))
     }
 
     pub(super) async fn rename(&self, from: Key, to: Key, replace: bool, id: RequestId) -> Outcome {
-        let db = from.db().number().to_le_bytes();
-        let removal = id.receipt(&[b"rename", &db, from.name(), to.name(), &[replace.into()]]);
+        let removal = id.of_rename(&from, &to, replace);
         if self.recall(&from, &removal).await? != Reply::Nil {
             return Ok(Reply::Integer(1));
         }
@@ -67,7 +65,8 @@ impl Dispatcher {
     ) -> Result<Copied, Error> {
         let mut backoff = Backoff::lasting(self.0.patience);
         loop {
-            let pull = |mut client: ShardConnection| async move { client.pull(from.to_message()).await };
+            let request = &PullRequest { db: from.db(), key: from.name().clone(), within: None };
+            let pull = |mut client: ShardConnection| async move { client.pull(request.to_message()).await };
             let (shard, pulled) = self.call_owner(to.slot(), pull).await?;
             let pulled = Pulled::from_message(pulled).map_err(|_| reply_does_not_fit())?;
             let Pulled::Found { source, deadline, version } = pulled else { return Ok(Copied::SourceMissing) };
@@ -82,6 +81,10 @@ impl Dispatcher {
                 Err(Undelivered::Refused(refusal)) => self.prepare_retry(refusal, shard, &mut backoff).await?,
             }
         }
+    }
+
+    async fn forward_one(&self, command: Command) -> Outcome {
+        only(self.forward(vec![command]).await)
     }
 
     /// Returns the reply that an earlier attempt left in a key's slot, or nil.

@@ -1,0 +1,266 @@
+//! One attempt at a transaction: rounds of commands under locks, and then the decision.
+//!
+//! The router holds nothing that matters. If it stops anywhere here, the shards ask the home, which has either logged the
+//! decision or never will.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use bitshard_cluster::map::Owners;
+use bitshard_core::{
+    Error, Key, Refusal, ShardId, Unreachable, Wire,
+    command::Command,
+    request::{Outcome, Reply},
+    transaction::{Decision, Part, Rank, Step, StepKind, Within},
+};
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::time::timeout;
+
+use super::{Footprint, Halt};
+use crate::dispatch::{Dispatcher, attempts::Undelivered, deliver::Manner, large_values::has_large_source};
+
+/// A shard's commands of one round go in several parts if they are larger than this.
+const PART_BYTES: usize = 8 << 20;
+
+/// Dropping it before it has committed aborts it.
+pub struct Transaction<'a> {
+    pub dispatcher: &'a Dispatcher,
+    /// The whole attempt routes by these. A shard that disagrees makes it start again.
+    pub owners: Owners,
+    rank: Rank,
+    /// The shard that stopped the last attempt. It is asked first and alone, so that the transaction may wait there.
+    contested: Option<ShardId>,
+    /// How long a shard may take over a part that decides nothing, if that is less than the router's timeout.
+    pub part_patience: Option<Duration>,
+    /// The commands that take the declared locks. They go with the first round.
+    unsent_locks: Vec<Command>,
+    /// Whether an evaluation finds its operands locked.
+    holds_operands: bool,
+    /// The keys that are unlocked as soon as they are cloned, and the shards that have other keys too.
+    inputs: Vec<Key>,
+    kept_shards: BTreeSet<ShardId>,
+    /// The shards that may hold locks.
+    joined: BTreeSet<ShardId>,
+    /// What those shards are told in the end. It is `None` while only the home knows.
+    ending: Option<StepKind>,
+}
+
+/// One shard's commands of a round, with each one's index in the round.
+#[derive(Default)]
+struct Share {
+    commands: Vec<Command>,
+    indexes: Vec<usize>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn new(dispatcher: &'a Dispatcher, owners: Owners, rank: Rank, contested: Option<ShardId>) -> Self {
+        Self {
+            dispatcher,
+            owners,
+            rank,
+            contested,
+            part_patience: None,
+            unsent_locks: Vec::new(),
+            holds_operands: false,
+            inputs: Vec::new(),
+            kept_shards: BTreeSet::new(),
+            joined: BTreeSet::new(),
+            ending: Some(StepKind::Abort),
+        }
+    }
+
+    /// Has the first round lock a footprint, with or without its inputs.
+    pub(super) fn declare(&mut self, footprint: &Footprint, with_inputs: bool) {
+        self.unsent_locks = footprint.locks(&self.owners, with_inputs);
+        self.holds_operands = with_inputs || footprint.inputs.is_empty();
+        self.inputs = if with_inputs { footprint.inputs.clone() } else { Vec::new() };
+        self.kept_shards = footprint.kept_shards(&self.owners);
+    }
+
+    /// Takes the declared locks, and returns what makes a read a part of this transaction.
+    pub async fn within(&mut self, holds_keys: bool) -> Result<Within, Halt> {
+        self.run(Vec::new()).await?;
+        Ok(Within { id: self.rank.id, age: self.rank.age, holds_keys })
+    }
+
+    pub fn holds_operands(&self) -> bool {
+        self.holds_operands
+    }
+
+    /// Frees the keys that only an evaluation needed, once it has cloned them.
+    pub fn unlock_inputs(&mut self) {
+        let mut by_shard = BTreeMap::<ShardId, Vec<Key>>::new();
+        mem::take(&mut self.inputs)
+            .into_iter()
+            .for_each(|key| by_shard.entry(self.owners.of(key.slot())).or_default().push(key));
+        for (shard, keys) in by_shard {
+            self.tell(shard, StepKind::Unlock(keys));
+            if !self.kept_shards.contains(&shard) {
+                self.leave(shard);
+            }
+        }
+    }
+
+    /// Runs commands, whose writes only this transaction sees until it commits. Returns one outcome for each.
+    pub async fn run(&mut self, commands: Vec<Command>) -> Result<Vec<Outcome>, Halt> {
+        self.round(commands, false).await
+    }
+
+    /// Runs the last commands, and commits. The home's commands and the decision are one log entry.
+    pub async fn commit(mut self, commands: Vec<Command>) -> Result<Vec<Outcome>, Halt> {
+        self.round(commands, true).await
+    }
+
+    /// Ends a transaction that has written nothing, and whose reads need no further proof that its locks have held.
+    pub fn release(mut self) {
+        self.ending = Some(StepKind::Commit);
+    }
+
+    async fn round(&mut self, commands: Vec<Command>, decides: bool) -> Result<Vec<Outcome>, Halt> {
+        // A large value is staged for nothing if its part then meets a lock.
+        if !self.unsent_locks.is_empty() && commands.iter().any(has_large_source) {
+            Box::pin(self.round(Vec::new(), false)).await?;
+        }
+        let (locks, home) = (self.unsent_locks.len(), self.rank.id.home);
+        let mut outcomes = vec![Ok(Reply::Nil); locks + commands.len()];
+        let mut shares = BTreeMap::<ShardId, Share>::new();
+        for (index, command) in mem::take(&mut self.unsent_locks).into_iter().chain(commands).enumerate() {
+            let share = shares.entry(self.owners.of(command.routing_slot())).or_default();
+            share.commands.push(command);
+            share.indexes.push(index);
+        }
+        if let Some(first) =
+            self.contested.take().filter(|_| shares.len() > 1).and_then(|shard| shares.remove_entry(&shard))
+        {
+            self.send_all([first].into(), &mut outcomes).await?;
+        }
+        let last = decides.then(|| shares.remove(&home).unwrap_or_default());
+        self.send_all(shares, &mut outcomes).await?;
+        if let Some(mut last) = last.filter(|last| !last.commands.is_empty() || !self.joined.is_empty()) {
+            let cut = last.commands.len() - parts(&last.commands).last().map_or(0, |part| part.len());
+            let leading =
+                Share { commands: last.commands.drain(..cut).collect(), indexes: last.indexes.drain(..cut).collect() };
+            self.send_all((cut > 0).then_some((home, leading)).into_iter().collect(), &mut outcomes).await?;
+            let replies = self.decide(&last.commands).await?;
+            last.indexes.into_iter().zip(replies).for_each(|(index, outcome)| outcomes[index] = outcome);
+        }
+        Ok(outcomes.split_off(locks))
+    }
+
+    /// Sends each shard its share, all at once.
+    async fn send_all(&mut self, shares: BTreeMap<ShardId, Share>, outcomes: &mut [Outcome]) -> Result<(), Halt> {
+        let is_alone = self.joined.is_empty() && shares.len() == 1;
+        let are_first: Vec<bool> = shares.keys().map(|&shard| self.join(shard)).collect();
+        let sent = shares
+            .iter()
+            .zip(&are_first)
+            .map(|((&shard, share), &is_first)| self.send(shard, &share.commands, is_first, is_alone));
+        let (answers, mut halt) = (join_all(sent).await, None);
+        for ((shard, share), answer) in shares.into_iter().zip(answers) {
+            match answer {
+                Ok(replies) => {
+                    share.indexes.into_iter().zip(replies).for_each(|(index, outcome)| outcomes[index] = outcome)
+                }
+                Err(undelivered) => _ = halt.get_or_insert(Halt::undelivered(shard, undelivered)),
+            }
+        }
+        halt.map_or(Ok(()), Err)
+    }
+
+    async fn send(
+        &self,
+        shard: ShardId,
+        commands: &[Command],
+        mut is_first: bool,
+        is_alone: bool,
+    ) -> Result<Vec<Outcome>, Undelivered> {
+        let mut outcomes = Vec::with_capacity(commands.len());
+        for commands in parts(commands) {
+            let is_first = mem::take(&mut is_first);
+            let step = self.part(shard, is_first, is_alone && is_first, None);
+            let delivered = self.dispatcher.deliver(shard, commands, Manner::Part(&step));
+            let late = |_| {
+                Undelivered::Refused(Refusal::Unreachable(Unreachable {
+                    shard,
+                    cause: "it did not answer in time".into(),
+                }))
+            };
+            outcomes.extend(match self.part_patience {
+                Some(patience) => timeout(patience, delivered).await.map_err(late)??,
+                None => delivered.await?,
+            });
+        }
+        Ok(outcomes)
+    }
+
+    async fn decide(&mut self, commands: &[Command]) -> Result<Vec<Outcome>, Halt> {
+        let (home, is_alone) = (self.rank.id.home, self.joined.is_empty());
+        let is_first = self.join(home);
+        let others = self.joined.iter().copied().filter(|&shard| shard != home).collect();
+        let epoch = self.dispatcher.0.directory.map().map_or(0, |map| map.epoch);
+        let step = self.part(home, is_first, is_alone, Some(Decision { others, epoch }));
+        self.ending = None;
+        let decided = self.dispatcher.deliver(home, commands, Manner::Part(&step)).await;
+        match &decided {
+            Ok(_) => {
+                self.leave(home);
+                self.ending = Some(StepKind::Commit);
+                self.dispatcher.0.counters.commits.inc();
+            }
+            Err(Undelivered::Refused(_) | Undelivered::Failed(Error::Unavailable { .. })) => {
+                self.ending = Some(StepKind::Abort)
+            }
+            Err(Undelivered::Failed(_)) => {}
+        }
+        decided.map_err(|undelivered| Halt::undelivered(home, undelivered))
+    }
+
+    fn part(&self, shard: ShardId, is_first: bool, is_alone: bool, decision: Option<Decision>) -> Step {
+        let Rank { age, id } = self.rank;
+        Step { id, kind: StepKind::Part(Part { age, is_first, is_alone, is_at_home: shard == id.home, decision }) }
+    }
+
+    /// Returns whether the shard is new to the transaction.
+    fn join(&mut self, shard: ShardId) -> bool {
+        self.dispatcher.link(shard).keep_alive(self.rank.id);
+        self.joined.insert(shard)
+    }
+
+    fn leave(&mut self, shard: ShardId) {
+        self.dispatcher.link(shard).let_go(self.rank.id);
+        self.joined.remove(&shard);
+    }
+
+    fn tell(&self, shard: ShardId, kind: StepKind) {
+        self.dispatcher.link(shard).tell(Step { id: self.rank.id, kind });
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        while let Some(&shard) = self.joined.first() {
+            self.ending.iter().for_each(|ending| self.tell(shard, ending.clone()));
+            self.leave(shard);
+        }
+    }
+}
+
+/// Cuts a shard's commands into parts of a bounded size.
+fn parts(mut commands: &[Command]) -> Vec<&[Command]> {
+    let mut parts = Vec::new();
+    while !commands.is_empty() {
+        let mut bytes = 0;
+        let fits = |command: &&Command| {
+            let has_room = bytes < PART_BYTES;
+            bytes += command.to_message().encoded_len();
+            has_room
+        };
+        let count = commands.iter().take_while(fits).count();
+        parts.extend(commands.split_off(..count));
+    }
+    parts
+}

@@ -1,0 +1,104 @@
+//! What a transaction locks. There is no I/O here.
+//!
+//! A transaction takes all its locks first, and keeps them to its end. The one exception is the operands of a lone BITOP
+//! or query. Those are read at one instant after the locks are taken, and that becomes the transaction's instant. So a
+//! month's BITOP does not keep writers from today's key while it works.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bitshard_cluster::map::Owners;
+use bitshard_core::{
+    Db, Key, ShardId,
+    command::{Command, Inspect, LockDatabase},
+    request::{Clear, Request},
+    slot::{Slot, SlotSet},
+};
+use bytes::Bytes;
+
+#[derive(Default)]
+pub struct Footprint {
+    /// The keys that stay locked to the end.
+    pub kept: Vec<Key>,
+    /// The databases that are locked whole. `None` stands for all.
+    pub databases: BTreeSet<Option<Db>>,
+    /// The operands of the one evaluation, but for those that are kept.
+    pub inputs: Vec<Key>,
+    /// The shard that should decide, if it has any of the kept keys.
+    pub home: Option<ShardId>,
+}
+
+impl Footprint {
+    pub fn of_commands<'a>(commands: impl IntoIterator<Item = &'a Command>) -> Self {
+        Self { kept: commands.into_iter().flat_map(keys_of).collect(), ..Self::default() }
+    }
+
+    /// Takes each request with whether it runs as plain commands, and any further keys.
+    pub fn of_requests<'a>(requests: impl Iterator<Item = (&'a Request, bool)>, mut kept: BTreeSet<Key>) -> Self {
+        let (mut databases, mut inputs, mut evaluations) = (BTreeSet::new(), BTreeSet::new(), 0);
+        for (request, is_plain) in requests {
+            if let Some(query) = request.query() {
+                evaluations += usize::from(!is_plain);
+                if is_plain { &mut kept } else { &mut inputs }.extend(query.operands());
+            }
+            match request {
+                Request::Command(command) => kept.extend(keys_of(command)),
+                Request::Delete(keys) | Request::Exists(keys) | Request::GetMany(keys) => kept.extend(keys.clone()),
+                Request::SetMany { pairs, .. } => kept.extend(pairs.iter().map(|(key, _)| key.clone())),
+                Request::Store { query, destination, .. } => kept.extend([Key::new(query.db, destination.clone())]),
+                Request::List { query, dictionary, .. } => {
+                    kept.extend(dictionary.clone().map(|name| Key::new(query.db, name)))
+                }
+                Request::Rename { source, destination, .. } | Request::Copy { source, destination, .. } => {
+                    kept.extend([source.clone(), destination.clone()]);
+                }
+                Request::MarkNames { dictionary, key, .. } => kept.extend([dictionary.clone(), key.clone()]),
+                Request::ForgetNames { dictionary, clear: Clear::Nowhere, .. } => kept.extend([dictionary.clone()]),
+                Request::ForgetNames { dictionary, .. } | Request::Attach { dictionary, .. } => {
+                    databases.insert(Some(dictionary.db()));
+                }
+                Request::Flush(db) => _ = databases.insert(*db),
+                // The last three are not of one instant, even in a transaction.
+                Request::Count(_) | Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {}
+                Request::Identified { .. } => unreachable!("the dispatcher has taken every id off"),
+            }
+        }
+        if evaluations > 1 {
+            kept.append(&mut inputs);
+        }
+        let inputs = inputs.difference(&kept).cloned().collect();
+        Self { kept: kept.into_iter().collect(), databases, inputs, home: None }
+    }
+
+    /// Returns the shards that hold a lock to the end.
+    pub fn kept_shards(&self, owners: &Owners) -> BTreeSet<ShardId> {
+        let all = Slot::all().take_while(|_| !self.databases.is_empty());
+        self.kept.iter().map(Key::slot).chain(all).map(|slot| owners.of(slot)).collect()
+    }
+
+    /// Returns commands that do nothing but take the locks.
+    pub fn locks(&self, owners: &Owners, with_inputs: bool) -> Vec<Command> {
+        let keys = self.kept.iter().chain(self.inputs.iter().filter(|_| with_inputs));
+        let mut locks: Vec<Command> = keys.map(|key| Command::new(key.clone(), Inspect::Exists)).collect();
+        for &db in &self.databases {
+            let lock = |slots| Command::new(key_of(db), LockDatabase { all_databases: db.is_none(), slots });
+            locks.extend(slots_by_owner(owners, &SlotSet::full()).into_values().map(lock));
+        }
+        locks
+    }
+}
+
+/// Returns the key of a command on a whole database, or on all.
+pub fn key_of(db: Option<Db>) -> Key {
+    Key::new(db.unwrap_or_default(), Bytes::new())
+}
+
+pub fn keys_of(command: &Command) -> impl Iterator<Item = Key> {
+    let others = command.other_keys().map(|(db, name)| Key::new(db, Bytes::copy_from_slice(name)));
+    others.chain([command.key.clone()])
+}
+
+pub fn slots_by_owner(owners: &Owners, slots: &SlotSet) -> BTreeMap<ShardId, SlotSet> {
+    let mut by_owner = BTreeMap::<ShardId, SlotSet>::new();
+    slots.iter().for_each(|slot| by_owner.entry(owners.of(slot)).or_default().insert(slot));
+    by_owner
+}
