@@ -44,6 +44,7 @@ pub use self::{
     disk::{Disk, DiskFile, MemoryDisk, SystemDisk},
     error::Error,
     raft::{BadTimings, Timings},
+    state::Audit,
 };
 
 /// How long calls in progress may go on after the replica has stopped.
@@ -63,12 +64,17 @@ pub struct Config {
     pub max_feature_level: Option<FeatureLevel>,
     /// A blank node is ready once no cluster has looked for a replica at its address for this long.
     pub blank_ready_after: Duration,
+    /// A log with this many entries is worth a snapshot, however little data there is.
+    pub slack_entries: u64,
     pub environment: Environment,
     /// The disk that `data` is on.
     pub disk: Arc<dyn Disk>,
 }
 
 impl Config {
+    /// The log's index is in memory, and every entry takes time to replay. Only a simulation chooses another number.
+    pub const SLACK_ENTRIES: u64 = 200_000;
+
     /// Returns the highest feature level that the node allows.
     fn max_level(&self) -> FeatureLevel {
         self.max_feature_level.map_or(FeatureLevel::LATEST, |level| level.min(FeatureLevel::LATEST))
@@ -104,6 +110,11 @@ impl Node {
     /// stopped now.
     pub fn is_ready(&self) -> bool {
         self.0.is_ready()
+    }
+
+    /// Sums up the replica's state, for a test that compares replicas. A blank node has none.
+    pub async fn audit(&self) -> Option<Audit> {
+        Some(self.0.replica()?.barrier.applied_state().await.audit())
     }
 
     /// Serves until `stop`, or until the data turns out to be damaged. A leader hands over before it stops.

@@ -10,10 +10,16 @@ pub struct Hooks(Folder);
 impl Hooks {
     /// The same options, with every node obeying these hooks.
     pub fn on(&self, options: Options) -> Options {
-        Options { node: options.node.env("BITSHARD_TEST_HOOKS", self.0.join("")), ..options }
+        let (name, value) = self.variable();
+        Options { node: options.node.env(name, value), ..options }
     }
 
-    /// `stale-reads` or `no-deduplication`.
+    /// Returns the environment variable that makes a process obey these hooks.
+    pub fn variable(&self) -> (&'static str, String) {
+        ("BITSHARD_TEST_HOOKS", self.0.join(""))
+    }
+
+    /// Plants a bug. `node/src/hooks.rs` has their names.
     pub fn sabotage(&self, how: &str) {
         self.0.write(how, "");
     }

@@ -24,12 +24,14 @@
 mod certificates;
 mod cli;
 mod cluster;
+pub mod history;
 mod hooks;
 mod load;
 mod ports;
 mod process;
 mod resp;
 mod servers;
+mod values;
 mod wait;
 
 pub use certificates::Certificates;
@@ -42,4 +44,5 @@ pub use process::{Folder, Launch, Process, binary};
 pub use resp::{Resp, Value};
 pub use rustix::process::Signal;
 pub use servers::{Http, Node, Redis, Router};
+pub use values::{assert_holds, noise, set};
 pub use wait::{Wait, wait_for, wait_until};

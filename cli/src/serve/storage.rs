@@ -56,6 +56,7 @@ impl StorageArgs {
             security,
             max_feature_level: self.max_feature_level.map(FeatureLevel::new),
             blank_ready_after: self.blank_ready_after,
+            slack_entries: Config::SLACK_ENTRIES,
             environment: Environment::system(),
             disk: Arc::new(SystemDisk),
         };

@@ -12,8 +12,17 @@ use std::{
 
 use super::{Disk, DiskFile};
 
+/// Clones are the same disk.
+#[derive(Clone, Default)]
+pub struct MemoryDisk(Arc<Shared>);
+
 #[derive(Default)]
-pub struct MemoryDisk(Mutex<Names>);
+struct Shared {
+    names: Mutex<Names>,
+    /// `None` for a disk that never fills.
+    capacity: Mutex<Option<u64>>,
+    before_sync: Mutex<Option<Box<dyn FnMut(&MemoryDisk) + Send>>>,
+}
 
 #[derive(Default)]
 struct Names {
@@ -28,6 +37,14 @@ type SharedContent = Arc<Mutex<Content>>;
 struct Content {
     bytes: Vec<u8>,
     synced_bytes: usize,
+    /// The size that the file was extended to. Those zeros take room, but cannot be read.
+    allocated_bytes: u64,
+}
+
+impl Content {
+    fn size(&self) -> u64 {
+        self.allocated_bytes.max(self.bytes.len() as u64)
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -39,16 +56,40 @@ impl MemoryDisk {
     /// were not synced, and chooses how many of them have reached the disk all the same.
     pub fn after_power_cut(&self, mut kept: impl FnMut(usize) -> usize) -> Self {
         let survive = |(path, content): (&PathBuf, &SharedContent)| {
-            let Content { bytes, synced_bytes } = &*lock(content);
+            let &Content { ref bytes, synced_bytes, allocated_bytes } = &*lock(content);
             let synced_bytes = synced_bytes + kept(bytes.len() - synced_bytes);
-            (path.clone(), Arc::new(Mutex::new(Content { bytes: bytes[..synced_bytes].to_vec(), synced_bytes })))
+            let content = Content { bytes: bytes[..synced_bytes].to_vec(), synced_bytes, allocated_bytes };
+            (path.clone(), Arc::new(Mutex::new(content)))
         };
-        let durable: BTreeMap<_, _> = lock(&self.0).durable.iter().map(survive).collect();
-        Self(Mutex::new(Names { current: durable.clone(), durable }))
+        let durable: BTreeMap<_, _> = lock(&self.0.names).durable.iter().map(survive).collect();
+        let names = Mutex::new(Names { current: durable.clone(), durable });
+        Self(Arc::new(Shared { names, capacity: Mutex::new(*lock(&self.0.capacity)), ..Shared::default() }))
+    }
+
+    /// Lets another program take all but this much of the disk, or with `None` give all of it back.
+    pub fn leave_free(&self, bytes: Option<u64>) {
+        *lock(&self.0.capacity) = bytes.map(|bytes| self.used_bytes() + bytes);
+    }
+
+    /// Has `watcher` called at the start of each sync, which is when a power cut loses the most.
+    pub fn before_each_sync(&self, watcher: impl FnMut(&Self) + Send + 'static) {
+        *lock(&self.0.before_sync) = Some(Box::new(watcher));
+    }
+
+    fn begin_sync(&self) {
+        lock(&self.0.before_sync).iter_mut().for_each(|watcher| watcher(self));
+    }
+
+    fn used_bytes(&self) -> u64 {
+        lock(&self.0.names).current.values().map(|content| lock(content).size()).sum()
+    }
+
+    fn room(&self) -> u64 {
+        lock(&self.0.capacity).map_or(1 << 40, |capacity| capacity.saturating_sub(self.used_bytes()))
     }
 
     fn content(&self, file: &Path) -> io::Result<SharedContent> {
-        lock(&self.0).current.get(file).cloned().ok_or(ErrorKind::NotFound.into())
+        lock(&self.0.names).current.get(file).cloned().ok_or(ErrorKind::NotFound.into())
     }
 }
 
@@ -58,7 +99,7 @@ impl Disk for MemoryDisk {
     }
 
     fn remove_folder(&self, folder: &Path) -> io::Result<()> {
-        let names = &mut *lock(&self.0);
+        let names = &mut *lock(&self.0.names);
         for files in [&mut names.current, &mut names.durable] {
             files.retain(|path, _| !path.starts_with(folder));
         }
@@ -66,7 +107,8 @@ impl Disk for MemoryDisk {
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        let Names { current, durable } = &mut *lock(&self.0);
+        self.begin_sync();
+        let Names { current, durable } = &mut *lock(&self.0.names);
         let is_inside = |path: &PathBuf| path.parent() == Some(folder);
         durable.retain(|path, _| !is_inside(path));
         durable.extend(
@@ -76,36 +118,36 @@ impl Disk for MemoryDisk {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        Ok(lock(&self.0).current.keys().filter(|path| path.parent() == Some(folder)).cloned().collect())
+        Ok(lock(&self.0.names).current.keys().filter(|path| path.parent() == Some(folder)).cloned().collect())
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
-        Ok(lock(&self.0).current.keys().any(|file| file.starts_with(path)))
+        Ok(lock(&self.0.names).current.keys().any(|file| file.starts_with(path)))
     }
 
     fn create(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
-        let content = lock(&self.0).current.entry(file.to_owned()).or_default().clone();
+        let content = lock(&self.0.names).current.entry(file.to_owned()).or_default().clone();
         *lock(&content) = Content::default();
-        Ok(Box::new(MemoryFile { content, position: 0 }))
+        Ok(Box::new(MemoryFile { disk: self.clone(), content, position: 0 }))
     }
 
     fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(MemoryFile { content: self.content(file)?, position: 0 }))
+        Ok(Box::new(MemoryFile { disk: self.clone(), content: self.content(file)?, position: 0 }))
     }
 
     fn file_bytes(&self, file: &Path) -> io::Result<u64> {
-        Ok(lock(&*self.content(file)?).bytes.len() as u64)
+        Ok(lock(&*self.content(file)?).size())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let files = &mut lock(&self.0).current;
+        let files = &mut lock(&self.0.names).current;
         let content = files.remove(from).ok_or(ErrorKind::NotFound)?;
         files.insert(to.to_owned(), content);
         Ok(())
     }
 
     fn remove(&self, file: &Path) -> io::Result<()> {
-        lock(&self.0).current.remove(file).map(drop).ok_or(ErrorKind::NotFound.into())
+        lock(&self.0.names).current.remove(file).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
     /// No other process can reach this disk.
@@ -114,11 +156,12 @@ impl Disk for MemoryDisk {
     }
 
     fn free_bytes(&self, _: &Path) -> io::Result<u64> {
-        Ok(1 << 40)
+        Ok(self.room())
     }
 }
 
 struct MemoryFile {
+    disk: MemoryDisk,
     content: SharedContent,
     /// Where the next read starts. A write always goes to the end.
     position: u64,
@@ -144,7 +187,10 @@ impl Seek for MemoryFile {
 
 impl Write for MemoryFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        lock(&self.content).bytes.write(bytes)
+        match bytes.len().min(self.disk.room() as usize) {
+            0 if !bytes.is_empty() => Err(ErrorKind::StorageFull.into()),
+            fitting => lock(&self.content).bytes.write(&bytes[..fitting]),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -154,6 +200,7 @@ impl Write for MemoryFile {
 
 impl DiskFile for MemoryFile {
     fn sync(&mut self) -> io::Result<()> {
+        self.disk.begin_sync();
         let content = &mut *lock(&self.content);
         content.synced_bytes = content.bytes.len();
         Ok(())
@@ -162,12 +209,13 @@ impl DiskFile for MemoryFile {
     fn truncate(&mut self, bytes: u64) -> io::Result<()> {
         let content = &mut *lock(&self.content);
         content.bytes.truncate(bytes as usize);
+        content.allocated_bytes = content.allocated_bytes.min(bytes);
         content.synced_bytes = content.synced_bytes.min(content.bytes.len());
         Ok(())
     }
 
-    /// This disk never fills, so the zeros would only take memory.
-    fn allocate(&mut self, _: u64) -> io::Result<()> {
-        Err(ErrorKind::Unsupported.into())
+    fn allocate(&mut self, bytes: u64) -> io::Result<()> {
+        lock(&self.content).allocated_bytes = bytes;
+        Ok(())
     }
 }

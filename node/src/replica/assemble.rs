@@ -79,7 +79,7 @@ impl Replica {
         tasks.spawn(leadership.clone().keep_sending_heartbeats());
         tasks.spawn(witness.clone().keep_saving(state.clone()));
         tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
-        tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, env).run());
+        tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, config).run());
         tasks.spawn(stored.clone().keep_up());
         tasks.spawn(proposer.clone().keep_ticking());
         tasks.spawn(proposer.clone().keep_syncing());

@@ -5,23 +5,21 @@
 
 use std::{io::ErrorKind, sync::Arc, time::Duration};
 
-use bitshard_cluster::{Environment, environment::Threads, node_status::LogId};
+use bitshard_cluster::{environment::Threads, node_status::LogId};
 use openraft::async_runtime::WatchReceiver;
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, sleep};
 
 use super::{Room, Stored};
 use crate::{
-    Error,
+    Config, Error,
     metrics::Metrics,
     raft::{self, Raft, StateView},
 };
 
 /// The log and the snapshot may grow to twice the data and this much more. With the reserve, that is 32 MiB.
 const SLACK_BYTES: u64 = 24 << 20;
-/// The log's index is in memory, and every entry takes time to replay. So the log may have only this many entries, and
-/// one more for each [`BYTES_PER_ENTRY`] of data.
-const SLACK_ENTRIES: u64 = 200_000;
+/// The log may have [`Config::slack_entries`], and one more entry for this much data.
 const BYTES_PER_ENTRY: u64 = 2048;
 /// On a disk that is nearly full, a log of this size is worth a snapshot, and so is the loss of this share of the data.
 const TIGHT_LOG_BYTES: u64 = 12 << 20;
@@ -42,6 +40,7 @@ struct Sizes {
     peak_memory_bytes: u64,
     /// How many applied entries the snapshot does not cover.
     new_entries: u64,
+    slack_entries: u64,
     is_disk_nearly_full: bool,
     has_full_peer: bool,
 }
@@ -49,7 +48,7 @@ struct Sizes {
 impl Sizes {
     fn call_for_snapshot(self) -> bool {
         let is_too_large = self.folder_bytes > 2 * self.memory_bytes + SLACK_BYTES;
-        let is_too_long = self.new_entries > SLACK_ENTRIES + self.memory_bytes / BYTES_PER_ENTRY;
+        let is_too_long = self.new_entries > self.slack_entries + self.memory_bytes / BYTES_PER_ENTRY;
         let has_shrunk = self.peak_memory_bytes - self.memory_bytes > self.peak_memory_bytes / SHRUNK_SHARE;
         let frees_own_disk = self.is_disk_nearly_full && (has_shrunk || self.log_bytes > TIGHT_LOG_BYTES);
         // A full follower may have room for the data that is left, though not for the log that led to it.
@@ -64,6 +63,7 @@ pub struct Compactor {
     room: Arc<Room>,
     stored: Stored,
     failures: Counter,
+    slack_entries: u64,
     threads: Threads,
 }
 
@@ -74,10 +74,19 @@ impl Compactor {
         room: &Arc<Room>,
         stored: &Stored,
         metrics: &Metrics,
-        env: &Environment,
+        config: &Config,
     ) -> Self {
-        let (failures, threads) = (metrics.snapshot_failures.clone(), env.threads.clone());
-        Self { raft, state: state.clone(), room: room.clone(), stored: stored.clone(), failures, threads }
+        let (failures, threads) = (metrics.snapshot_failures.clone(), config.environment.threads.clone());
+        let slack_entries = config.slack_entries;
+        Self {
+            raft,
+            state: state.clone(),
+            room: room.clone(),
+            stored: stored.clone(),
+            failures,
+            slack_entries,
+            threads,
+        }
     }
 
     pub async fn run(self) {
@@ -119,6 +128,7 @@ impl Compactor {
             log_bytes,
             peak_memory_bytes: earlier_peak_bytes.max(state.memory_bytes()),
             new_entries: LogId::index_after(state.applied).saturating_sub(self.stored.snapshots.next_index()),
+            slack_entries: self.slack_entries,
             is_disk_nearly_full,
             has_full_peer,
         }
@@ -130,9 +140,10 @@ impl Compactor {
         if !self.room.fits_snapshot(state.memory_bytes()) {
             return Err(Error::io(snapshots.path())(ErrorKind::StorageFull.into()));
         }
+        let has_locks = state.transactions.has_locks();
         self.threads.blocking(move || snapshots.write(state)).await?;
         let (bytes, elapsed_ms) = (self.stored.snapshots.disk_bytes(), start.elapsed().as_millis() as u64);
-        tracing::debug!(bytes, elapsed_ms, "wrote a snapshot");
+        tracing::debug!(has_locks, bytes, elapsed_ms, "wrote a snapshot");
         Ok(())
     }
 
@@ -170,6 +181,7 @@ mod tests {
         log_bytes: 12 * MIB,
         peak_memory_bytes: 106 * MIB,
         new_entries: 9,
+        slack_entries: Config::SLACK_ENTRIES,
         is_disk_nearly_full: false,
         has_full_peer: false,
     };

@@ -213,8 +213,12 @@ impl Mover {
                     if !self.barrier.applied_state().await.ownership.may_freeze(step) {
                         return Ok(());
                     }
+                    tracing::debug!("a lock has come before a move's freeze");
                 }
-                Err(Refusal::Locked(_)) if start.elapsed() < LOCKS_PATIENCE => sleep(REOPEN_FOR).await,
+                Err(Refusal::Locked(_)) if start.elapsed() < LOCKS_PATIENCE => {
+                    tracing::debug!("a move has waited for a lock in vain");
+                    sleep(REOPEN_FOR).await;
+                }
                 Err(refusal) => return Err(refusal),
             }
         }

@@ -82,8 +82,9 @@ impl Proposer {
             if action.level() > state.level {
                 return Err(Refusal::LevelTooLow);
             }
-            let may_wait = action.may_be_synced_later() || hooks::is_sabotaged(Sabotage::UnsyncedDecisions);
-            self.fsync == Fsync::EverySec && may_wait && self.leadership.is_alone(&state)
+            let is_sabotaged = hooks::is_sabotaged(Sabotage::UnsyncedDecisions) && action.decides_for_other_shards();
+            let may_wait = self.fsync == Fsync::EverySec && action.may_be_synced_later();
+            (may_wait || is_sabotaged) && self.leadership.is_alone(&state)
         };
         let bytes = Proposal::encode(self.clock.now(), action);
         self.room.take_for_proposal(bytes.len() as u64, matches!(action, Action::Tick))?;

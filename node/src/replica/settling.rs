@@ -149,6 +149,9 @@ impl Settler {
         if [commit, abort, fence, confirmed].iter().all(|ids| ids.is_empty()) {
             return Ok(());
         }
+        for (ids, how) in [(commit, "commit"), (abort, "abort"), (fence, "fence")] {
+            ids.iter().for_each(|id| tracing::debug!(how, ?id, "settling a transaction without its router"));
+        }
         self.proposer.propose(&Action::Settle(settlement.into())).await.map(drop)
     }
 

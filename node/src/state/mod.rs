@@ -3,6 +3,7 @@
 //! There is no I/O here, and no clock but the log's, so the same entries give the same state on every replica. A clone
 //! is cheap, and is a consistent snapshot.
 
+mod audit;
 mod batches;
 pub mod budget;
 pub mod commands;
@@ -34,6 +35,7 @@ use bitshard_core::{
     FeatureLevel, Incarnation, Refusal, UnixMs, fragment::LogPosition, slot::SlotSet, transaction::TransactionId,
 };
 
+pub use self::audit::Audit;
 use self::{
     budget::Budget,
     commands::{LazyReply, Reader, Writer},

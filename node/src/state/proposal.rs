@@ -102,6 +102,12 @@ impl Action {
         }
     }
 
+    pub fn decides_for_other_shards(&self) -> bool {
+        let Self::Batches(all) = self else { return false };
+        let mut decisions = all.batches.iter().filter_map(|batch| batch.part()?.1.decision.as_ref());
+        decisions.any(|decision| !decision.others.is_empty())
+    }
+
     /// Returns the feature level that a shard must have reached before this action. A leader logs nothing above its
     /// shard's level, and a replica applies nothing above it. There is no wildcard, so that a new action must choose.
     pub fn level(&self) -> FeatureLevel {

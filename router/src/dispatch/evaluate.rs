@@ -162,6 +162,7 @@ impl Dispatcher {
             Ok(_) if version().await? != before => false,
             outcome => return outcome,
         };
+        tracing::debug!(%trace, "a query has seen a change; asking again with locks");
         self.transact_one(request, RequestId::default(), locks_inputs, trace).await
     }
 

@@ -327,6 +327,7 @@ impl Dispatcher {
         if matches!(refusal, Refusal::Fault(_) | Refusal::Busy | Refusal::Changed) || !backoff.pause().await {
             return Err(refusal.into_error(shard));
         }
+        tracing::debug!(?refusal, shard = shard.number(), "trying again");
         self.0.retries.inc();
         Ok(())
     }

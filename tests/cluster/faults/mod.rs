@@ -2,7 +2,6 @@
 
 mod disk;
 mod full_disk;
-mod history;
 mod network;
 mod restored;
 mod seeded;

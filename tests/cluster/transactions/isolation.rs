@@ -40,13 +40,13 @@ async fn no_reader_sees_a_half_made_move_while_the_cluster_grows_and_shrinks() {
     let read = async |way: usize| {
         let mut client = client(cluster, way).await;
         for _ in 0..40 {
-            let users = match way {
+            let users: i64 = match way {
                 0 => client
                     .run(&format!("MGET {all}"))
                     .await
                     .array()
                     .iter()
-                    .map(|value| value.bytes()[0].count_ones().into())
+                    .map(|value| i64::from(value.bytes()[0].count_ones()))
                     .sum(),
                 1 => exec(&mut client, keys.iter().map(|key| format!("BITCOUNT {key}"))).await.ints().iter().sum(),
                 2 => client.call(&["BITQUERY", "COUNT", &keys.join(" ^ ")]).await.int(),

@@ -4,7 +4,10 @@
 //! by being copied there.
 
 use bitshard_bitmap::{Bitmap, CHUNKS, Node, Operand, Piece, Program};
-use bitshard_core::{Db, Wire, evaluation::EvaluateRequest};
+use bitshard_core::{
+    Db, Wire,
+    evaluation::{EvaluateRequest, Goal},
+};
 use bitshard_router::resp::{Parser, ProtocolError, limits::Limits};
 use bytes::{Bytes, BytesMut};
 
@@ -49,8 +52,9 @@ fn expression(input: &[u8]) {
         Ok(query) => {
             assert_eq!(query.program.outputs().len(), 1);
             if query.check_limits().is_ok() {
-                let received = EvaluateRequest::from_message(EvaluateRequest::Count(query.clone()).to_message());
-                assert_eq!(received.expect("a node accepts the query").query(), &query);
+                let received =
+                    EvaluateRequest::from_message(EvaluateRequest::new(query.clone(), Goal::Count).to_message());
+                assert_eq!(received.expect("a node accepts the query").query, query);
             }
         }
         Err(error) => assert!(!error.to_string().contains(char::is_control), "{error}"),

@@ -82,6 +82,9 @@ impl Files {
         leftovers.extend(before_gap.iter().map(|&(start, _)| start).chain(index.take_purged_files()));
         let tidy = || {
             let mut file = self.disk.open(&self.path(last))?;
+            if self.disk.file_bytes(&self.path(last))? > index.end() - last {
+                tracing::info!(file = %self.path(last).display(), "cutting off a torn end of the log");
+            }
             file.truncate(index.end() - last)?;
             // A killed process leaves writes that no sync has covered. From here on they count as being on disk.
             file.sync()?;

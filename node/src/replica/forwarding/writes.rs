@@ -106,7 +106,10 @@ impl Writes {
                     Ok(Verdict::Final(result)) => {
                         fates.answers.push(self.answers.answer(&batch, Arc::unwrap_or_clone(result)))
                     }
-                    Ok(Verdict::Blocked) => self.make_wait(batch, job.ticket.take(), &mut fates),
+                    Ok(Verdict::Blocked) => {
+                        tracing::debug!("a batch has met a lock in the log");
+                        self.make_wait(batch, job.ticket.take(), &mut fates);
+                    }
                     Ok(Verdict::Silent) => {}
                     Err(Refusal::NotLeader(_)) => {
                         fates.answers.push(Answer { number: batch.number, result: BatchAnswer::Unknown })

@@ -21,10 +21,7 @@ use bitshard_core::{
 use prost::Message;
 
 use self::receipts::receipt_keys;
-pub use self::{
-    reader::{Detached, Reader},
-    write::Writer,
-};
+pub use self::{reader::Reader, write::Writer};
 use super::keyspace::RecordKey;
 
 /// Returns every key that a command within one slot can read or change.

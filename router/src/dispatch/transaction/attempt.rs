@@ -214,7 +214,7 @@ impl<'a> Transaction<'a> {
             Err(Undelivered::Refused(_) | Undelivered::Failed(Error::Unavailable { .. })) => {
                 self.ending = Some(StepKind::Abort)
             }
-            Err(Undelivered::Failed(_)) => {}
+            Err(Undelivered::Failed(_)) => tracing::debug!(home = home.number(), "only the home knows its decision"),
         }
         decided.map_err(|undelivered| Halt::undelivered(home, undelivered))
     }

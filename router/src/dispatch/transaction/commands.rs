@@ -78,6 +78,10 @@ impl Dispatcher {
             return Err(error.clone());
         }
         let after = self.forward(versions).await.into_iter().collect::<Result<Vec<_>, _>>()?;
-        Ok((before == after).then_some(outcomes))
+        if before != after {
+            tracing::debug!("a key has changed between two reads; reading again with locks");
+            return Ok(None);
+        }
+        Ok(Some(outcomes))
     }
 }

@@ -165,7 +165,7 @@ impl Dispatcher {
         }
         let (reply, merged) = oneshot::channel();
         let group = self.queue().arrive(Member { work, bytes, keys, shards, reply });
-        group.into_iter().for_each(|group| self.start(group));
+        group.into_iter().for_each(|group| self.start_group(group));
         merged.await.unwrap_or_else(|_| Some(Err(Error::Internal("a group of transactions was dropped".into()))))
     }
 
@@ -173,13 +173,13 @@ impl Dispatcher {
         self.0.merger.0.lock().expect("no holder panics")
     }
 
-    fn start(&self, Group { members, slots, shared_shards, .. }: Group) {
+    fn start_group(&self, Group { members, slots, shared_shards, .. }: Group) {
         let this = self.clone();
         tokio::spawn(async move {
             let mut running = Box::pin(this.run_group(members, shared_shards.last().copied()));
             let has_ended = timeout(PATIENCE, &mut running).await.is_ok();
             let next = this.queue().depart(&slots);
-            next.into_iter().for_each(|group| this.start(group));
+            next.into_iter().for_each(|group| this.start_group(group));
             if !has_ended {
                 running.await;
             }
@@ -209,6 +209,11 @@ impl Dispatcher {
                 Err(_) => break Ok(None),
             }
         };
+        match &ended {
+            Ok(Some(_)) if members.len() > 1 => tracing::debug!(members = members.len(), "a group has committed"),
+            Ok(None) => tracing::debug!(members = members.len(), "a group has broken up"),
+            _ => {}
+        }
         let mut each = ended.map(|outcomes| outcomes.into_iter().flatten());
         for member in members {
             let _ = member.reply.send(match &mut each {

@@ -95,6 +95,7 @@ impl<'a> Tries<'a> {
         self.contested = Some(shard);
         match refusal {
             Refusal::Changed if !self.locks_inputs && !self.footprint.inputs.is_empty() => {
+                tracing::debug!("an operand has changed; locking the operands");
                 self.locks_inputs = true;
                 return Ok(());
             }

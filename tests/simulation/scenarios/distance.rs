@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use bitshard_node::Timings;
-use bitshard_tests::{Resp, Value};
+use bitshard_tests::{Resp, Value, assert_holds, noise, set};
 use tokio::time::{Instant, sleep};
 
-use super::{Cluster, on_one_thread};
-use crate::{assert_holds, noise, set};
+use super::simulate;
+use crate::world::Cluster;
 
 const FAR: Duration = Duration::from_millis(200);
 
-/// Returns a cluster whose nodes are all this far from each other, and from the router.
-fn spread_out(nodes: usize, round_trip: Duration) -> Cluster {
-    let cluster = Cluster::new(nodes);
+/// Puts the first nodes this far from each other, and from the router.
+fn spread_out(cluster: &Cluster, nodes: usize, round_trip: Duration) {
     (0..nodes).for_each(|host| cluster.network.set_round_trip(host, round_trip));
-    cluster
 }
 
 async fn count(client: &mut Resp, numbers: impl IntoIterator<Item = i64>) {
@@ -26,7 +24,8 @@ async fn count(client: &mut Resp, numbers: impl IntoIterator<Item = i64>) {
 }
 
 /// A shard of three keeps its leader, busy or idle, and replaces it when it crashes.
-async fn serves_and_fails_over(mut cluster: Cluster) {
+async fn serves_and_fails_over(cluster: Cluster, round_trip: Duration) {
+    spread_out(&cluster, 3, round_trip);
     let mut client = cluster.form(3).await;
     let (leader, term) = cluster.leader_among(0..3).await;
     count(&mut client, 1..=10).await;
@@ -38,26 +37,28 @@ async fn serves_and_fails_over(mut cluster: Cluster) {
 
     cluster.crash(leader);
     count(&mut client, 11..=12).await;
-    cluster.start(leader).await;
+    cluster.start(leader);
     cluster.ready(leader).await;
 }
 
 #[test]
 fn the_defaults_work_at_200_ms() {
-    on_one_thread(async { serves_and_fails_over(spread_out(3, FAR)).await });
+    simulate(3, async |cluster| serves_and_fails_over(cluster, FAR).await);
 }
 
 #[test]
 fn longer_timings_work_at_400_ms() {
     let [heartbeat, min, max] = [100, 600, 1200].map(Duration::from_millis);
-    let timings = Timings::new(heartbeat, min, max).unwrap();
-    on_one_thread(async { serves_and_fails_over(Cluster { timings, ..spread_out(3, 2 * FAR) }).await });
+    simulate(3, async |mut cluster| {
+        cluster.settings.timings = Timings::new(heartbeat, min, max).unwrap();
+        serves_and_fails_over(cluster, 2 * FAR).await;
+    });
 }
 
 #[test]
 fn queries_moves_and_snapshots_work_at_200_ms() {
-    on_one_thread(async {
-        let mut cluster = spread_out(6, FAR);
+    simulate(6, async |cluster| {
+        spread_out(&cluster, 6, FAR);
         let mut client = cluster.form(3).await;
         let replies = client.run_all(["SETBIT a 1 1", "SETBIT b 9 1", "SETBIT c 70000 1", "BITOP OR d a b c"]).await;
         assert_eq!(replies, [0, 0, 0, 8751].map(Value::Int));
@@ -78,14 +79,13 @@ fn queries_moves_and_snapshots_work_at_200_ms() {
 /// The near majority logs hundreds of entries in each round trip to the far replica.
 #[test]
 fn a_far_replica_of_a_busy_shard_comes_to_vote_and_is_ready() {
-    on_one_thread(async {
-        let mut cluster = Cluster::new(3);
+    simulate(3, async |cluster| {
         let mut client = cluster.form(3).await;
         let far = (cluster.leader_among(0..3).await.0 + 1) % 3;
         cluster.network.set_round_trip(far, FAR);
         cluster.crash(far);
-        cluster.disks[far] = Default::default();
-        cluster.start(far).await;
+        cluster.put_disk(far, Default::default());
+        cluster.start(far);
         let (id, since) = (cluster.describe(far).await.identity.node, Instant::now());
         while !cluster.is_ready(far) {
             client.run("INCR n").await.int();

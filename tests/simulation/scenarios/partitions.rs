@@ -5,11 +5,8 @@ use std::time::Duration;
 use bitshard_tests::Value;
 use tokio::time::sleep;
 
-use super::{
-    Cluster,
-    network::{Cut, Host, Network},
-    on_one_thread,
-};
+use super::simulate;
+use crate::world::{Cut, Host, Network};
 
 /// Several times as long as a failover, and as a lonely leader's silence.
 const A_WHILE: Duration = Duration::from_secs(6);
@@ -23,8 +20,7 @@ enum Leader {
 /// Lets `partition` cut links between the nodes, of which it is given the leader first. The shard must then serve, under
 /// one lasting leader, and be whole again once the links are.
 fn outcome(replicas: usize, round_trip_ms: u64, partition: impl Fn(&Network, &[Host])) -> Leader {
-    on_one_thread(async {
-        let mut cluster = Cluster::new(replicas);
+    simulate(replicas, async |cluster| {
         let mut client = cluster.form(replicas).await;
         (0..replicas).for_each(|host| cluster.network.set_round_trip(host, Duration::from_millis(round_trip_ms)));
         assert_eq!(client.run("INCR n").await, Value::Int(1));

@@ -1,0 +1,119 @@
+//! The faults of one round. They overlap, and each heals by itself. None loses anything that was synced.
+
+use std::{cell::RefCell, collections::BTreeSet, time::Duration};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use crate::world::{Cluster, Cut, Host, ROUTERS};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    /// The process ends, and its peers are told at once.
+    Crash,
+    /// The host falls silent, in the middle of a write.
+    PowerCut,
+    Pause,
+    /// From all other nodes and routers.
+    Isolation,
+    /// From some of them, perhaps in one direction.
+    PartialPartition,
+    BrokenConnections,
+    Distance,
+    FullDisk,
+    ClockJump,
+}
+
+const FAULTS: [Fault; 11] = {
+    use Fault::*;
+    [
+        Crash,
+        Crash,
+        PowerCut,
+        PowerCut,
+        Pause,
+        Isolation,
+        PartialPartition,
+        BrokenConnections,
+        Distance,
+        FullDisk,
+        ClockJump,
+    ]
+};
+
+pub struct Nemesis<'a> {
+    cluster: &'a Cluster,
+    nodes: Vec<Host>,
+    /// As of the round's start.
+    leaders: Vec<Host>,
+    /// How far a clock may be from the true time.
+    skew: Duration,
+    /// The hosts that have a fault. Each has one at a time.
+    struck: RefCell<BTreeSet<Host>>,
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(cluster: &'a Cluster, nodes: Vec<Host>, leaders: Vec<Host>, skew: Duration) -> Self {
+        Self { cluster, nodes, leaders, skew, struck: RefCell::default() }
+    }
+
+    /// Returns once a few faults have come and gone.
+    pub async fn strike(self, mut random: Rng) {
+        self.everyone().for_each(|host| self.set_clock(host, &mut random));
+        join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))).await;
+        sleep(Duration::from_millis(200)).await;
+    }
+
+    async fn strike_once(&self, mut random: Rng) {
+        sleep(Duration::from_millis(random.u64(100..1500))).await;
+        let candidates = [&ROUTERS[..], &self.nodes, &self.leaders, &self.leaders][random.usize(..4)];
+        let (host, fault) = (*random.choice(candidates).unwrap(), random.choice(FAULTS).unwrap());
+        // The longest outlast a router's timeout, and every wait of a shard.
+        let longest_ms = [100, 1000, 4000][random.usize(..3)];
+        let length = Duration::from_millis(random.u64(10..longest_ms));
+        if !self.struck.borrow_mut().insert(host) {
+            return;
+        }
+        tracing::info!(host, ?length, "fault: {fault:?}");
+        let Cluster { world, network, .. } = self.cluster;
+        let others = || self.everyone().filter(|&other| other != host);
+        match fault {
+            Fault::Crash => self.cluster.crash(host),
+            Fault::PowerCut => self.cluster.cut_power(host, random.fork()).await,
+            Fault::Pause => world.set_paused(host, true),
+            Fault::Isolation => others().for_each(|other| network.separate(host, other)),
+            Fault::PartialPartition => others().for_each(|other| match random.u8(..8) {
+                0 => network.cut(host, other, Cut::Bytes),
+                1 => network.cut(other, host, Cut::Bytes),
+                2 => network.cut(host, other, Cut::Calls),
+                3 => network.cut(other, host, Cut::Calls),
+                _ => {}
+            }),
+            Fault::BrokenConnections => network.reset(host),
+            Fault::Distance => network.set_round_trip(host, Duration::from_millis(random.u64(50..800))),
+            Fault::FullDisk => self.cluster.disk(host).leave_free(random.choice([0, 100 << 10, 40 << 20])),
+            Fault::ClockJump => self.set_clock(host, &mut random),
+        }
+        sleep(length).await;
+        tracing::info!(host, "healed: {fault:?}");
+        match fault {
+            Fault::Crash | Fault::PowerCut => self.cluster.start(host),
+            Fault::Pause => world.set_paused(host, false),
+            Fault::Isolation | Fault::PartialPartition => network.heal(),
+            Fault::Distance => network.set_round_trip(host, Duration::ZERO),
+            Fault::FullDisk => self.cluster.disk(host).leave_free(None),
+            Fault::BrokenConnections | Fault::ClockJump => {}
+        }
+        self.struck.borrow_mut().remove(&host);
+    }
+
+    fn set_clock(&self, host: Host, random: &mut Rng) {
+        let skew_ms = self.skew.as_millis() as i64;
+        self.cluster.set_clock_ahead(host, random.i64(-skew_ms..=skew_ms));
+    }
+
+    fn everyone(&self) -> impl Iterator<Item = Host> {
+        self.nodes.iter().copied().chain(ROUTERS)
+    }
+}

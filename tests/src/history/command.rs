@@ -1,0 +1,221 @@
+//! The commands of the mixed workload, how they are chosen, and their words in the Redis protocol.
+
+use std::{cmp::Ordering, fmt, hash};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// So few that most commands conflict. The last shares a slot with the first.
+pub const KEYS: [&str; 7] = ["k0", "k1", "k2", "k3", "k4", "k5", "k{k0}"];
+pub const KEYS_PATTERN: &str = "k*";
+pub const DICTIONARY: &str = "users";
+pub const NAMES: [&str; 4] = ["ann", "bob", "cy", "di"];
+/// How many offsets a list asks for.
+pub const PAGE: usize = 32;
+/// Too large to travel with its command, so it is staged.
+const LARGE_BYTES: usize = 66 << 10;
+
+/// An index into [`KEYS`].
+pub type Key = usize;
+/// An index into [`NAMES`].
+pub type Name = usize;
+
+/// A value that is quick to compare, however large it is.
+#[derive(Clone)]
+pub struct Blob {
+    fingerprint: u64,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operator {
+    And,
+    Or,
+    Xor,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    SetBit(Key, usize, bool),
+    /// Adds one to the key's second byte.
+    Increment(Key),
+    Set(Key, Blob),
+    Get(Key),
+    /// In Unix milliseconds.
+    ExpireAt(Key, i64),
+    Delete(Vec<Key>),
+    Exists(Vec<Key>),
+    GetMany(Vec<Key>),
+    SetMany {
+        pairs: Vec<(Key, Blob)>,
+        if_all_missing: bool,
+    },
+    Rename {
+        from: Key,
+        to: Key,
+        replace: bool,
+    },
+    Copy {
+        from: Key,
+        to: Key,
+        replace: bool,
+    },
+    BitOp(Operator, Key, Vec<Key>),
+    /// A query for the offsets that are set in an odd number of the keys.
+    List(Vec<Key>),
+    /// A query for how many offsets are set in any of the keys. A report is such a query, with more outputs.
+    Count(Vec<Key>),
+    Mark(Key, Name),
+    /// Also clears the name's bit in every key.
+    Forget(Name),
+    LookUpNames,
+    Flush,
+}
+
+impl Blob {
+    pub fn new(bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { fingerprint: xxh3_64(&bytes), bytes }
+    }
+
+    fn random(random: &mut Rng) -> Self {
+        let mut bytes = vec![0; if random.u8(..24) == 0 { LARGE_BYTES } else { 3 }];
+        random.fill(&mut bytes);
+        Self::new(bytes)
+    }
+}
+
+impl PartialEq for Blob {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl Eq for Blob {}
+
+impl PartialOrd for Blob {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Blob {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.fingerprint.cmp(&other.fingerprint)
+    }
+}
+
+impl hash::Hash for Blob {
+    fn hash<H: hash::Hasher>(&self, hasher: &mut H) {
+        self.fingerprint.hash(hasher);
+    }
+}
+
+impl fmt::Debug for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.bytes.iter().take(4).try_for_each(|byte| write!(f, "{byte:02x}"))?;
+        if self.bytes.len() > 4 { write!(f, "…{:04x}", self.fingerprint as u16) } else { Ok(()) }
+    }
+}
+
+/// Returns two or three different keys.
+pub fn some_keys(random: &mut Rng) -> Vec<Key> {
+    let mut keys: Vec<Key> = (0..KEYS.len()).collect();
+    random.shuffle(&mut keys);
+    keys.truncate(random.usize(2..=3));
+    keys
+}
+
+impl Command {
+    pub fn random_read(random: &mut Rng) -> Self {
+        let keys = some_keys(random);
+        match random.u8(..16) {
+            0..4 => Self::Get(keys[0]),
+            4..8 => Self::GetMany(keys),
+            8 => Self::Exists(keys),
+            9..14 => Self::List(keys),
+            14 => Self::Count(keys),
+            _ => Self::LookUpNames,
+        }
+    }
+
+    pub fn random_write(random: &mut Rng) -> Self {
+        let (keys, name, replace) = (some_keys(random), random.usize(..NAMES.len()), random.u8(..4) > 0);
+        let (from, to) = (keys[0], keys[1]);
+        match random.u8(..64) {
+            0..6 => Self::SetBit(to, random.usize(..24), random.bool()),
+            6..18 => Self::Increment(to),
+            18..24 => Self::Set(to, Blob::random(random)),
+            24..27 => Self::Delete(keys),
+            27..41 => Self::SetMany {
+                pairs: keys.into_iter().map(|key| (key, Blob::random(random))).collect(),
+                if_all_missing: random.u8(..6) == 0,
+            },
+            41..46 => Self::Rename { from, to, replace },
+            46..50 => Self::Copy { from, to, replace },
+            50..56 => {
+                let operator = [Operator::And, Operator::Or, Operator::Xor, Operator::Xor][random.usize(..4)];
+                Self::BitOp(operator, to, some_keys(random))
+            }
+            56..61 => Self::Mark(to, name),
+            61..63 => Self::Forget(name),
+            _ => Self::Flush,
+        }
+    }
+
+    pub fn writes(&self) -> bool {
+        use Command::*;
+        !matches!(self, Get(_) | Exists(_) | GetMany(_) | List(_) | Count(_) | LookUpNames)
+    }
+
+    /// Returns the keys whose values the command's reply or effect depends on.
+    pub fn keys(&self) -> Vec<Key> {
+        use Command::*;
+        match self {
+            SetBit(key, ..) | Increment(key) | Set(key, _) | Get(key) | ExpireAt(key, _) | Mark(key, _) => vec![*key],
+            Delete(keys) | Exists(keys) | GetMany(keys) | List(keys) | Count(keys) | BitOp(_, _, keys) => keys.clone(),
+            SetMany { pairs, .. } => pairs.iter().map(|(key, _)| *key).collect(),
+            Rename { from, to, .. } | Copy { from, to, .. } => vec![*from, *to],
+            Forget(_) | LookUpNames | Flush => Vec::new(),
+        }
+    }
+
+    pub fn words(&self) -> Vec<Bytes> {
+        let named = |keys: &[Key]| keys.iter().map(|&key| KEYS[key]).collect::<Vec<_>>().join(" ");
+        let quoted = |keys: &[Key], between| {
+            keys.iter().map(|&key| format!("\"{}\"", KEYS[key])).collect::<Vec<_>>().join(between)
+        };
+        let with_values = |name: &'static str, pairs: &[(Key, Blob)]| {
+            let pairs = pairs.iter().flat_map(|(key, value)| [KEYS[*key].into(), value.bytes.clone()]);
+            [name.into()].into_iter().chain(pairs).collect()
+        };
+        let line = match self {
+            Self::Set(key, value) => return with_values("SET", &[(*key, value.clone())]),
+            Self::SetMany { pairs, if_all_missing } => {
+                return with_values(if *if_all_missing { "MSETNX" } else { "MSET" }, pairs);
+            }
+            Self::SetBit(key, offset, bit) => format!("SETBIT {} {offset} {}", KEYS[*key], u8::from(*bit)),
+            Self::Increment(key) => format!("BITFIELD {} INCRBY u8 8 1", KEYS[*key]),
+            Self::Get(key) => format!("GET {}", KEYS[*key]),
+            Self::ExpireAt(key, time) => format!("PEXPIREAT {} {time}", KEYS[*key]),
+            Self::Delete(keys) => format!("DEL {}", named(keys)),
+            Self::Exists(keys) => format!("EXISTS {}", named(keys)),
+            Self::GetMany(keys) => format!("MGET {}", named(keys)),
+            Self::Rename { from, to, replace } => {
+                format!("RENAME{} {}", if *replace { "" } else { "NX" }, named(&[*from, *to]))
+            }
+            Self::Copy { from, to, replace } => {
+                format!("COPY {} {}", named(&[*from, *to]), if *replace { "REPLACE" } else { "" })
+            }
+            Self::BitOp(operator, to, keys) => format!("BITOP {operator:?} {} {}", KEYS[*to], named(keys)),
+            Self::List(keys) => format!("BITQUERY LIST {} LIMIT {PAGE}", quoted(keys, "^")),
+            Self::Count(keys) => format!("BITQUERY COUNT {}", quoted(keys, "|")),
+            Self::Mark(key, name) => format!("BITDICT MARK {DICTIONARY} {} 1 {}", KEYS[*key], NAMES[*name]),
+            Self::Forget(name) => format!("BITDICT FORGET {DICTIONARY} CLEAR {KEYS_PATTERN} NAMES {}", NAMES[*name]),
+            Self::LookUpNames => format!("BITDICT LOOKUP {DICTIONARY} {}", NAMES.join(" ")),
+            Self::Flush => "FLUSHALL".into(),
+        };
+        line.split_whitespace().map(|word| word.to_owned().into()).collect()
+    }
+}
