@@ -59,6 +59,9 @@ pub struct Directory {
 #[derive(Default)]
 struct Hints {
     leaders: BTreeMap<ShardId, NodeId>,
+    /// For each shard, the place of the member that was last tried for want of a hint. It moves on by itself, so that a
+    /// follower which keeps naming a dead leader cannot hold the search between the two.
+    turns: BTreeMap<ShardId, usize>,
     /// Addresses that `cluster apply` has announced. With them, a shard 0 whose nodes have all changed address can
     /// elect a leader, which then records the change in the map.
     addresses: BTreeMap<NodeId, String>,
@@ -235,19 +238,25 @@ impl Directory {
         Ok(format!("{cause} ({})", route.address))
     }
 
-    /// After a route has failed, guesses `leader` if that is a member, and otherwise the next member.
+    /// After a route has failed, guesses `leader` if that is a member, and otherwise the member whose turn it is.
     fn guess_again(&self, route: &Route, leader: Option<NodeId>) {
         let Some(map) = self.map() else { return };
         let Some(info) = map.shard(route.shard) else { return };
         let mut hints = self.hints();
         let current = hints.leaders.get(&route.shard).and_then(|&id| info.member(id)).or(info.members.first());
         // Many callers report the same failure, and only the first may move the guess on.
-        if current.is_some_and(|member| member.id == route.target.node) {
-            let next = info.members.iter().skip_while(|member| member.id != route.target.node).nth(1);
-            if let Some(member) = leader.and_then(|leader| info.member(leader)).or(next).or(info.members.first()) {
-                hints.leaders.insert(route.shard, member.id);
-            }
+        if current.is_none_or(|member| member.id != route.target.node) {
+            return;
         }
+        let guess = leader.and_then(|leader| info.member(leader)).unwrap_or_else(|| {
+            let (turn, count) = (hints.turns.entry(route.shard).or_default(), info.members.len());
+            *turn = (*turn + 1) % count;
+            if info.members[*turn].id == route.target.node {
+                *turn = (*turn + 1) % count;
+            }
+            &info.members[*turn]
+        });
+        hints.leaders.insert(route.shard, guess.id);
     }
 
     /// Keeps the map and the owners current, and never returns.

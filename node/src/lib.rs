@@ -112,9 +112,9 @@ impl Node {
         self.0.is_ready()
     }
 
-    /// Sums up the replica's state, for a test that compares replicas. A blank node has none.
+    /// Copies the replica's state, for a test that compares replicas. A blank node has none.
     pub async fn audit(&self) -> Option<Audit> {
-        Some(self.0.replica()?.barrier.applied_state().await.audit())
+        Some(Audit(self.0.replica()?.barrier.applied_state().await.clone()))
     }
 
     /// Serves until `stop`, or until the data turns out to be damaged. A leader hands over before it stops.

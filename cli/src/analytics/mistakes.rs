@@ -53,6 +53,10 @@ impl Mistakes {
 
     pub fn warn(&self) {
         warn_of(&self.missing);
+        self.warn_of_dictionaries();
+    }
+
+    pub fn warn_of_dictionaries(&self) {
         warn_of_mixed(&self.uses);
         match (&self.dictionary, &self.uses[..]) {
             (Some((name, false)), _) => {

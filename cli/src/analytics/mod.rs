@@ -19,7 +19,7 @@ use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 use bitshard_query::parse_date;
 use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
 
-pub use self::output::{Cell, Style, Table};
+pub use self::{mistakes::Mistakes, output::{Cell, Style, Table}};
 use self::output::{Findings, OutputArgs};
 use crate::client::{ClientArgs, Connection};
 
@@ -56,8 +56,8 @@ pub async fn run(command: Command) -> Result<()> {
 
 /// A connection to one database.
 pub struct Client {
-    api: BitmapsClient<Connection>,
-    database: u32,
+    pub api: BitmapsClient<Connection>,
+    pub database: u32,
 }
 
 impl Client {

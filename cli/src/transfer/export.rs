@@ -21,7 +21,7 @@ use super::{
     output::{Output, SHARED, Summary, is_standard_stream},
     quoted,
 };
-use crate::client::{ClientArgs, Connection, progress_bar, refused};
+use crate::{analytics::{Client, Mistakes}, client::{ClientArgs, Connection, progress_bar, refused}};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").required(true).args(["key", "query"]))]
@@ -135,6 +135,8 @@ async fn write_members(
     let count = QueryCountRequest { expression: expression.clone(), explain: true, database, ..Default::default() };
     let count = router.query_count(count).await.map_err(refused)?.into_inner();
     let missing_keys = count.explanation.unwrap_or_default().missing_keys;
+    let client = &mut Client { api: router.clone(), database };
+    Mistakes::find(client, &expression, args.dictionary.as_deref()).await?.warn_of_dictionaries();
     let progress = (!to_terminal).then(|| progress_bar("exporting", Some(count.count), "members"));
 
     let list = QueryListRequest { expression, dictionary: args.dictionary.clone(), database, ..Default::default() };

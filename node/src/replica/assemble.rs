@@ -78,7 +78,14 @@ impl Replica {
         tasks.spawn(leadership.clone().keep_current(state.clone(), directory.clone(), metrics.clone()));
         tasks.spawn(leadership.clone().keep_sending_heartbeats());
         tasks.spawn(witness.clone().keep_saving(state.clone()));
-        tasks.spawn(Founder::new(raft.clone(), &state, &proposer, directory, shard, target).run());
+        let founder = Founder::new(raft.clone(), &state, &proposer, directory, shard, target);
+        let after_loss = config.accepts_log_loss.then(|| barrier.clone());
+        tasks.spawn(async move {
+            founder.run().await;
+            if let Some(barrier) = after_loss {
+                founder.catch_up_with_map(&barrier).await;
+            }
+        });
         tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, config).run());
         tasks.spawn(stored.clone().keep_up());
         tasks.spawn(proposer.clone().keep_ticking());

@@ -76,6 +76,13 @@ impl Stager {
         self.add_to_stage(begun, urgent, groups.boxed()).await
     }
 
+    pub async fn discard(&self, staged: Staged) -> Result<(), Refusal> {
+        if self.state.read().await.stages.keys(&staged).is_some() {
+            self.proposer.propose(&Action::DiscardStage(staged.id)).await?;
+        }
+        Ok(())
+    }
+
     /// Logs the fragments, as a new stage or as the rest of `begun`. Only an `urgent` stage ignores the limits on room.
     async fn add_to_stage(
         &self,

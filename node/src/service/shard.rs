@@ -151,6 +151,12 @@ impl Shard for Service {
         reply(replica.stager.receive(request.into_inner().map(convert).boxed()).await?)
     }
 
+    async fn discard_stage(&self, request: Request<pb::Staged>) -> Reply<pb::Empty> {
+        let (replica, staged) = self.leader_and(request)?;
+        replica.stager.discard(staged).await?;
+        done()
+    }
+
     async fn evaluate(&self, request: Request<pb::EvaluateRequest>) -> Reply<Self::EvaluateStream> {
         let (trace, (replica, request)) = (TraceId::of(&request), self.leader_and(request)?);
         let (tell_cloned, cloned) = oneshot::channel();

@@ -84,6 +84,10 @@ impl Ownership {
         step.epoch <= self.adopted_epoch
     }
 
+    pub fn last_move_epoch(&self) -> u64 {
+        self.released_epoch.max(self.adopted_epoch)
+    }
+
     pub fn found(&mut self, found: &Found) {
         self.owned.intersect(&found.moving_slots);
         self.owned.add(&found.slots);

@@ -52,12 +52,13 @@ struct Payload<'a> {
     /// The messages that measuring the commands has made. They serve the first attempt.
     messages: Option<Vec<pb::Command>>,
     bytes: usize,
+    has_stages: bool,
 }
 
 impl<'a> Payload<'a> {
     fn new(commands: &'a [Command]) -> Self {
         let messages: Vec<pb::Command> = commands.iter().map(Wire::to_message).collect();
-        Self { commands, bytes: messages.iter().map(Message::encoded_len).sum(), messages: Some(messages) }
+        Self { commands, bytes: messages.iter().map(Message::encoded_len).sum(), messages: Some(messages), has_stages: false }
     }
 
     fn messages(&mut self) -> Vec<pb::Command> {
@@ -75,20 +76,30 @@ impl Dispatcher {
     ) -> Result<Vec<Outcome>, Undelivered> {
         let is_divisible = matches!(manner, Manner::Divisible);
         let commands = if is_divisible { large_values::before_idle_stage(all) } else { all };
-        let staged;
         let mut payload = Payload::new(commands);
-        let has_stages =
-            payload.bytes > limits::INLINE_VALUE_BYTES && commands.iter().any(large_values::has_large_source);
-        if has_stages {
-            staged = Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
-            payload = Payload::new(&staged);
+        if payload.bytes <= limits::INLINE_VALUE_BYTES || !commands.iter().any(large_values::has_large_source) {
+            return self.send_until_run(shard, all, &mut payload, manner).await;
         }
+        let (staged, stages) = Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
+        let mut payload = Payload { has_stages: true, ..Payload::new(&staged) };
+        Box::pin(self.send_until_run(shard, all, &mut payload, manner)).await.inspect(|_| stages.were_used())
+    }
+
+    /// Sends the payload, which is the start of `all`, and again after each refusal that ends by itself.
+    async fn send_until_run(
+        &self,
+        shard: ShardId,
+        all: &[Command],
+        payload: &mut Payload<'_>,
+        manner: Manner<'_>,
+    ) -> Result<Vec<Outcome>, Undelivered> {
+        let (is_divisible, has_stages) = (matches!(manner, Manner::Divisible), payload.has_stages);
         within("the size of a command or transaction, in bytes,", payload.bytes, limits::SHARD_BATCH_BYTES)?;
 
         let (start, mut deadline) = (Instant::now(), self.deadline());
         let mut backoff = Backoff::until(deadline);
         loop {
-            match self.send_under_one_number(shard, &mut payload, manner, deadline).await {
+            match self.send_under_one_number(shard, payload, manner, deadline).await {
                 result if manner.step().is_some() => return result,
                 refused @ Err(Undelivered::Refused(Refusal::Frozen))
                     if is_divisible && start.elapsed() > FROZEN_PATIENCE && self.are_partly_moving(all) =>

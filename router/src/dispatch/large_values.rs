@@ -8,7 +8,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Route,
-    peers::{Traffic, cause, next_message},
+    peers::{ShardConnection, Traffic, cause, next_message},
 };
 use bitshard_core::{
     Error, Fault, Refusal, ShardId, ValueHandle, Wire,
@@ -18,7 +18,7 @@ use bitshard_core::{
     limits,
     request::{Outcome, Reply},
     shard_batch::ShardReply,
-    source::{Encoded, Source},
+    source::{Encoded, Source, Staged},
 };
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
@@ -27,7 +27,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
-use tonic::Status;
+use tonic::{Code, Response, Status};
 
 use super::Dispatcher;
 
@@ -80,14 +80,45 @@ fn is_large(source: &Source) -> bool {
     source.inline_bytes() > limits::INLINE_VALUE_BYTES
 }
 
+/// The stages of one shard batch. Dropping them discards those that were not installed, which would otherwise count
+/// against the shard's memory until they expire.
+pub struct Stages<'a> {
+    dispatcher: &'a Dispatcher,
+    shard: ShardId,
+    unused: Vec<Staged>,
+}
+
+impl Stages<'_> {
+    /// A shard drops a batch's stages when it runs the batch.
+    pub fn were_used(mut self) {
+        self.unused.clear();
+    }
+}
+
+impl Drop for Stages<'_> {
+    fn drop(&mut self) {
+        for staged in self.unused.drain(..) {
+            let (directory, shard, deadline) = (self.dispatcher.0.directory.clone(), self.shard, self.dispatcher.deadline());
+            let discard = move |mut client: ShardConnection| async move {
+                // A node of the first release lacks this call.
+                client.discard_stage(staged.to_message()).await.or_else(|status| match status.code() {
+                    Code::Unimplemented => Ok(Response::new(pb::Empty {})),
+                    _ => Err(status),
+                })
+            };
+            tokio::spawn(async move { directory.call(shard, Traffic::Small, deadline, discard).await });
+        }
+    }
+}
+
 impl Dispatcher {
     /// Returns the same commands, with each large value staged at the shard and replaced by a reference to its stage.
     pub(super) async fn stage_large_sources(
         &self,
         shard: ShardId,
         commands: &[Command],
-    ) -> Result<Vec<Command>, Refusal> {
-        let mut commands = commands.to_vec();
+    ) -> Result<(Vec<Command>, Stages<'_>), Refusal> {
+        let (mut commands, mut stages) = (commands.to_vec(), Stages { dispatcher: self, shard, unused: Vec::new() });
         for command in &mut commands {
             for source in command.op.sources_mut().filter(|source| is_large(source)) {
                 let requests = stage_requests(source);
@@ -95,10 +126,12 @@ impl Dispatcher {
                     let requests = stream::iter(requests.clone());
                     async move { client.stage(requests).await }
                 });
-                *source = Source::Staged(Wire::from_message(staged.await?).map_err(Fault::from)?);
+                let staged = Wire::from_message(staged.await?).map_err(Fault::from)?;
+                stages.unused.push(staged);
+                *source = Source::Staged(staged);
             }
         }
-        Ok(commands)
+        Ok((commands, stages))
     }
 
     /// Turns a node's replies into outcomes, and fetches the values that came as handles. If the node fails meanwhile,

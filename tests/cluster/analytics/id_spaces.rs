@@ -131,7 +131,7 @@ async fn a_question_about_two_dictionaries_keys_warns() {
 
 #[tokio::test]
 async fn a_restored_dictionary_continues_above_the_bitmaps_that_survived() {
-    for is_remembered in [true, false] {
+    for remembers in ["it", "none", "its old name"] {
         let mut cluster = Cluster::start(2, 1).await;
         let (users, day) = (cluster.key_on(1, "users").await, cluster.key_on(0, "day").await);
         let (mut client, file) = (cluster.resp().await, cluster.folder.join("backup"));
@@ -139,9 +139,13 @@ async fn a_restored_dictionary_continues_above_the_bitmaps_that_survived() {
         cluster.cli(["backup", &file]).ok().await;
         let later = Vec::from_iter((0..5000).map(|user| format!("user-{user}")));
         client.run(&format!("BITDICT MARK {users} {day} 1 {}", later.join(" "))).await;
-        if !is_remembered {
+        if remembers != "it" {
             assert_eq!(client.run(&format!("BITDICT DETACH {users} *")).await, Value::Int(1));
         }
+        if remembers == "its old name" {
+            assert_eq!(client.run_all([format!("BITDICT MARK old {day} 1 ann"), "DEL old".into()]).await[1], Value::Int(1));
+        }
+        client.run(&format!("SETBIT {} 4000000000 1", cluster.key_on(0, "far").await)).await;
 
         cluster.nodes[1].wipe();
         cluster.nodes[1].start();
@@ -157,4 +161,20 @@ async fn a_restored_dictionary_continues_above_the_bitmaps_that_survived() {
         assert_eq!(client.run(&format!("BITDICT ASSIGN {users} new newer")).await.ints(), [5002, 5003]);
         assert_eq!(client.run(&format!("BITDICT RESOLVE {users} 0 2 5002")).await.array()[1], Value::Nil);
     }
+}
+
+#[tokio::test]
+async fn a_restore_names_a_dictionary_that_was_begun_anew() {
+    let cluster = Cluster::start(2, 1).await;
+    let (mut client, file) = (cluster.resp().await, cluster.folder.join("backup"));
+    client.run("BITDICT MARK users day 1 ann bob cy").await;
+    cluster.cli(["backup", &file]).ok().await;
+    let restore = async || cluster.cli(["restore", "--keep-existing", &file]).output().await.stderr;
+    assert_eq!(restore().await, "");
+    client.run_all(["DEL users", "BITDICT MARK users today 1 newcomer"]).await;
+    assert!(restore().await.contains("the cluster's dictionary users was kept"));
+
+    client.run("RENAME users mistaken").await;
+    assert_eq!(restore().await, "");
+    assert_eq!(client.run("BITDICT ASSIGN users ann newcomer").await.ints(), [0, 3]);
 }

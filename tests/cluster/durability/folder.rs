@@ -115,6 +115,33 @@ async fn a_log_that_has_lost_its_end_stops_the_node_until_the_loss_is_accepted()
 }
 
 #[tokio::test]
+async fn a_shard_that_has_lost_the_entries_of_a_resize_owns_what_the_map_says() {
+    for damaged in [0, 1] {
+        let mut cluster = Cluster::start(2, 1).await;
+        let (mut client, keys) = (cluster.resp().await, Vec::from_iter((0..40).map(|key| format!("key:{key}"))));
+        client.run_all(keys.iter().map(|key| format!("SET {key} old"))).await;
+        let log = log_files(&cluster.nodes[damaged].data).remove(0);
+        let bytes_before = fs::metadata(&log).unwrap().len() as usize;
+        let third = cluster.add_node();
+        cluster.apply(&[vec![0], vec![1], vec![third]]).await;
+        let moved = cluster.key_on(2, "key").await;
+        client.run(&format!("SET {moved} new")).await;
+        cluster.nodes[damaged].stop().await;
+        change(&log, |bytes| bytes.truncate(bytes_before));
+        cluster.nodes[damaged].launch = Launch::default().flags(["--accept-log-loss"]);
+        cluster.nodes[damaged].start();
+        cluster.nodes[damaged].logged("owns the slots that the map gives it").await;
+
+        let (count, file) = (client.run("DBSIZE").await, cluster.folder.join("backup"));
+        cluster.cli(["backup", &file]).ok().await;
+        cluster.apply(&[vec![0]]).await;
+        client.run("FLUSHALL").await;
+        cluster.cli(["restore", &file]).ok().await;
+        assert_eq!(client.run_all(["DBSIZE".into(), format!("GET {moved}")]).await, [count, Value::bulk("new")]);
+    }
+}
+
+#[tokio::test]
 async fn a_loss_is_noticed_after_a_kill_too() {
     let mut cluster = Cluster::start(1, 1).await;
     let (mut client, data) = (cluster.resp().await, cluster.nodes[0].data.clone());

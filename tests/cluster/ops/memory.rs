@@ -1,7 +1,9 @@
 //! What nodes and routers hold in memory stays within their limits.
 
+use std::time::Duration;
+
 use bitshard_proto::v1::{DeleteRequest, bitmaps_client::BitmapsClient};
-use bitshard_tests::{Cluster, Launch, Options, Resp, Value, wait_until};
+use bitshard_tests::{Cluster, Launch, Options, Resp, Value, Wait, wait_until};
 use futures_util::future::join_all;
 use tonic::Code;
 
@@ -42,6 +44,19 @@ async fn each_command_of_a_pipeline_is_charged_and_a_transaction_that_does_not_f
     cluster.nodes[0].launch = Launch::default();
     cluster.nodes[0].restart();
     assert_eq!(client.run("DBSIZE").await, Value::Int(8));
+}
+
+#[tokio::test]
+async fn a_refused_transaction_gives_back_the_values_that_it_has_staged() {
+    let cluster = limited_to("2MiB").await;
+    let (mut client, mut words) = (cluster.resp().await, vec![b"MSET".to_vec()]);
+    words.extend((0..8).flat_map(|key| [format!("{{t}}{key}").into_bytes(), noise(key, MIB / 2)]));
+    assert!(is_out_of_memory(&client.call(&words).await));
+    // Left alone, a stage lasts for a minute.
+    let wait = Wait::at_most(Duration::from_secs(45), "room");
+    while is_out_of_memory(&client.run("SETBIT small 1 1").await) {
+        wait.tick().await;
+    }
 }
 
 #[tokio::test]

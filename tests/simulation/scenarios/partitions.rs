@@ -78,3 +78,18 @@ fn a_follower_that_cannot_hear_or_cannot_speak_disturbs_nobody() {
         assert_eq!([outcome(3, 0, deaf), outcome(3, 0, mute)], [Leader::Stays, Leader::Stays], "{cut:?}");
     }
 }
+
+/// The follower that is cut off never hears of the new leader, and keeps sending the router to the dead one.
+#[test]
+fn a_router_gets_past_a_follower_that_names_a_dead_leader() {
+    for place in 1..5 {
+        simulate(5, async |cluster| {
+            let mut client = cluster.form(5).await;
+            assert_eq!(client.run("INCR n").await, Value::Int(1));
+            let leader = cluster.leader_among(0..5).await.0;
+            (0..5).for_each(|other| cluster.network.separate((leader + place) % 5, other));
+            cluster.crash(leader);
+            assert_eq!(client.run("GET n").await, Value::bulk("1"));
+        });
+    }
+}

@@ -3,7 +3,7 @@
 //! Each round ends with every fault healed. The cluster must then reach its layout and serve every key, its replicas must
 //! be equal, and no transaction may be left. The whole history is checked at the end.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
 
 use bitshard_node::{Audit, MemoryDisk};
 use bitshard_tests::history::{Client, History, Protocol};
@@ -59,7 +59,7 @@ pub fn run(seed: u64) -> (Arc<History>, u64) {
         }
         eventually("the cluster to serve", async || clients[0].touch_everything().await.then_some(())).await;
         (0..run.nodes).for_each(|host| run.cluster.set_clock_ahead(host, 2 * STAGE_LIFETIME_MS));
-        run.settle(|audit| audit.transactions == 0 && !audit.has_stages).await;
+        run.settle(|audit| !audit.has_transactions() && !audit.has_stages()).await;
         (run.history, run.cluster.network.trace())
     })
 }
@@ -149,7 +149,7 @@ impl Run {
         let healed = Instant::now();
         self.cluster.apply(&self.layout).await;
         tokio::time::sleep_until(healed + LAST_WRITES).await;
-        self.settle(|audit| audit.transactions == 0).await;
+        self.settle(|audit| !audit.has_transactions()).await;
         self.history.end_doubts();
     }
 
@@ -163,11 +163,12 @@ impl Run {
                 }
                 audits
                     .iter()
-                    .all(|audit| audit.applied_index == audits[0].applied_index && is_clean(audit))
+                    .all(|audit| audit.applied_index() == audits[0].applied_index() && is_clean(audit))
                     .then_some(audits)
             })
             .await;
-            assert!(audits.iter().all(|audit| *audit == audits[0]), "the hosts {shard:?} differ: {audits:?}");
+            let digests: BTreeSet<u64> = audits.into_iter().map(Audit::digest).collect();
+            assert_eq!(digests.len(), 1, "the hosts {shard:?} have applied the same entries, and differ");
         }
     }
 }

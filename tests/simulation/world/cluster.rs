@@ -127,6 +127,8 @@ impl Cluster {
     }
 
     fn start_router(&self, host: Host, environment: Environment) {
+        // A client that waits for a router whose power was cut would learn of that from TCP's keepalive.
+        self.network.reset(host);
         let timeout = self.settings.router_timeout;
         let config = bitshard_router::dispatch::Config {
             nodes: self.addresses(0..self.nodes),

@@ -15,6 +15,7 @@ use bitshard_core::limits::DATABASES;
 use bitshard_proto::v1::{
     DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient, bitmaps_client::BitmapsClient,
 };
+use bitshard_query::printable;
 use indicatif::HumanBytes;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -99,7 +100,15 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
     }
     if done.uncounted_bitmaps > 0 {
         let bitmaps = counted(done.uncounted_bitmaps, "bitmap");
-        eprintln!("warning: new names may get offsets that are set in {bitmaps} with bits near the greatest offset");
+        eprintln!("warning: new names may get offsets that are set in {bitmaps} with very high bits");
+    }
+    summary.json["restarted_dictionaries"] = done.restarted_dictionaries.clone().into();
+    for name in &done.restarted_dictionaries {
+        eprintln!(
+            "warning: the cluster's dictionary {} was kept, but its bitmaps use offsets that it never gave out. If it was \
+             lost and begun anew, its names have older users' bits: rename it, and restore again",
+            printable(name)
+        );
     }
     summary.print(client.json);
     Ok(())

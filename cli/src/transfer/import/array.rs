@@ -16,7 +16,8 @@ use crate::transfer::quoted;
 
 /// Enough for quotes around an array of rows.
 const DEPTH: usize = 4;
-const SQL_PREFIX: &[u8] = b"ARRAY";
+/// As SQL and NumPy write it.
+const PREFIXES: [&[u8]; 2] = [b"ARRAY", b"array"];
 
 fn closer(opener: u8) -> Option<u8> {
     b"[{(".iter().position(|&known| known == opener).map(|index| b"]})"[index])
@@ -31,7 +32,7 @@ pub fn begins(text: &[u8], named: bool) -> bool {
     let line = lines::split_first(text).0.trim_ascii();
     let is_wrapped = line.first().copied().is_some_and(is_quote);
     let inner = &line[usize::from(is_wrapped)..];
-    let inner = inner.strip_prefix(SQL_PREFIX).unwrap_or(inner);
+    let inner = PREFIXES.iter().find_map(|prefix| inner.strip_prefix(*prefix)).unwrap_or(inner);
     let Some((end, items)) = inner.split_first().and_then(|(&first, items)| Some((closer(first)?, items))) else {
         return is_wrapped && is_numbers(inner.strip_suffix(&line[..1]).unwrap_or(inner));
     };
@@ -153,7 +154,7 @@ impl<R: BufRead> Scanner<R> {
                     self.bytes.take()?;
                     self.closers.pop();
                 }
-                Some(end) if closer(byte).is_some() || (is_quote(end) && byte == SQL_PREFIX[0]) => self.open()?,
+                Some(end) if closer(byte).is_some() || (is_quote(end) && byte.eq_ignore_ascii_case(&b'a')) => self.open()?,
                 Some(end) => {
                     self.items_in_array += 1;
                     self.filled_arrays += u64::from(self.items_in_array == 1);
@@ -167,7 +168,7 @@ impl<R: BufRead> Scanner<R> {
 
     fn open(&mut self) -> Result<()> {
         let line = self.bytes.line();
-        while self.bytes.take_if(|byte| SQL_PREFIX.contains(&byte))?.is_some() {}
+        while self.bytes.take_if(|byte| PREFIXES[0].contains(&byte.to_ascii_uppercase()))?.is_some() {}
         let end = self.bytes.take()?.and_then(|byte| if is_quote(byte) { Some(byte) } else { closer(byte) });
         self.closers.push(end.with_context(|| format!("line {line}: there is text outside the array"))?);
         ensure!(self.closers.len() <= DEPTH, "line {line}: arrays are nested more than {DEPTH} deep");

@@ -23,7 +23,7 @@ const ID_WORDS: &str = "id ids uid uids uuid uuids guid guids email emails ident
 const COLUMN_WORDS: &str = "user users name names username usernames login customer customers account accounts member \
     members visitor visitors subscriber subscribers contact contacts person people player client device profile \
     recipient employee distinct anonymous external pseudo unique primary hashed app session e key number offset value \
-    column phone mail address addresses";
+    column phone mail address addresses hash md5 sha1 sha256";
 /// What databases call a column that a query did not name.
 const UNNAMED_COLUMNS: [&str; 6] = ["?column?", "column0", "column1", "_col0", "_c0", "f0_"];
 
@@ -159,6 +159,7 @@ fn judge(start: Start, named: bool) -> FirstLine {
         Name::Unlikely if named && stands_out && is_prose(first) => FirstLine::Odd,
         Name::Unlikely => FirstLine::Id,
         Name::Sure => FirstLine::Header,
+        Name::Possible if is_among_its_like && first.iter().any(u8::is_ascii_digit) => FirstLine::Id,
         _ if is_above_one_value || (stands_out && !named) => FirstLine::Header,
         Name::Possible | Name::Common if stands_out || is_above_numbered => FirstLine::Header,
         Name::Common => FirstLine::Ambiguous,
@@ -171,7 +172,7 @@ fn judge(start: Start, named: bool) -> FirstLine {
 /// How much a text, by itself, looks like the name of a column of ids.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Name {
-    /// It has a digit, or a mark that such names do not have.
+    /// It has a number, or a mark that such names do not have.
     Unlikely,
     Word,
     /// Such as `customer` or `shopper_id`.
@@ -201,6 +202,7 @@ impl Name {
             (true, false) if words.len() > 1 => Self::Sure,
             _ if matches!(&words.concat()[..], "user" | "name") => Self::Common,
             (true, false) | (false, true) => Self::Possible,
+            (false, false) if text.iter().any(u8::is_ascii_digit) => Self::Unlikely,
             (false, false) => Self::Word,
         }
     }
@@ -218,20 +220,21 @@ fn value(line: &[u8]) -> &[u8] {
     id::unquoted(&line[..line.len() - line.iter().rev().take_while(is_edge).count()])
 }
 
-/// Splits a name such as `distinct_id`, `User ID` or `userId` into lower-case words. Returns `None` if it has a digit,
-/// or a mark that the names of columns do not have.
+/// Splits a name such as `distinct_id`, `User ID` or `userId` into lower-case words. Returns `None` if a word starts
+/// with a digit, or if it has a mark that the names of columns do not have.
 fn words(name: &[u8]) -> Option<Vec<String>> {
     let (mut spaced, mut after_lower) = (String::new(), false);
     for letter in str::from_utf8(name).ok()?.chars() {
-        if "_-.$() ".contains(letter) || (after_lower && letter.is_uppercase()) {
+        if "_-.:$() ".contains(letter) || (after_lower && letter.is_uppercase()) {
             spaced.push(' ');
-        } else if !letter.is_alphabetic() {
+        } else if !letter.is_alphanumeric() {
             return None;
         }
-        spaced.extend(letter.to_lowercase().filter(|letter| letter.is_alphabetic()));
+        spaced.extend(letter.to_lowercase().filter(|letter| letter.is_alphanumeric()));
         after_lower = letter.is_lowercase();
     }
-    Some(Vec::from_iter(spaced.split_whitespace().map(str::to_owned))).filter(|words| !words.is_empty())
+    let words = Vec::from_iter(spaced.split_whitespace().map(str::to_owned));
+    (!words.is_empty() && words.iter().all(|word| word.starts_with(char::is_alphabetic))).then_some(words)
 }
 
 #[cfg(test)]
@@ -245,11 +248,12 @@ mod tests {
                 FirstLine::Header,
                 "distinct_id/ann/bob ~ User ID/ann ~ USERID/ann ~ \"E-mail address\"/ann ~ $device_id/x1 ~ user_id \
                 ~ member/a@example.com ~ shopperId/17/18 ~ f0_/17 ~ who/-----/ann ~ array_agg/{1,2} \
-                ~ visitor_key/ann ~ login/u1/u2",
+                ~ visitor_key/ann ~ login/u1/u2 ~ ga4_id/17.5/18.6 ~ email_sha256/a@example.com ~ user_id_hash/x ~ user:id/17",
             ),
             (
                 FirstLine::Id,
-                "ann/bob ~ Eid/ann ~ annabel/--/bob ~ madrid/paris ~ david/ann ~ a_id/b_id ~ user1/user2 ~ 17/ann ~ NULL/17 ~ u7/17",
+                "ann/bob ~ Eid/ann ~ annabel/--/bob ~ madrid/paris ~ david/ann ~ a_id/b_id ~ user1/user2 ~ 17/ann ~ NULL/17 ~ u7/17 \
+                ~ a1_id/b1_id ~ id:17/id:18",
             ),
             (FirstLine::Odd, "admin/a@example.com/b@example.com ~ bali_id/ann ~ mail/www ~ guest/17 ~ customer/ann"),
             (FirstLine::Ambiguous, "user/admin/root ~ Name/ann ~ user_id,time/1,2"),

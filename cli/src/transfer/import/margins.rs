@@ -59,7 +59,9 @@ impl Total {
         if cell.first().is_none_or(u8::is_ascii_digit) {
             return None;
         }
-        let label = cell.strip_suffix(b":").unwrap_or(cell);
+        // `total:2` is likelier to be an id than `Total: 2` is.
+        let figure = cell.iter().rev().take_while(|byte| matches!(byte, b'0'..=b'9' | b',' | b'.')).count();
+        let label = cell.strip_suffix(b":").or(cell[..cell.len() - figure].strip_suffix(b": ")).unwrap_or(cell);
         let among = |labels: &[&str]| labels.iter().any(|known| label.eq_ignore_ascii_case(known.as_bytes()));
         if among(&SURE_TOTALS) { Some(Self::Sure) } else { among(&LIKELY_TOTALS).then_some(Self::Likely) }
     }

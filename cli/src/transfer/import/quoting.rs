@@ -34,7 +34,8 @@ pub struct Splitter<'a> {
     /// The dialects to try, with the one that fitted last in front.
     dialects: Vec<Dialect>,
     writer: Writer,
-    warned: bool,
+    /// Whether a cell that looks like several rows is worth a warning. It is not after the first, or with `--quoting`.
+    may_warn: bool,
 }
 
 /// Returns the dialect that the flags ask for, or else standard CSV.
@@ -52,7 +53,7 @@ impl<'a> Splitter<'a> {
             dialects.push(Dialect { escape: first.escape.or(Some(b'\\')), escapes_bare_cells: false, ..first });
         }
         let is_settled = options.quoting.is_some() || header.is_some_and(|header| header.starts_with(b"\""));
-        Self { layout, dialects, writer: if is_settled { Writer::Quotes } else { Writer::Unknown }, warned: false }
+        Self { layout, dialects, writer: if is_settled { Writer::Quotes } else { Writer::Unknown }, may_warn: options.quoting.is_none() }
     }
 
     /// Splits the row whose first line is in `text`. If the row has more lines, appends them to `text`. Never returns
@@ -75,8 +76,9 @@ impl<'a> Splitter<'a> {
                 continue;
             }
             if more_lines > 0 && self.hides_rows(text, lines, more_lines, loader)? {
-                self.warn(lines.number(), more_lines, loader)?;
-                if self.is_dump() {
+                let are_rows = self.is_dump() && self.writer != Writer::Quotes;
+                self.warn(lines.number(), more_lines, are_rows, loader)?;
+                if are_rows {
                     break;
                 }
             } else if cells.needed_quotes() {
@@ -110,16 +112,17 @@ impl<'a> Splitter<'a> {
         Dialect { delimiter: self.layout.delimiter, quotes: false, escape: None, escapes_bare_cells: false }
     }
 
-    /// Returns a line's cells with quotes as ordinary text, if the table may be unquoted and those cells fit it.
+    /// Returns a line's cells with quotes as ordinary text, if those cells fit the table.
     fn unquoted_cells(&self, line: &[u8]) -> Option<Cells> {
-        let cells = (self.writer != Writer::Quotes).then(|| table::split(line, self.unquoted()))?;
+        let cells = table::split(line, self.unquoted());
         let (id, time) = self.layout.event(&cells);
         let is_quoted = id.contains(&b'"') || time.is_some_and(|time| time.contains(&b'"'));
         (self.layout.fits(&cells) && !is_quoted).then_some(cells)
     }
 
     fn is_unquoted_row(&self, line: &[u8], loader: &mut Loader) -> bool {
-        self.unquoted_cells(line).is_some_and(|cells| self.is_dump() || self.is_event(&cells, loader))
+        let fitting = self.unquoted_cells(line).filter(|_| self.writer != Writer::Quotes);
+        fitting.is_some_and(|cells| self.is_dump() || self.is_event(&cells, loader))
     }
 
     /// Whether cells are an event, and not just a line of prose that has the right number of commas.
@@ -128,7 +131,7 @@ impl<'a> Splitter<'a> {
         loader.is_event(id, time) && (self.is_dump() || time.is_some() || id::has_id_form(id))
     }
 
-    /// Whether a row's first line is a whole row by itself, and so is one of the lines that continue it.
+    /// Whether a row's first line is a whole row by itself, and the lines that continue it have an event, or all fit.
     fn hides_rows(
         &self,
         first: &[u8],
@@ -139,22 +142,24 @@ impl<'a> Splitter<'a> {
         if self.unquoted_cells(first).is_none() {
             return Ok(false);
         }
+        let mut all_fit = true;
         for index in 0..more_lines {
             // The quote that seems to close the cell may touch an id or a time.
             let line: Vec<u8> =
                 lines.peek(index)?.into_iter().flatten().copied().filter(|&byte| byte != b'"').collect();
-            if self.unquoted_cells(&line).is_some_and(|cells| self.is_event(&cells, loader)) {
-                return Ok(true);
+            match self.unquoted_cells(&line) {
+                Some(cells) if self.is_event(&cells, loader) => return Ok(true),
+                cells => all_fit &= cells.is_some(),
             }
         }
-        Ok(false)
+        Ok(all_fit && !self.is_dump())
     }
 
-    fn warn(&mut self, line: u64, more_lines: usize, loader: &Loader) -> Result<()> {
-        if std::mem::replace(&mut self.warned, true) {
+    fn warn(&mut self, line: u64, more_lines: usize, are_rows: bool, loader: &Loader) -> Result<()> {
+        if !std::mem::take(&mut self.may_warn) {
             return Ok(());
         }
-        let reading = match self.is_dump() {
+        let reading = match are_rows {
             true => "they were read as rows; if they are one cell, use --quoting csv",
             false => "they were read as one cell; if they are rows, use --quoting none",
         };

@@ -397,3 +397,10 @@ fn no_bytes_cause_a_panic() {
         }
     }
 }
+
+#[test]
+fn a_list_is_read_from_numpy_and_above_a_total_with_its_figure() {
+    assert_eq!(loaded("--key k", "array([1, 2, 3])\n"), "k=1,2,3");
+    assert_eq!(loaded(NAMES, "array(['ann', 'bob'])\n"), "k=ann,bob");
+    assert_eq!(loaded(NAMES, "ann\nbob\nGrand Total: 2\n"), loaded(NAMES, "ann\nbob\nGrand Total\n"));
+}
