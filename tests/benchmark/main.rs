@@ -3,6 +3,7 @@
 //! Every answer that is timed is also checked. Each part prints a Markdown table; `docs/performance.md` has the method.
 
 mod days;
+mod events;
 mod failover;
 mod growth;
 mod loading;
@@ -42,6 +43,8 @@ enum Part {
     Real,
     /// GETBIT and BITFIELD, by redis-benchmark
     Small,
+    /// A MULTI of four SETBITs on hot keys, alone and beside queries
+    Events,
     /// Loading ids
     Import,
     /// The gRPC frontend's rates and latency
@@ -62,7 +65,7 @@ enum Part {
 async fn main() {
     let Args { mut parts, real_data, minutes } = Args::parse();
     if parts.is_empty() {
-        parts = vec![Part::Dense, Part::Sparse, Part::Medium, Part::Small, Part::Import];
+        parts = vec![Part::Dense, Part::Sparse, Part::Medium, Part::Small, Part::Events, Part::Import];
         parts.extend(real_data.is_some().then_some(Part::Real));
     }
     for part in parts {
@@ -72,6 +75,7 @@ async fn main() {
             Part::Medium => month::other("Month at 2%", days::MEDIUM).await,
             Part::Real => loading::real_sets(real_data.as_deref().expect("clap requires it")).await,
             Part::Small => small::beside_redis().await,
+            Part::Events => events::run().await,
             Part::Import => loading::import().await,
             Part::Grpc => rpc::run().await,
             Part::Replicas => small::replicated().await,

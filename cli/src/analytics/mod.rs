@@ -19,8 +19,11 @@ use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 use bitshard_query::parse_date;
 use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
 
-pub use self::{mistakes::Mistakes, output::{Cell, Style, Table}};
 use self::output::{Findings, OutputArgs};
+pub use self::{
+    mistakes::Mistakes,
+    output::{Cell, Style, Table},
+};
 use crate::client::{ClientArgs, Connection};
 
 #[derive(clap::Subcommand)]

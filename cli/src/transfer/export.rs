@@ -21,7 +21,10 @@ use super::{
     output::{Output, SHARED, Summary, is_standard_stream},
     quoted,
 };
-use crate::{analytics::{Client, Mistakes}, client::{ClientArgs, Connection, progress_bar, refused}};
+use crate::{
+    analytics::{Client, Mistakes},
+    client::{ClientArgs, Connection, progress_bar, refused},
+};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").required(true).args(["key", "query"]))]

@@ -63,7 +63,9 @@ impl Founder {
         let found = map.shard(self.shard).map(|_| founding(&map, self.shard))?;
         let is_behind = has_missed(&*barrier.state().await.ok()?, &found);
         if is_behind {
-            tracing::warn!("the lost entries had steps of a resize; the shard now owns the slots that the map gives it");
+            tracing::warn!(
+                "the lost entries had steps of a resize; the shard now owns the slots that the map gives it"
+            );
             // A shard ignores a repeat of its own founding, so it passes through another incarnation.
             let other = Found { incarnation: Incarnation(found.incarnation.0.wrapping_add(1).max(1)), ..found.clone() };
             self.proposer.propose(&Action::Found(other.into())).await.ok()?;
@@ -88,7 +90,8 @@ impl Founder {
 fn has_missed(state: &State, found: &Found) -> bool {
     let mut owned = state.ownership.owned().clone();
     owned.subtract(&found.moving_slots);
-    let has_older_map = state.map.as_ref().zip(found.map.as_ref()).is_some_and(|(own, newest)| own.epoch < newest.epoch);
+    let has_older_map =
+        state.map.as_ref().zip(found.map.as_ref()).is_some_and(|(own, newest)| own.epoch < newest.epoch);
     has_older_map || (owned != found.slots && state.ownership.last_move_epoch() <= found.finished_epoch)
 }
 

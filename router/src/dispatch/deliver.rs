@@ -58,7 +58,12 @@ struct Payload<'a> {
 impl<'a> Payload<'a> {
     fn new(commands: &'a [Command]) -> Self {
         let messages: Vec<pb::Command> = commands.iter().map(Wire::to_message).collect();
-        Self { commands, bytes: messages.iter().map(Message::encoded_len).sum(), messages: Some(messages), has_stages: false }
+        Self {
+            commands,
+            bytes: messages.iter().map(Message::encoded_len).sum(),
+            messages: Some(messages),
+            has_stages: false,
+        }
     }
 
     fn messages(&mut self) -> Vec<pb::Command> {
@@ -80,7 +85,8 @@ impl Dispatcher {
         if payload.bytes <= limits::INLINE_VALUE_BYTES || !commands.iter().any(large_values::has_large_source) {
             return self.send_until_run(shard, all, &mut payload, manner).await;
         }
-        let (staged, stages) = Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
+        let (staged, stages) =
+            Box::pin(self.stage_large_sources(shard, commands)).await.map_err(Undelivered::Refused)?;
         let mut payload = Payload { has_stages: true, ..Payload::new(&staged) };
         Box::pin(self.send_until_run(shard, all, &mut payload, manner)).await.inspect(|_| stages.were_used())
     }

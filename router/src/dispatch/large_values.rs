@@ -98,7 +98,8 @@ impl Stages<'_> {
 impl Drop for Stages<'_> {
     fn drop(&mut self) {
         for staged in self.unused.drain(..) {
-            let (directory, shard, deadline) = (self.dispatcher.0.directory.clone(), self.shard, self.dispatcher.deadline());
+            let (directory, shard, deadline) =
+                (self.dispatcher.0.directory.clone(), self.shard, self.dispatcher.deadline());
             let discard = move |mut client: ShardConnection| async move {
                 // A node of the first release lacks this call.
                 client.discard_stage(staged.to_message()).await.or_else(|status| match status.code() {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use bitshard_core::{Db, Error, Key, Kind, Offsets, command::{Inspect, LastBit}};
+use bitshard_core::{
+    Db, Error, Key, Kind, Offsets,
+    command::{Inspect, LastBit},
+};
 use bytes::Bytes;
 
 use super::{Dispatcher, bitmap_walk::BitmapWalk, scope::Scope};

@@ -143,7 +143,10 @@ async fn a_restored_dictionary_continues_above_the_bitmaps_that_survived() {
             assert_eq!(client.run(&format!("BITDICT DETACH {users} *")).await, Value::Int(1));
         }
         if remembers == "its old name" {
-            assert_eq!(client.run_all([format!("BITDICT MARK old {day} 1 ann"), "DEL old".into()]).await[1], Value::Int(1));
+            assert_eq!(
+                client.run_all([format!("BITDICT MARK old {day} 1 ann"), "DEL old".into()]).await[1],
+                Value::Int(1)
+            );
         }
         client.run(&format!("SETBIT {} 4000000000 1", cluster.key_on(0, "far").await)).await;
 

@@ -3,7 +3,11 @@
 //! Each round ends with every fault healed. The cluster must then reach its layout and serve every key, its replicas must
 //! be equal, and no transaction may be left. The whole history is checked at the end.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bitshard_node::{Audit, MemoryDisk};
 use bitshard_tests::history::{Client, History, Protocol};

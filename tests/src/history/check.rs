@@ -3,17 +3,26 @@
 //! [Porcupine](https://crates.io/crates/porcupine-rs) searches the orders. Its state here is a set of stores, since a
 //! client cannot know when a key expires, nor whether a write without an answer was applied.
 
-use std::{collections::BTreeSet, fmt, ops::Range, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
-use porcupine_rs::{CheckResult, Model, Operation};
+use porcupine_rs::{Model, Operation};
 
 use super::{
-    command::{Blob, Command, KEYS, Key},
+    command::{Command, KEYS, Key},
     store::{Store, WatchId},
 };
 use crate::Value;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A search remembers every store that it has reached, so this bounds its memory, at about two gigabytes.
+const MOST_STORES: usize = 1_500_000;
 /// How many calls a report shows before the first one that cannot be explained.
 const CONTEXT: usize = 12;
 
@@ -115,23 +124,34 @@ impl Call {
     }
 }
 
-#[derive(Clone, Debug)]
-struct Stores;
+type Stores = BTreeSet<Store>;
 
-impl Model for Stores {
-    type State = BTreeSet<Store>;
-    type Op = Call;
+impl Call {
+    /// Returns the stores that can follow from these, if the call gives its reply.
+    fn follow(&self, before: &Stores) -> Stores {
+        let outcomes = before.iter().flat_map(|store| self.outcomes(store));
+        let fitting = outcomes.filter(|(_, reply)| self.reply.as_ref().is_none_or(|seen| seen == reply));
+        let unapplied = before.iter().filter(|_| self.reply.is_none()).cloned();
+        fitting.map(|(store, _)| store).chain(unapplied).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Search;
+
+impl Model for Search {
+    type State = Stores;
+    /// With how many stores the search has reached.
+    type Op = (Call, Arc<AtomicUsize>);
     type Metadata = ();
 
-    fn init() -> Self::State {
+    fn init() -> Stores {
         [Store::default()].into()
     }
 
-    fn step(before: &Self::State, call: &Call) -> (bool, Self::State) {
-        let outcomes = before.iter().flat_map(|store| call.outcomes(store));
-        let fitting = outcomes.filter(|(_, reply)| call.reply.as_ref().is_none_or(|seen| seen == reply));
-        let unapplied = before.iter().filter(|_| call.reply.is_none()).cloned();
-        let after: Self::State = fitting.map(|(store, _)| store).chain(unapplied).collect();
+    fn step(before: &Stores, (call, reached): &Self::Op) -> (bool, Stores) {
+        let after = if reached.load(Ordering::Relaxed) < MOST_STORES { call.follow(before) } else { Stores::new() };
+        reached.fetch_add(after.len(), Ordering::Relaxed);
         (!after.is_empty(), after)
     }
 }
@@ -140,30 +160,33 @@ impl Model for Stores {
 pub enum Verdict {
     /// With the end of the longest order that the model can follow, and the calls that should have come next.
     NotSerializable(String),
-    OutOfTime,
+    TooManyOrders,
 }
 
 pub fn check(calls: Vec<Call>) -> Result<(), Verdict> {
-    let operation = |call: Call| Operation::<Stores> {
+    let reached = Arc::new(AtomicUsize::new(0));
+    let operation = |call: Call| Operation::<Search> {
         client_id: None,
         call_time: call.places.start,
         return_time: call.places.end,
-        op: call,
+        op: (call, reached.clone()),
         metadata: None,
     };
     let history: Vec<_> = calls.into_iter().map(operation).collect();
-    match porcupine_rs::check_operations_timeout(&history, PATIENCE) {
-        CheckResult::Ok => Ok(()),
-        CheckResult::Unknown => Err(Verdict::OutOfTime),
-        CheckResult::Illegal => Err(Verdict::NotSerializable(explain(&history))),
+    if porcupine_rs::check_operations(&history) {
+        Ok(())
+    } else if reached.swap(0, Ordering::Relaxed) >= MOST_STORES {
+        Err(Verdict::TooManyOrders)
+    } else {
+        Err(Verdict::NotSerializable(explain(&history)))
     }
 }
 
-fn explain(history: &[Operation<Stores>]) -> String {
-    let (_, info) = porcupine_rs::check_operations_info_timeout(history, PATIENCE);
-    let calls: Vec<&Call> = info.partition_ops.iter().flatten().map(|operation| &operation.op).collect();
+fn explain(history: &[Operation<Search>]) -> String {
+    let (_, info) = porcupine_rs::check_operations_info(history);
+    let calls: Vec<&Call> = info.partition_ops.iter().flatten().map(|operation| &operation.op.0).collect();
     let order = info.partial_linearizations.into_iter().flatten().max_by_key(Vec::len).unwrap_or_default();
-    let stores = order.iter().fold(Stores::init(), |stores, &at| Stores::step(&stores, calls[at]).1);
+    let stores = order.iter().fold(Search::init(), |stores, &at| calls[at].follow(&stores));
     let mut left: Vec<&Call> = (0..calls.len()).filter(|at| !order.contains(at)).map(|at| calls[at]).collect();
     let first_end = left.iter().map(|call| call.places.end).min();
     left.retain(|call| Some(call.places.start) < first_end);
@@ -176,7 +199,7 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotSerializable(report) => write!(f, "the history is not serializable: {report}"),
-            Self::OutOfTime => write!(f, "the checker ran out of time"),
+            Self::TooManyOrders => write!(f, "the history has more orders than the checker can try"),
         }
     }
 }
@@ -185,7 +208,7 @@ impl fmt::Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fn brief(value: &Value) -> String {
             match value {
-                Value::Bulk(bytes) => format!("{:?}", Blob::new(bytes.clone())),
+                Value::Set(blob) => format!("<{}>", blob.iter().map(brief).collect::<Vec<_>>().join(" ")),
                 Value::Array(items) => format!("[{}]", items.iter().map(brief).collect::<Vec<_>>().join(" ")),
                 Value::Int(number) => number.to_string(),
                 other => format!("{other:?}"),
@@ -200,6 +223,7 @@ impl fmt::Debug for Call {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::history::Blob;
 
     /// Takes each call with its reply. They follow each other, a second apart.
     fn passes(calls: Vec<(Request, Option<Value>)>) -> bool {
@@ -214,7 +238,7 @@ mod tests {
     }
 
     fn set(key: Key) -> (Request, Option<Value>) {
-        (Request::One(Command::Set(key, Blob::new("v"))), Some(Value::ok()))
+        (Request::One(Command::Set(key, Blob::new(b"v"))), Some(Value::ok()))
     }
 
     fn exist(count: i64) -> (Request, Option<Value>) {
@@ -223,7 +247,7 @@ mod tests {
 
     #[test]
     fn a_write_without_an_answer_is_whole_or_absent() {
-        let pairs = vec![(0, Blob::new("a")), (1, Blob::new("b"))];
+        let pairs = vec![(0, Blob::new(b"a")), (1, Blob::new(b"b"))];
         let write = (Request::One(Command::SetMany { pairs, if_all_missing: false }), None);
         assert_eq!([0, 1, 2].map(|count| passes(vec![write.clone(), exist(count)])), [true, false, true]);
     }

@@ -1,10 +1,9 @@
 //! The commands of the mixed workload, how they are chosen, and their words in the Redis protocol.
 
-use std::{cmp::Ordering, fmt, hash};
-
 use bytes::Bytes;
 use fastrand::Rng;
-use xxhash_rust::xxh3::xxh3_64;
+
+use super::blob::Blob;
 
 /// So few that most commands conflict. The last shares a slot with the first.
 pub const KEYS: [&str; 7] = ["k0", "k1", "k2", "k3", "k4", "k5", "k{k0}"];
@@ -20,13 +19,6 @@ const LARGE_BYTES: usize = 66 << 10;
 pub type Key = usize;
 /// An index into [`NAMES`].
 pub type Name = usize;
-
-/// A value that is quick to compare, however large it is.
-#[derive(Clone)]
-pub struct Blob {
-    fingerprint: u64,
-    pub bytes: Bytes,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {
@@ -73,50 +65,11 @@ pub enum Command {
     Flush,
 }
 
-impl Blob {
-    pub fn new(bytes: impl Into<Bytes>) -> Self {
-        let bytes = bytes.into();
-        Self { fingerprint: xxh3_64(&bytes), bytes }
-    }
-
-    fn random(random: &mut Rng) -> Self {
-        let mut bytes = vec![0; if random.u8(..24) == 0 { LARGE_BYTES } else { 3 }];
-        random.fill(&mut bytes);
-        Self::new(bytes)
-    }
-}
-
-impl PartialEq for Blob {
-    fn eq(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint
-    }
-}
-
-impl Eq for Blob {}
-
-impl PartialOrd for Blob {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Blob {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.fingerprint.cmp(&other.fingerprint)
-    }
-}
-
-impl hash::Hash for Blob {
-    fn hash<H: hash::Hasher>(&self, hasher: &mut H) {
-        self.fingerprint.hash(hasher);
-    }
-}
-
-impl fmt::Debug for Blob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.bytes.iter().take(4).try_for_each(|byte| write!(f, "{byte:02x}"))?;
-        if self.bytes.len() > 4 { write!(f, "…{:04x}", self.fingerprint as u16) } else { Ok(()) }
-    }
+/// Returns three random bytes, now and then followed by many zeros.
+fn some_value(random: &mut Rng) -> Blob {
+    let mut bytes = vec![0; if random.u8(..24) == 0 { LARGE_BYTES } else { 3 }];
+    random.fill(&mut bytes[..3]);
+    Blob::new(&bytes)
 }
 
 /// Returns two or three different keys.
@@ -146,10 +99,10 @@ impl Command {
         match random.u8(..64) {
             0..6 => Self::SetBit(to, random.usize(..24), random.bool()),
             6..18 => Self::Increment(to),
-            18..24 => Self::Set(to, Blob::random(random)),
+            18..24 => Self::Set(to, some_value(random)),
             24..27 => Self::Delete(keys),
             27..41 => Self::SetMany {
-                pairs: keys.into_iter().map(|key| (key, Blob::random(random))).collect(),
+                pairs: keys.into_iter().map(|key| (key, some_value(random))).collect(),
                 if_all_missing: random.u8(..6) == 0,
             },
             41..46 => Self::Rename { from, to, replace },
@@ -187,7 +140,7 @@ impl Command {
             keys.iter().map(|&key| format!("\"{}\"", KEYS[key])).collect::<Vec<_>>().join(between)
         };
         let with_values = |name: &'static str, pairs: &[(Key, Blob)]| {
-            let pairs = pairs.iter().flat_map(|(key, value)| [KEYS[*key].into(), value.bytes.clone()]);
+            let pairs = pairs.iter().flat_map(|(key, value)| [KEYS[*key].into(), value.bytes()]);
             [name.into()].into_iter().chain(pairs).collect()
         };
         let line = match self {

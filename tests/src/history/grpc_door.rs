@@ -143,10 +143,10 @@ fn message_of(command: &Command, id: &str) -> v1::Command {
                 v1::FieldOperation { bits: 8, offset: 8, change: Some(Change::Increment(1)), ..Default::default() };
             rpc!(BitField(BitFieldRequest { key: name(key), operations: vec![field] }))
         }
-        Command::Set(key, value) => rpc!(Set(SetRequest { key: name(key), value: value.bytes })),
+        Command::Set(key, value) => rpc!(Set(SetRequest { key: name(key), value: value.bytes() })),
         Command::Delete(keys) => rpc!(Delete(DeleteRequest { keys: names(&keys) })),
         Command::SetMany { pairs, if_all_missing } => {
-            let pairs = pairs.into_iter().map(|(key, value)| v1::KeyValue { key: name(key), value: value.bytes });
+            let pairs = pairs.into_iter().map(|(key, value)| v1::KeyValue { key: name(key), value: value.bytes() });
             rpc!(SetMany(SetManyRequest { pairs: pairs.collect(), if_all_missing }))
         }
         Command::Rename { from, to, replace } => {

@@ -9,8 +9,9 @@
 //! | `command` | The commands, and how they are chosen. |
 //! | `client` | Makes calls, and records them. |
 //! | `redis_door`, `grpc_door` | Carry a call to a router. |
-//! | `store`, `check` | The one-machine model, and the search for an order in which it explains every reply. |
+//! | `blob`, `store`, `check` | The one-machine model, and the search for an order in which it explains every reply. |
 
+mod blob;
 mod check;
 mod client;
 mod command;
@@ -29,7 +30,10 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tonic::transport::Channel;
 
-use self::check::{Call, Request};
+use self::{
+    blob::Blob,
+    check::{Call, Request},
+};
 pub use self::{
     check::Verdict,
     client::{Client, Protocol},
@@ -124,7 +128,7 @@ impl History {
         let (places, times) = (start.place..end.place, start.time_ms - self.skew_ms..end.time_ms + self.skew_ms);
         let call = Call { client, request, reply: None, places, times };
         match answer {
-            Answer::Reply(reply) => self.record().calls.push(Call { reply: Some(reply), ..call }),
+            Answer::Reply(reply) => self.record().calls.push(Call { reply: Some(Blob::condense(reply)), ..call }),
             Answer::Unknown if call.request.writes() => self.record().in_doubt.push(call),
             Answer::Unknown | Answer::Refused => {}
         }

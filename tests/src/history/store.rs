@@ -1,8 +1,11 @@
 //! The model: one machine that keeps byte strings, and runs one command at a time. It shares no code with the product.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::command::{Blob, Command, KEYS, Key, NAMES, Operator, PAGE};
+use super::{
+    blob::Blob,
+    command::{Command, KEYS, Key, NAMES, Operator, PAGE},
+};
 use crate::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,7 +38,8 @@ impl Store {
         match command {
             Command::SetBit(key, offset, bit) => flag(self.set_bit(*key, *offset, *bit)),
             Command::Increment(key) => {
-                let sum = self.change_byte(*key, 1, |byte| byte.wrapping_add(1)).wrapping_add(1);
+                let sum = (8..16).fold(0, |byte, at| byte << 1 | u8::from(self.value(*key).get(at))).wrapping_add(1);
+                self.write(*key, 8, &[7, 6, 5, 4, 3, 2, 1, 0].map(|place| sum >> place & 1 == 1));
                 Value::Array(vec![Value::Int(sum.into())])
             }
             Command::Set(key, value) => {
@@ -77,21 +81,18 @@ impl Store {
                 flag(may_copy)
             }
             Command::BitOp(operator, to, keys) => {
-                let bytes = self.combine(*operator, keys);
-                let length = bytes.len();
-                self.put(*to, (length > 0).then(|| Entry { value: Blob::new(bytes), deadline: None }));
+                let value = self.combine(*operator, keys);
+                let length = value.len;
+                self.put(*to, (length > 0).then_some(Entry { value, deadline: None }));
                 Value::Int(length as i64)
             }
             Command::List(keys) => {
-                let bytes = self.combine(Operator::Xor, keys);
-                let offsets = (0..bytes.len() * 8).filter(|&offset| bytes[offset / 8] & mask(offset) != 0);
-                let mut page: Vec<Value> = offsets.take(PAGE + 1).map(|offset| Value::Int(offset as i64)).collect();
+                let offsets = self.combine(Operator::Xor, keys).ones;
+                let mut page: Vec<Value> = offsets.iter().take(PAGE + 1).map(|&at| Value::Int(at as i64)).collect();
                 let next = page.split_off(page.len().min(PAGE)).pop();
                 Value::Array(vec![next.unwrap_or(Value::Nil), Value::Array(page)])
             }
-            Command::Count(keys) => {
-                Value::Int(self.combine(Operator::Or, keys).iter().map(|byte| i64::from(byte.count_ones())).sum())
-            }
+            Command::Count(keys) => Value::Int(self.combine(Operator::Or, keys).ones.len() as i64),
             Command::Mark(key, name) => {
                 let offset = *self.offsets[*name].get_or_insert(self.given_offsets);
                 self.given_offsets = self.given_offsets.max(offset + 1);
@@ -100,7 +101,7 @@ impl Store {
             Command::Forget(name) => {
                 let Some(offset) = self.offsets[*name].take() else { return flag(false) };
                 for key in 0..KEYS.len() {
-                    if offset / 8 < self.bytes(key).len() {
+                    if offset / 8 < self.value(key).len {
                         self.set_bit(key, offset, false);
                     }
                 }
@@ -143,11 +144,11 @@ impl Store {
     }
 
     fn get(&self, key: Key) -> Value {
-        self.keys[key].as_ref().map_or(Value::Nil, |entry| Value::Bulk(entry.value.bytes.clone()))
+        self.keys[key].as_ref().map_or(Value::Nil, |entry| entry.value.to_reply())
     }
 
-    fn bytes(&self, key: Key) -> &[u8] {
-        self.keys[key].as_ref().map_or(&[], |entry| &entry.value.bytes)
+    fn value(&self, key: Key) -> Blob {
+        self.keys[key].as_ref().map(|entry| entry.value.clone()).unwrap_or_default()
     }
 
     fn put(&mut self, key: Key, entry: Option<Entry>) {
@@ -157,41 +158,25 @@ impl Store {
         self.keys[key] = entry;
     }
 
-    /// Returns the byte as it was.
-    fn change_byte(&mut self, key: Key, index: usize, change: impl Fn(u8) -> u8) -> u8 {
-        let mut bytes = self.bytes(key).to_vec();
-        bytes.resize(bytes.len().max(index + 1), 0);
-        let before = bytes[index];
-        bytes[index] = change(before);
-        self.put(key, Some(Entry { value: Blob::new(bytes), deadline: self.deadline(key) }));
-        before
+    fn write(&mut self, key: Key, offset: usize, bits: &[bool]) {
+        self.put(key, Some(Entry { value: self.value(key).with(offset, bits), deadline: self.deadline(key) }));
     }
 
     /// Returns the bit as it was.
     fn set_bit(&mut self, key: Key, offset: usize, bit: bool) -> bool {
-        let mask = mask(offset);
-        self.change_byte(key, offset / 8, |byte| if bit { byte | mask } else { byte & !mask }) & mask != 0
+        let before = self.value(key).get(offset);
+        self.write(key, offset, &[bit]);
+        before
     }
 
-    fn combine(&self, operator: Operator, keys: &[Key]) -> Vec<u8> {
-        let mut result = self.bytes(keys[0]).to_vec();
-        for bytes in keys[1..].iter().map(|&key| self.bytes(key)) {
-            result.resize(result.len().max(bytes.len()), 0);
-            let (shared, rest) = result.split_at_mut(bytes.len());
-            let pairs = shared.iter_mut().zip(bytes);
-            match operator {
-                Operator::Or => pairs.for_each(|(sum, byte)| *sum |= byte),
-                Operator::Xor => pairs.for_each(|(sum, byte)| *sum ^= byte),
-                Operator::And => {
-                    pairs.for_each(|(sum, byte)| *sum &= byte);
-                    rest.fill(0);
-                }
-            }
-        }
-        result
+    fn combine(&self, operator: Operator, keys: &[Key]) -> Blob {
+        let values: Vec<Blob> = keys.iter().map(|&key| self.value(key)).collect();
+        let mut ones: BTreeSet<usize> = values.iter().flat_map(|value| value.ones.iter().copied()).collect();
+        ones.retain(|&offset| match (operator, values.iter().filter(|value| value.get(offset)).count()) {
+            (Operator::Or, _) => true,
+            (Operator::Xor, count) => count % 2 == 1,
+            (Operator::And, count) => count == values.len(),
+        });
+        Blob { len: values.iter().map(|value| value.len).max().unwrap_or(0), ones: ones.into_iter().collect() }
     }
-}
-
-fn mask(offset: usize) -> u8 {
-    0x80 >> (offset % 8)
 }

@@ -154,7 +154,9 @@ impl<R: BufRead> Scanner<R> {
                     self.bytes.take()?;
                     self.closers.pop();
                 }
-                Some(end) if closer(byte).is_some() || (is_quote(end) && byte.eq_ignore_ascii_case(&b'a')) => self.open()?,
+                Some(end) if closer(byte).is_some() || (is_quote(end) && byte.eq_ignore_ascii_case(&b'a')) => {
+                    self.open()?
+                }
                 Some(end) => {
                     self.items_in_array += 1;
                     self.filled_arrays += u64::from(self.items_in_array == 1);

@@ -53,7 +53,12 @@ impl<'a> Splitter<'a> {
             dialects.push(Dialect { escape: first.escape.or(Some(b'\\')), escapes_bare_cells: false, ..first });
         }
         let is_settled = options.quoting.is_some() || header.is_some_and(|header| header.starts_with(b"\""));
-        Self { layout, dialects, writer: if is_settled { Writer::Quotes } else { Writer::Unknown }, may_warn: options.quoting.is_none() }
+        Self {
+            layout,
+            dialects,
+            writer: if is_settled { Writer::Quotes } else { Writer::Unknown },
+            may_warn: options.quoting.is_none(),
+        }
     }
 
     /// Splits the row whose first line is in `text`. If the row has more lines, appends them to `text`. Never returns
