@@ -53,6 +53,9 @@ tests:
       - {series: 'bitshard_router_command_errors_total{instance="bad", door="resp", command="setbit"}', values: 0+10x40}
       - {series: 'bitshard_router_command_errors_total{instance="good", door="resp", command="setbit"}', values: 0+10x40}
 
+      - {series: 'bitshard_node_oldest_prepared_seconds{instance="bad"}', values: 0x38 40 100}
+      - {series: 'bitshard_node_oldest_prepared_seconds{instance="good"}', values: 2x40}
+
       - {series: 'bitshard_router_refused_connections_total{instance="bad", door="resp"}', values: 0x37 9x3}
       - {series: 'bitshard_router_refused_connections_total{instance="good", door="resp"}', values: 0x5 9x35}
     promql_expr_test:
@@ -62,6 +65,7 @@ tests:
           - {labels: '{alertname="BitshardProcessDown", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardNoLeader", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardLeaderFlapping", instance="bad"}', value: 1}
+          - {labels: '{alertname="BitshardTransactionStuck", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardReplicaLagging", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardMemoryNearLimit", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardDiskNearlyFull", instance="bad"}', value: 1}

@@ -12,6 +12,7 @@ use bitshard_core::{
     wire_struct,
 };
 use bitshard_proto::internal as pb;
+use bytes::Bytes;
 
 /// How many retired ids a map remembers. A node that returns after more than that must be emptied by hand.
 const RETIRED_IDS: usize = 4096;
@@ -227,14 +228,29 @@ impl Owners {
         self.0.contains(&shard)
     }
 
-    fn from_message(numbers: Vec<u32>, shards: usize) -> Result<Self, Malformed> {
-        let owners: Vec<ShardId> = Wire::from_message(numbers)?;
-        check(shards <= limits::SHARDS && owners.iter().all(|owner| owner.index() < shards), "a slot's owner")?;
-        owners.try_into().map(|owners| Self(Arc::new(owners))).map_err(|_| Malformed::Invalid("the number of slots"))
+    fn from_message(mut varints: &[u8], shards: usize) -> Result<Self, Malformed> {
+        let (mut owners, mut highest) = ([ShardId::FIRST; SLOTS], 0);
+        for owner in &mut owners {
+            let ([number @ 0..=0x7f, rest @ ..] | [number @ 0x80..=0xff, 1, rest @ ..]) = varints else {
+                return Err(Malformed::Invalid("a slot's owner"));
+            };
+            (*owner, highest, varints) = (ShardId::new(*number), highest.max(*number), rest);
+        }
+        check(varints.is_empty(), "the number of slots")?;
+        check(shards <= limits::SHARDS && usize::from(highest) < shards, "a slot's owner")?;
+        Ok(Self(Arc::new(owners)))
     }
 
-    fn to_message(&self) -> Vec<u32> {
-        self.0.iter().map(ShardId::to_message).collect()
+    fn to_message(&self) -> Bytes {
+        let mut varints = Vec::with_capacity(SLOTS);
+        for &owner in self.0.iter() {
+            // The varint of a number from 128 to 255 is that number, and then a 1.
+            varints.push(owner.number() as u8);
+            if owner.number() >= 0x80 {
+                varints.push(1);
+            }
+        }
+        varints.into()
     }
 }
 
@@ -268,7 +284,7 @@ impl Wire for ClusterMap {
         Ok(Self {
             cluster: ClusterId(message.cluster),
             epoch: message.epoch,
-            owners: Owners::from_message(message.owners, shards.len())?,
+            owners: Owners::from_message(&message.owners, shards.len())?,
             wanted: required(message.wanted, "the wanted layout")?,
             retired: Retired(message.retired),
             level: FeatureLevel::new(message.feature_level),
@@ -314,7 +330,7 @@ impl Wire for Layout {
     fn from_message(message: pb::Layout) -> Result<Self, Malformed> {
         let shards: Vec<Vec<String>> = message.shards.into_iter().map(|shard| shard.addresses).collect();
         check(shards.iter().all(|addresses| !addresses.is_empty()), "a wanted shard with no node")?;
-        Ok(Self { owners: Owners::from_message(message.owners, shards.len())?, shards })
+        Ok(Self { owners: Owners::from_message(&message.owners, shards.len())?, shards })
     }
 
     fn to_message(&self) -> pb::Layout {
@@ -325,6 +341,8 @@ impl Wire for Layout {
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
+
     use super::*;
     use crate::testing::map_of;
 
@@ -333,7 +351,7 @@ mod tests {
         let map = map_of(2, 1, FeatureLevel::TWO);
         assert_eq!(ClusterMap::from_message(map.to_message()), Ok(map.clone()));
         let harms: [fn(&mut pb::ClusterMap); 5] = [
-            |map| map.owners[7] = 2,
+            |map| map.owners = vec![2; SLOTS].into(),
             |map| map.owners.truncate(100),
             |map| map.wanted = None,
             |map| map.wanted.as_mut().unwrap().shards[1].addresses.clear(),
@@ -344,6 +362,21 @@ mod tests {
             harm(&mut message);
             assert!(ClusterMap::from_message(message).is_err());
         }
+    }
+
+    #[test]
+    fn owners_have_the_bytes_of_a_packed_list() {
+        #[derive(Clone, PartialEq, Message)]
+        struct Packed {
+            #[prost(uint32, repeated, tag = "2")]
+            owners: Vec<u32>,
+        }
+        let mut owners = Owners::all(ShardId::FIRST);
+        Slot::all().zip(ShardId::all().cycle()).for_each(|(slot, shard)| owners.set(slot, shard));
+        let packed = Packed { owners: Slot::all().map(|slot| owners.of(slot).number()).collect() };
+        let layout = pb::Layout::decode(&packed.encode_to_vec()[..]).unwrap();
+        assert_eq!(layout.owners, owners.to_message());
+        assert_eq!(Owners::from_message(&layout.owners, limits::SHARDS), Ok(owners));
     }
 
     #[test]

@@ -73,6 +73,7 @@ impl ShardId {
     /// Shard 0, which also keeps the cluster map.
     pub const FIRST: Self = Self(0);
 
+    #[inline]
     pub const fn new(number: u8) -> Self {
         Self(number)
     }
@@ -82,10 +83,12 @@ impl ShardId {
         (0..=u8::MAX).map(Self)
     }
 
+    #[inline]
     pub fn number(self) -> u32 {
         self.0.into()
     }
 
+    #[inline]
     pub fn index(self) -> usize {
         self.0.into()
     }

@@ -77,7 +77,7 @@ pub enum Refusal {
     /// The move's source has called it off, and keeps its slots.
     CalledOff,
     /// A key stayed locked by a transaction for as long as this shard lets a request wait.
-    Locked(ShardId),
+    Locked(Unreachable),
     /// A transaction of this age needs the same keys, so the caller's transaction must free its own and start again.
     Outranked(u64),
     /// The transaction can no longer commit.
@@ -120,9 +120,10 @@ impl Refusal {
         match self {
             Self::Fault(fault) => Error::from_fault(fault, shard),
             Self::Busy => Error::Busy("large operations"),
-            Self::Unreachable(Unreachable { shard, cause }) => Error::Unavailable { shard, cause },
+            Self::Unreachable(Unreachable { shard, cause }) | Self::Locked(Unreachable { shard, cause }) => {
+                Error::Unavailable { shard, cause }
+            }
             Self::Changed => Error::KeyChanged,
-            Self::Locked(shard) => Error::Unavailable { shard, cause: self.to_string() },
             other => Error::Unavailable { shard, cause: other.to_string() },
         }
     }
@@ -143,7 +144,7 @@ impl fmt::Display for Refusal {
             Self::Unreachable(other) => write!(f, "shard {} is unavailable: {}", other.shard, other.cause),
             Self::LevelTooLow => f.write_str("its feature level is too low; see `bitshard cluster status`"),
             Self::CalledOff => f.write_str("it has called the move off"),
-            Self::Locked(_) => f.write_str("a key is locked by a transaction that has not finished"),
+            Self::Locked(lock) => f.write_str(&lock.cause),
             Self::Outranked(_) => f.write_str("other transactions kept taking the same keys"),
             Self::Aborted => f.write_str("it gave the transaction up, because the router went quiet"),
             Self::Changed => f.write_str("a key changed while it was being read"),
@@ -182,7 +183,7 @@ impl Wire for Refusal {
             Reason::StageLost(_) => Self::StageLost,
             Reason::Fault(fault) => Self::Fault(Wire::from_message(fault)?),
             Reason::Busy(_) => Self::Busy,
-            Reason::Unreachable(other) if message.locked => Self::Locked(Wire::from_message(other.shard)?),
+            Reason::Unreachable(other) if message.locked => Self::Locked(Wire::from_message(other)?),
             Reason::Unreachable(other) => Self::Unreachable(Wire::from_message(other)?),
             Reason::LevelTooLow(_) => Self::LevelTooLow,
             Reason::CalledOff(_) => Self::CalledOff,
@@ -202,12 +203,9 @@ impl Wire for Refusal {
             Self::StageLost => Reason::StageLost(pb::Empty {}),
             Self::Fault(fault) => Reason::Fault(fault.to_message()),
             Self::Busy => Reason::Busy(pb::Empty {}),
-            Self::Unreachable(other) => Reason::Unreachable(other.to_message()),
+            Self::Unreachable(other) | Self::Locked(other) => Reason::Unreachable(other.to_message()),
             Self::LevelTooLow => Reason::LevelTooLow(pb::Empty {}),
             Self::CalledOff => Reason::CalledOff(pb::Empty {}),
-            Self::Locked(shard) => {
-                Reason::Unreachable(pb::Unreachable { shard: shard.number(), cause: self.to_string() })
-            }
             Self::Outranked(age) => Reason::Outranked(*age),
             Self::Aborted => Reason::Aborted(pb::Empty {}),
             Self::Changed => Reason::Changed(pb::Empty {}),

@@ -69,7 +69,9 @@ impl Days {
     pub fn scatter(&mut self, day: usize, bits: usize) -> Vec<String> {
         let offsets: Vec<usize> = (0..bits).map(|_| self.random.usize(..self.values[day].len() * 8)).collect();
         offsets.iter().for_each(|&offset| set(&mut self.values[day], offset));
-        offsets.iter().map(|offset| format!("SETBIT {} {offset} 1", self.keys[day])).collect()
+        // Setting a bit that is set already would leave the key's version as it is.
+        let set_anew = |offset| [0, 1].map(|bit| format!("SETBIT {} {offset} {bit}", self.keys[day]));
+        offsets.iter().flat_map(set_anew).collect()
     }
 
     /// Commands that change every day, so that no cache has seen the data.

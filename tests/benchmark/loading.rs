@@ -64,7 +64,7 @@ pub async fn real_sets(folder: &Path) {
             let key = format!("set:{}", file.file_stem().unwrap().display());
             assert_eq!(pair.clients[1].call(&[b"SET", key.as_bytes(), &bytes]).await, Value::ok());
             // It gives the key a new version, and leaves its bits as they are.
-            touches.push(format!("SETBIT {key} {} 1", ids[0]));
+            touches.extend([0, 1].map(|bit| format!("SETBIT {key} {} {bit}", ids[0])));
             keys.push(key);
             union.extend(ids);
         }

@@ -35,6 +35,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} keeps seeing new leaders."}
 
+      - alert: BitshardTransactionStuck
+        expr: bitshard_node_oldest_prepared_seconds > 30
+        labels: {severity: critical}
+        annotations: {summary: "A transaction keeps keys locked at the shard of {{ $labels.instance }}."}
+
       - alert: BitshardReplicaLagging
         expr: bitshard_node_replica_lag_entries > 10000
         for: 10m

@@ -21,8 +21,10 @@ struct Shared {
     names: Mutex<Names>,
     /// `None` for a disk that never fills.
     capacity: Mutex<Option<u64>>,
-    before_sync: Mutex<Option<Box<dyn FnMut(&MemoryDisk) + Send>>>,
+    before_sync: Mutex<Option<SyncHook>>,
 }
+
+type SyncHook = Box<dyn FnMut(&MemoryDisk) + Send>;
 
 #[derive(Default)]
 struct Names {

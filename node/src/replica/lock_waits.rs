@@ -15,7 +15,7 @@ use std::{
 
 use bitshard_cluster::environment::Clock;
 use bitshard_core::{
-    Refusal, ShardId,
+    Refusal, ShardId, Unreachable,
     shard_batch::ShardBatch,
     transaction::{Rank, TransactionId},
 };
@@ -73,6 +73,8 @@ struct Entry {
     claim: Arc<Claim>,
     keeps_others_away: bool,
     /// Whoever waits for this ticket in effect waits for this transaction: the ticket's own, or the oldest in its way.
+    /// Say a GET waits for the lock of an old transaction, and a young one queues behind the GET. The young one must then
+    /// give way as if it had met the old one's lock, since the old one may be waiting for it at another shard.
     stands_for: Option<Rank>,
 }
 
@@ -81,6 +83,14 @@ struct Entry {
 struct Obstacle {
     oldest: Option<Rank>,
     has_slow_lock: bool,
+}
+
+impl Obstacle {
+    /// Names the home, because a lock that stays is waiting for that shard, and not for this one.
+    fn refusal(&self, shard: ShardId) -> Refusal {
+        let home = self.oldest.map(|oldest| format!(", which shard {} decides", oldest.id.home)).unwrap_or_default();
+        Refusal::Locked(Unreachable { shard, cause: format!("a key is locked by an unfinished transaction{home}") })
+    }
 }
 
 /// Keeps its place until it is dropped.
@@ -175,7 +185,7 @@ impl Ticket {
             }
             let (patience, refusal) = match self.waiter.outranked_by(&obstacle) {
                 Some(older) => (GRACE, Refusal::Outranked(older.age)),
-                None => (PATIENCE, Refusal::Locked(self.waits.shard)),
+                None => (PATIENCE, obstacle.refusal(self.waits.shard)),
             };
             tokio::select! {
                 biased;

@@ -1,7 +1,7 @@
 //! Handing slots to another shard, in five steps.
 //!
 //! 1. The source copies a clone of the slots to a stage at the target, and serves them meanwhile.
-//! 2. The source logs `Freeze`, once no transaction has a lock in the slots. Routers now hold their requests for these slots.
+//! 2. The source logs `Freeze`, once no transaction has a lock in the slots. Routers now hold their requests.
 //! 3. The source adds to the stage what has changed since the clone.
 //! 4. The target logs `Adopt`, and serves the slots.
 //! 5. The source logs `Release`, drops the slots, and sends routers to the target.
@@ -165,6 +165,9 @@ impl Mover {
     async fn try_to_send(&self, step: &Move) -> Result<(), Refusal> {
         self.release_spent_veto().await?;
         let Some(copy) = Outgoing::of(&*self.barrier.state().await?, step)? else { return Ok(()) };
+        if copy.is_frozen {
+            tracing::debug!("taking up a frozen move again");
+        }
         if copy.level > FeatureLevel::ONE {
             self.raise_target(step, copy.level).await?;
         }

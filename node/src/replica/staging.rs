@@ -93,10 +93,14 @@ impl Stager {
         let mut staged = begun.unwrap_or_else(|| Staged { id: self.env.random.id(), entries: 0, index: 0 });
         let (mut in_flight, mut unfinished) = (VecDeque::new(), Unfinished { proposer: &self.proposer, id: None });
         let log_all = async {
+            // The state does not show the entries that are in flight.
+            let mut expected_bytes = self.state.read().await.memory_bytes();
             while let Some(fragments) = groups.try_next().await? {
-                if !urgent && let Some(fault) = self.room.shortage(self.state.read().await.memory_bytes()) {
+                let memory_bytes = self.state.read().await.memory_bytes();
+                if !urgent && let Some(fault) = self.room.shortage(memory_bytes.max(expected_bytes)) {
                     return Err(fault.into());
                 }
+                expected_bytes += fragments.fragments.iter().map(|fragment| fragment.piece.len() as u64).sum::<u64>();
                 let entry = StageEntry { id: staged.id, sequence: staged.entries, fragments };
                 staged.entries = staged.entries.checked_add(1).ok_or(Fault::TooLong)?;
                 in_flight.push_back(self.proposer.enqueue(&Action::Stage(entry)).await?);

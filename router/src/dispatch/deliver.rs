@@ -185,10 +185,9 @@ impl Dispatcher {
                 link.sequencer.end_session(session);
             }
             let cause = match attempts.after(attempt) {
-                Next::Finish(mut replies) => {
-                    replies.truncate(payload.commands.len());
+                Next::Finish(replies) => {
                     let route = &stream.as_ref().expect("replies come over a stream").route;
-                    match self.read_replies(route, replies, writes).await {
+                    match self.read_replies(route, payload.commands, replies, step.is_some()).await {
                         Ok(outcomes) => return Ok(outcomes),
                         Err(cause) => cause,
                     }

@@ -70,7 +70,7 @@ impl Dispatcher {
 /// Each shard clones its keys before it responds, and only while the transaction still has them locked.
 async fn open_dumps(mut transaction: Transaction<'_>) -> Result<Vec<(ShardId, Dump)>, Halt> {
     let (within, directory) = (Some(transaction.within(true).await?), &transaction.dispatcher.0.directory);
-    let open = async |(shard, slots)| {
+    let open = |(shard, slots)| async move {
         let request = &DumpRequest { of: DumpOf::Slots(slots), within };
         let call = |mut client: ShardConnection| async move {
             in_time(CLONE_PATIENCE, client.dump(request.to_message())).await.map(Response::new)
@@ -78,8 +78,7 @@ async fn open_dumps(mut transaction: Transaction<'_>) -> Result<Vec<(ShardId, Du
         let dump = directory.call(shard, Traffic::Bulk, Instant::now(), call).await;
         dump.map(|dump| (shard, dump)).map_err(|refusal| Halt::Refused(shard, refusal))
     };
-    let dumps =
-        try_join_all(slots_by_owner(&transaction.owners, &SlotSet::full()).into_iter().map(|each| open(each))).await?;
+    let dumps = try_join_all(slots_by_owner(&transaction.owners, &SlotSet::full()).into_iter().map(open)).await?;
     transaction.release();
     Ok(dumps)
 }

@@ -11,7 +11,7 @@ use bitshard_cluster::{
 };
 use bitshard_core::{
     Error, Key, Refusal, ShardId, Unreachable, Wire,
-    command::{Command, GetVersion},
+    command::{Command, GetVersion, Recall},
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal, Query, StoreGoal},
     request::{Counts, Outcome, Page, Reply, Request, reply_does_not_fit},
     slot::Slot,
@@ -84,7 +84,15 @@ impl Scope<'_, '_> {
         let key = Key::new(query.db, destination.clone());
         let mut request = EvaluateRequest { destination, ..EvaluateRequest::new(query, Goal::Store(goal)) };
         let receipt = if id.is_given() { id.receipt(&[&request.to_message().encode_to_vec()]) } else { None };
-        let Evaluation { evaluator, end, .. } = self.evaluate(&mut request, trace).await?;
+        let Evaluation { evaluator, end, .. } = match self.evaluate(&mut request, trace).await {
+            // An operand may have become a dictionary since the first attempt, whose reply still holds.
+            Err(Halt::Own(error)) if receipt.is_some() => {
+                let shard = self.dispatcher().0.directory.owners().of(key.slot());
+                let recall = Command { key, receipt, op: Recall.into() };
+                return self.one::<Option<i64>>(recall.clone()).await?.map(|_| (shard, recall)).ok_or(Halt::Own(error));
+            }
+            evaluated => evaluated?,
+        };
         Ok((evaluator, Command { key, receipt, op: end.remainder.ok_or_else(reply_does_not_fit)?.into() }))
     }
 
@@ -157,6 +165,7 @@ impl Dispatcher {
         };
         let before = version().await?;
         let locks_inputs = match self.run_directly(request.clone(), RequestId::default(), trace).await {
+            // An operand has changed between its clone and the second check.
             Err(Error::KeyChanged) => true,
             // The names were looked up later than the offsets.
             Ok(_) if version().await? != before => false,

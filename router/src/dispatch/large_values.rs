@@ -25,13 +25,15 @@ use bytes::Bytes;
 use futures_util::stream;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 use tonic::{Code, Response, Status};
 
 use super::Dispatcher;
 
+/// How long all the values of one shard batch may wait for the budget: usually, and while their transaction has locks.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
+const BUDGET_PATIENCE_WITH_LOCKS: Duration = Duration::from_millis(100);
 
 /// The most that a router holds of large values that its clients have yet to read.
 pub struct ValueBudget {
@@ -47,10 +49,26 @@ impl ValueBudget {
     }
 
     /// Waits a while for room. A value that is larger than the budget takes all of it.
-    async fn take(&self, bytes: u64) -> Option<OwnedSemaphorePermit> {
+    async fn take(&self, bytes: u64, share: &mut Share) -> Result<OwnedSemaphorePermit, Error> {
         let kib = (bytes >> 10).min(self.kib.into()) as u32;
-        timeout(BUDGET_PATIENCE, self.permits.clone().acquire_many_owned(kib)).await.ok()?.ok()
+        // A batch would wait in vain for its own values to be read.
+        if kib > self.kib - share.kib {
+            let what = "the size of the large values that are read together, in bytes,";
+            return Err(Error::OverLimit { what, limit: (self.kib as usize) << 10 });
+        }
+        let deadline = *share.deadline.get_or_insert_with(|| Instant::now() + share.patience);
+        let permits = timeout_at(deadline, self.permits.clone().acquire_many_owned(kib)).await;
+        let permits = permits.ok().and_then(Result::ok).ok_or(Error::Busy("large values being read"))?;
+        share.kib += kib;
+        Ok(permits)
     }
+}
+
+/// What one shard batch has taken of the budget, and how long it waits for more.
+struct Share {
+    kib: u32,
+    patience: Duration,
+    deadline: Option<Instant>,
 }
 
 /// A block of a value, which returns its permits to the budget when the client has read it.
@@ -140,11 +158,14 @@ impl Dispatcher {
     pub(super) async fn read_replies(
         &self,
         route: &Route,
+        commands: &[Command],
         replies: Vec<ShardReply>,
-        wrote: bool,
+        has_locks: bool,
     ) -> Result<Vec<Outcome>, String> {
         let mut outcomes = Vec::with_capacity(replies.len());
-        for reply in replies {
+        let patience = if has_locks { BUDGET_PATIENCE_WITH_LOCKS } else { BUDGET_PATIENCE };
+        let mut share = Share { kib: 0, patience, deadline: None };
+        for (command, reply) in commands.iter().zip(replies) {
             outcomes.push(match reply {
                 ShardReply::Nil => Ok(Reply::Nil),
                 ShardReply::Ok => Ok(Reply::Ok),
@@ -156,22 +177,30 @@ impl Dispatcher {
                 ShardReply::Slots(slots) => Ok(Reply::Slots(slots)),
                 ShardReply::Fault(fault) => Err(Error::from_fault(fault, route.shard)),
                 ShardReply::Handle(handle) => {
-                    Box::pin(self.fetch_value(route, handle, wrote)).await.map_err(|status| cause(&status))?
+                    let fetched = Box::pin(self.fetch_value(route, handle, command.writes(), &mut share));
+                    fetched.await.map_err(|status| cause(&status))?
                 }
             });
         }
         Ok(outcomes)
     }
 
-    async fn fetch_value(&self, route: &Route, handle: ValueHandle, wrote: bool) -> Result<Outcome, Status> {
+    async fn fetch_value(
+        &self,
+        route: &Route,
+        handle: ValueHandle,
+        wrote: bool,
+        share: &mut Share,
+    ) -> Result<Outcome, Status> {
         let mut client = self.0.directory.peers().shard(&route.address, Traffic::Bulk, route.target)?;
         let mut stream = client.read_value(pb::ValueHandle { id: handle.0, may_compress: true }).await?.into_inner();
         let StreamedBlock { mut block, total, total_sent } = next_message(&mut stream).await?;
-        let mut permits = self.0.value_budget.take(total_sent).await;
-        // An error would tell the client that nothing changed, so a write's reply goes over the budget instead.
-        if permits.is_none() && !wrote {
-            return Ok(Err(Error::Busy("large values being read")));
-        }
+        let mut permits = match self.0.value_budget.take(total_sent, share).await {
+            Ok(permits) => Some(permits),
+            // An error would tell the client that nothing changed, so a write's reply goes over the budget instead.
+            Err(_) if wrote => None,
+            Err(error) => return Ok(Err(error)),
+        };
         let (mut blocks, mut received) = (Vec::new(), 0);
         loop {
             received += block.len() as u64;

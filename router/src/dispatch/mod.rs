@@ -240,7 +240,11 @@ impl Dispatcher {
     async fn run_alone(&self, request: Request, id: RequestId, trace: TraceId) -> Outcome {
         match &request {
             _ if !self.has_transactions() => return self.run_at_level_one(request, id, trace).await,
-            Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {
+            // These walk over all keys, and are not worth keeping every writer waiting.
+            Request::Scan(..)
+            | Request::Keys { .. }
+            | Request::DbSize(_)
+            | Request::ForgetNames { is_dry_run: true, .. } => {
                 return self.run_directly(request, id, trace).await;
             }
             Request::Count(_) | Request::List { .. } => return self.query(request, trace).await,

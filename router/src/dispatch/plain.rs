@@ -115,6 +115,11 @@ impl PlainRequests {
         self.bytes
     }
 
+    /// Returns the commands that have not been taken.
+    pub fn commands(&self) -> &[Command] {
+        &self.commands
+    }
+
     /// Adds a request that the grouping takes. One that has already failed keeps its place among the outcomes.
     pub fn push(&mut self, request: Checked) {
         let (request, id) = match request {
@@ -132,6 +137,7 @@ impl PlainRequests {
             }
             Request::GetMany(keys) => self.add(Fold::Values { commands: keys.len() }, on_each(keys, op::Get), &id),
             Request::SetMany { pairs, .. } => {
+                let id = id.of_pairs(&pairs);
                 let fold = Fold::Given { commands: pairs.len(), outcome: Some(Ok(Reply::Integer(1)).into()) };
                 self.add(
                     fold,

@@ -1,7 +1,8 @@
 //! Makes a client's own retry safe.
 //!
 //! A write with a request id leaves a receipt in its key's slot, which is replicated and moves with the slot. The
-//! receipt's name covers what was asked as well as the id, so a different request with a reused id still runs.
+//! receipt's name covers what was asked as well as the id, so a different request with a reused id still runs. The
+//! exception is a DEL of several keys, where each key has a receipt of its own, as in the first release.
 //!
 //! A client may retry through a router of another release. So what is hashed for a request must never change.
 
@@ -61,6 +62,12 @@ impl RequestId {
         self.receipt(&[b"flush", &db.map_or(u32::MAX, Db::number).to_le_bytes()])
     }
 
+    /// Returns an id that stands for this one and all of an MSET, so that a different MSET shares none of its receipts.
+    pub fn of_pairs(&self, pairs: &[(Key, Bytes)]) -> Self {
+        let facts: Vec<&[u8]> = pairs.iter().flat_map(|(key, value)| [&key.name()[..], value]).collect();
+        Self(self.receipt(&facts).unwrap_or_default())
+    }
+
     /// Returns the receipt for a request's whole outcome, if no receipt of its commands would give that.
     pub fn of_whole(&self, request: &Request) -> Option<Receipt> {
         let (key, facts): (_, Vec<Bytes>) = match request {
@@ -71,7 +78,7 @@ impl RequestId {
             Request::Copy { source, destination, replace } => {
                 (destination, vec![self.of_copy(source, destination, *replace)?])
             }
-            Request::SetMany { pairs, .. } => {
+            Request::SetMany { pairs, if_all_missing: true } => {
                 let each = pairs.iter().flat_map(|(key, value)| [key.name().clone(), value.clone()]);
                 (&pairs.first()?.0, ["msetnx".into()].into_iter().chain(each).collect())
             }

@@ -27,7 +27,7 @@ impl Transaction<'_> {
         is_rename: bool,
         id: RequestId,
     ) -> Result<Finale, Halt> {
-        // A client may retry through a router of the first release, or have tried through one, which knows only these.
+        // A router of the first release leaves and looks for only these two receipts, and a client may use both releases.
         let [removal, copied] = match is_rename {
             true => [id.of_rename(&from, &to, replace), None],
             false => [None, id.of_copy(&from, &to, replace)],

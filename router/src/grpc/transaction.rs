@@ -1,6 +1,9 @@
 //! The unary transaction, and the versions that its conditions name.
 
-use bitshard_core::Error;
+use bitshard_core::{
+    Error,
+    command::{Command, Expect},
+};
 use bitshard_proto::v1::{
     CommandResult, TransactionRequest, TransactionResponse, VersionsRequest, VersionsResponse,
     command_result::Response as Answer,
@@ -33,11 +36,12 @@ pub async fn run(context: Context, request: TransactionRequest) -> Result<Transa
     at_most("the number of conditions", request.conditions.len(), TRANSACTION_COMMANDS)?;
     at_most("the length of request_id", request.request_id.len(), bitshard_core::limits::REQUEST_ID_BYTES)?;
     let id = RequestId(request.request_id.clone().into());
-    let mut terms = Terms::default();
-    terms.receipt = id.is_given().then(|| id.receipt(&[b"transaction", &request.encode_to_vec()])).flatten();
+    let receipt = id.is_given().then(|| id.receipt(&[b"transaction", &request.encode_to_vec()])).flatten();
+    let mut terms = Terms { receipt, ..Terms::default() };
     for condition in request.conditions {
         require(!condition.version.is_empty(), || "a condition needs a version, from Versions")?;
         let key = Scope::new(condition.database, condition.encoding)?.key(condition.key)?;
+        Command::new(key.clone(), Expect { version: condition.version.clone() }).check_limits()?;
         let other = terms.watched.insert(key, condition.version.clone());
         require(
             other.is_none_or(|other| other == condition.version),

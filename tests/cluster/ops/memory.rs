@@ -111,4 +111,5 @@ async fn dense_values_that_nobody_reads_use_up_the_routers_budget_until_their_cl
     assert!(client.run("GET dense").await.error().contains("too many large values being read"));
     drop(idle);
     assert_holds(&mut client, "dense", &noise(1, 40 * MIB)).await;
+    assert!(client.run("MGET dense dense").await.error().contains("over the limit of 41943040"));
 }

@@ -95,9 +95,7 @@ async fn a_staged_bitop_outlives_its_target_and_is_applied_once() {
         hooks.pause_at(step);
         let kill = async {
             hooks.reached(step).await;
-            if step != "applied" {
-                assert_holds(&mut watcher, &key, &value).await;
-            }
+            assert_holds(&mut watcher, &mask, &bits).await;
             let leader = cluster.leader(1).await;
             cluster.nodes[leader].kill();
             hooks.resume(step);

@@ -51,6 +51,10 @@ async fn a_transaction_with_a_bad_command_runs_none_and_one_with_a_large_result_
         api.transaction(request!(TransactionRequest { commands: commands([increment("n"), bad]) })).await.unwrap_err();
     assert!(refused.code() == Code::InvalidArgument && refused.message().starts_with("command 1: "), "{refused}");
 
+    let conditions = vec![request!(KeyVersion { key: "n", version: vec![1; 65] })];
+    let refused = api.transaction(request!(TransactionRequest { conditions: conditions })).await.unwrap_err();
+    assert!(refused.message().contains("over the limit of 64"), "{refused}");
+
     resp.run("SETBIT large 20000000 1").await;
     let get = Ask::Get(request!(GetRequest { key: "large" }));
     for (id, count) in [("", 1), ("id", 2), ("id", 2)] {
@@ -104,4 +108,45 @@ async fn a_repeated_mark_does_not_bring_a_forgotten_name_back() {
         resp.run(&format!("BITDICT FORGET {users} CLEAR * NAMES ann")).await;
     }
     assert_eq!(resp.run(&format!("BITDICT ASSIGN {users} bob")).await.ints(), [1]);
+}
+
+#[tokio::test]
+async fn a_repeat_gets_its_first_error_or_its_first_success_whatever_has_become_of_its_keys() {
+    let cluster = Cluster::start(2, 1).await;
+    let (keys, mut api, mut resp) =
+        (keys_across(&cluster, "key").await, BitmapsClient::new(cluster.channel()), cluster.resp().await);
+    let [source, result] = &keys[..] else { panic!() };
+    resp.run_all(["SET word abc".into(), format!("SETBIT {source} 8 1")]).await;
+    for _ in 0..2 {
+        let refused = api.incr_by(request!(IncrByRequest { key: "word", request_id: "a" })).await.unwrap_err();
+        assert!(refused.message().contains("not an integer"), "{refused}");
+        let (op, sources) = (Operator::Or, vec![source.clone()]);
+        let stored = call!(api.bit_op(BitOpRequest { op: op, destination: result, sources: sources, request_id: "b" }));
+        assert_eq!(stored.length, 2);
+        resp.run_all(["SET word 1".into(), format!("DEL {source}"), format!("BITDICT ASSIGN {source} ann")]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_flush_hides_no_key_from_the_rest_of_its_transaction() {
+    let cluster = Cluster::start(2, 1).await;
+    let mut api = BitmapsClient::new(cluster.channel());
+    for count in [1, 2] {
+        let commands = commands([Ask::FlushDb(request!(FlushDbRequest { request_id: "a" })), increment("n")]);
+        let results = call!(api.transaction(TransactionRequest { commands: commands })).results;
+        assert_eq!(results[1].response, Some(Response::IncrBy(IncrByResponse { value: count })));
+    }
+}
+
+#[tokio::test]
+async fn a_different_mset_with_a_reused_id_runs_whole() {
+    let cluster = Cluster::start(2, 1).await;
+    let (keys, mut api, mut resp) =
+        (keys_across(&cluster, "key").await, BitmapsClient::new(cluster.channel()), cluster.resp().await);
+    for last in ["1", "2"] {
+        let pairs =
+            vec![request!(KeyValue { key: &keys[0], value: "1" }), request!(KeyValue { key: &keys[1], value: last })];
+        call!(api.set_many(SetManyRequest { pairs: pairs, request_id: "a" }));
+        assert_eq!(resp.run(&format!("DEL {}", keys.join(" "))).await, Value::Int(2));
+    }
 }

@@ -223,3 +223,29 @@ async fn a_relaxed_multi_takes_no_lock_unless_it_watches() {
         assert_eq!(cluster.routers[0].http.metric("bitshard_router_transactions_total", &[]).await, transactions);
     }
 }
+
+#[tokio::test]
+async fn a_multi_of_bitops_that_do_not_read_each_others_results_needs_few_syncs() {
+    let cluster = Cluster::start(2, 1).await;
+    let (keys, mut client) = (keys_across(&cluster, "day").await, cluster.resp().await);
+    client.run_all(keys.iter().zip(0..).map(|(key, bit)| format!("SETBIT {key} {bit} 1"))).await;
+    let syncs = async || cluster.nodes[0].http.metric("bitshard_node_fsync_seconds_count", &[]).await;
+    let before = syncs().await;
+    let pair = |at| [format!("BITOP OR result{at} {}", keys.join(" ")), format!("BITCOUNT result{at}")];
+    let last = ["BITOP NOT result0 result99".into(), "BITCOUNT result0".into()];
+    let replies = exec(&mut client, (0..100).flat_map(pair).chain(last)).await.ints();
+    assert_eq!(replies, [[1, 2].repeat(100), vec![1, 6]].concat());
+    assert!(syncs().await - before < 25.0);
+}
+
+#[tokio::test]
+async fn an_mset_is_whole_though_the_replies_before_it_have_outgrown_an_answer() {
+    let cluster = Cluster::start(2, 1).await;
+    let (keys, mut client, list) =
+        (keys_across(&cluster, "key").await, cluster.resp().await, cluster.key_on(0, "list").await);
+    crate::set(&mut client, &list, &[0xFF; 125_000]).await;
+    let lists = vec![format!("BITRANGEINTARRAY {list} 0 999999"); 8];
+    let replies = exec(&mut client, lists.into_iter().chain([format!("MSET {} 1 {} 1", keys[0], keys[1])])).await;
+    assert!(replies.array()[7].error().contains("too large") && replies.array()[8] == Value::ok());
+    assert_eq!(client.run(&format!("EXISTS {}", keys.join(" "))).await, Value::Int(2));
+}

@@ -3,9 +3,10 @@
 use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::time::sleep;
 
+use super::paths;
 use crate::world::{Cluster, Cut, Host, ROUTERS};
 
 #[derive(Clone, Copy, Debug)]
@@ -42,10 +43,12 @@ const FAULTS: [Fault; 11] = {
     ]
 };
 
+const FAULTS_AMID_MOVES: [Fault; 4] = [Fault::FullDisk, Fault::FullDisk, Fault::PowerCut, Fault::Pause];
+
 pub struct Nemesis<'a> {
     cluster: &'a Cluster,
     nodes: Vec<Host>,
-    /// As of the round's start.
+    /// As of the round's start, with the first node of a shard that is to come.
     leaders: Vec<Host>,
     /// How far a clock may be from the true time.
     skew: Duration,
@@ -61,17 +64,38 @@ impl<'a> Nemesis<'a> {
     /// Returns once a few faults have come and gone.
     pub async fn strike(self, mut random: Rng) {
         self.everyone().for_each(|host| self.set_clock(host, &mut random));
-        join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))).await;
+        let stall = OptionFuture::from((random.u8(..5) == 0).then(|| self.stall_a_router(random.fork())));
+        tokio::join!(biased; stall, join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))));
         sleep(Duration::from_millis(200)).await;
     }
 
     async fn strike_once(&self, mut random: Rng) {
-        sleep(Duration::from_millis(random.u64(100..1500))).await;
-        let candidates = [&ROUTERS[..], &self.nodes, &self.leaders, &self.leaders][random.usize(..4)];
-        let (host, fault) = (*random.choice(candidates).unwrap(), random.choice(FAULTS).unwrap());
+        let delay = sleep(Duration::from_millis(random.u64(100..1500)));
+        // Moves are over too soon for a fault at a random time to hit them often.
+        let is_amid_moves = tokio::select! {
+            biased;
+            () = slots_move(), if random.bool() => true,
+            () = delay => false,
+        };
+        let (candidates, faults) = match is_amid_moves {
+            true => (&self.leaders[..], &FAULTS_AMID_MOVES[..]),
+            false => ([&ROUTERS[..], &self.nodes, &self.leaders, &self.leaders][random.usize(..4)], &FAULTS[..]),
+        };
+        let (host, fault) = (*random.choice(candidates).unwrap(), *random.choice(faults).unwrap());
         // The longest outlast a router's timeout, and every wait of a shard.
         let longest_ms = [100, 1000, 4000][random.usize(..3)];
         let length = Duration::from_millis(random.u64(10..longest_ms));
+        self.strike_host(host, fault, length, random).await;
+    }
+
+    /// Pauses a router for longer than the shards keep its locks, but perhaps not until its own timeout.
+    async fn stall_a_router(&self, mut random: Rng) {
+        sleep(Duration::from_millis(random.u64(100..1000))).await;
+        let length = Duration::from_millis(random.u64(1700..2500));
+        self.strike_host(random.choice(ROUTERS).unwrap(), Fault::Pause, length, random).await;
+    }
+
+    async fn strike_host(&self, host: Host, fault: Fault, length: Duration, mut random: Rng) {
         if !self.struck.borrow_mut().insert(host) {
             return;
         }
@@ -115,5 +139,14 @@ impl<'a> Nemesis<'a> {
 
     fn everyone(&self) -> impl Iterator<Item = Host> {
         self.nodes.iter().copied().chain(ROUTERS)
+    }
+}
+
+/// Returns when the next move has ended. Another usually follows at once.
+async fn slots_move() {
+    let moves = || paths::counts().get(paths::SLOTS_MOVE).copied();
+    let before = moves();
+    while moves() == before {
+        sleep(Duration::from_millis(5)).await;
     }
 }

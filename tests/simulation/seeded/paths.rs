@@ -11,6 +11,8 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::world::whose_turn;
 
+pub const SLOTS_MOVE: &str = "slots move";
+
 /// Each path's name, and a part of its line.
 pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a transaction gives way to an older one", "refusal=Outranked"),
@@ -31,8 +33,9 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     ("merged transactions run alone after all", "a group has broken up"),
     ("a lock beats a freeze into the log", "a lock has come before a move's freeze"),
     ("a move waits for a lock in vain", "a move has waited for a lock in vain"),
-    ("a frozen move is interrupted", "a frozen move did not finish"),
+    ("a frozen move is interrupted", "taking up a frozen move again"),
     ("a move is called off", "a move is called off"),
+    (SLOTS_MOVE, "slots have moved"),
     ("a shard is removed", "removing a shard"),
     ("a snapshot holds locks", "has_locks=true"),
     ("a replica is sent a snapshot", "installing a snapshot from the leader"),

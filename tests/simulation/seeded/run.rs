@@ -103,6 +103,7 @@ impl Run {
         let mut nodes = self.layout.concat();
         self.change_layout();
         nodes.extend(self.layout.concat());
+        leaders.extend(self.layout.get(leaders.len()).map(|new_shard| new_shard[0]));
         let resize_delay = Duration::from_millis(self.random.u64(..1000));
         let resizing = async {
             sleep(resize_delay).await;

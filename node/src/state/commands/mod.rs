@@ -1,7 +1,7 @@
 //! What each command means. `core/src/command` has each one's arguments and its statement.
 //!
 //! Everything here is deterministic: given the same keys, clock and command, every replica reaches the same state and
-//! the same reply. A command that fails has changed nothing.
+//! the same reply. A command that fails has changed no key, though it may leave a receipt.
 
 mod expressions;
 mod read;

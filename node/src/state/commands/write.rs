@@ -53,10 +53,22 @@ impl Writer<'_> {
     /// Runs any command, whatever room it takes.
     pub fn run(&mut self, command: &Command) -> Result<LazyReply, Fault> {
         let Op::Write(op) = &command.op else { return self.reader().run(command).map(LazyReply::narrowed) };
-        let (key, receipt_slot) = (RecordKey::from(&command.key), command.required_slot());
+        let receipt_slot = command.required_slot();
         if let Some(recorded) = receipt_slot.and_then(|slot| self.reader().recall(slot, command)) {
             return Ok(recorded);
         }
+        let result = self.write(command, op);
+        if let (Err(fault), Some(slot)) = (&result, receipt_slot)
+            && self.level >= FeatureLevel::TWO
+        {
+            self.leave_receipt(slot, command, &LazyReply::from(*fault));
+        }
+        result
+    }
+
+    /// Runs a write, and leaves its receipt if it succeeds.
+    fn write(&mut self, command: &Command, op: &WriteOp) -> Result<LazyReply, Fault> {
+        let key = RecordKey::from(&command.key);
         let reply = match op {
             WriteOp::SetBit(set) => LazyReply::integer(self.set_bit(key, set)?),
             WriteOp::SetBits(set) => LazyReply::integer(self.set_bits(key, set)?),
@@ -89,7 +101,7 @@ impl Writer<'_> {
                 return Ok(LazyReply::OK);
             }
         };
-        receipt_slot.into_iter().for_each(|slot| self.leave_receipt(slot, command, &reply));
+        command.required_slot().into_iter().for_each(|slot| self.leave_receipt(slot, command, &reply));
         Ok(reply)
     }
 

@@ -1,16 +1,16 @@
 //! What each step of a transaction does to a shard.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use bitshard_core::{
     Key, Refusal, SessionId,
-    command::Command,
+    command::{Command, Flush, LockDatabase, Op, WriteOp},
     fragment::LogPosition,
     shard_batch::ShardBatch,
     transaction::{Part, Step, StepKind, TransactionId},
 };
 
-use super::{Address, Claim, Settlement, Workspace};
+use super::{Address, Claim, Settlement, Workspace, workspace::Holding};
 use crate::{
     hooks::{self, Sabotage},
     state::{
@@ -38,15 +38,16 @@ impl State {
         let whole_slots = batch.commands.iter().filter_map(Command::whole_slots);
         whole_slots.flat_map(|(_, slots)| slots.iter()).try_for_each(|slot| self.ownership.check(slot))?;
 
-        let before = self.reader_within(self.clock, Some(id)).extract(&batch.commands);
+        let commands = &self.without_repeated_flushes(&batch.commands);
+        let before = self.reader_within(self.clock, Some(id)).extract(commands);
         let clock = self.transactions.workspace(id).map_or(self.clock, |workspace| workspace.clock);
         let mut after = before.clone();
         let mut writer = Writer { keys: &mut after, clock, is_tentative: true, ..self.writer(position) };
-        let mut replies = writer.run_transaction(&batch.commands, budget)?;
+        let mut replies = writer.run_transaction(commands, budget)?;
 
-        let (claim, taken) = (Claim::of_commands(&batch.commands), self.transactions.workspaces.remove(&id));
+        let (claim, taken) = (Claim::of_commands(commands), self.transactions.workspaces.remove(&id));
         let mut workspace = taken.unwrap_or_else(|| Arc::new(Workspace::new(part.age, clock)));
-        Arc::make_mut(&mut workspace).absorb(&batch.commands, &claim, [&before, &after], position);
+        Arc::make_mut(&mut workspace).absorb(commands, &claim, [&before, &after], position);
         self.transactions.insert(id, workspace, claim.keys.iter());
         if let Some(decision) = &part.decision {
             self.commit(id, position);
@@ -56,6 +57,20 @@ impl State {
         }
         replies.push(LazyReply::OK);
         Ok(replies)
+    }
+
+    /// A flush whose receipts show that it has run before must hide no key from the transaction. It only takes its lock.
+    fn without_repeated_flushes<'a>(&self, commands: &'a [Command]) -> Cow<'a, [Command]> {
+        let mut kept = Cow::Borrowed(commands);
+        for (at, command) in commands.iter().enumerate() {
+            if let Op::Write(WriteOp::Flush(Flush { all_databases, slots })) = &command.op
+                && slots.iter().all(|slot| self.reader(self.clock).recall(slot, command).is_some())
+            {
+                let lock = LockDatabase { all_databases: *all_databases, slots: slots.clone() };
+                kept.to_mut()[at] = Command::new(command.key.clone(), lock);
+            }
+        }
+        kept
     }
 
     /// Applies a step that has no commands. Each is safe to apply twice, and after the transaction has ended.
@@ -111,11 +126,13 @@ impl State {
         self.transactions.aborts += u64::from(self.transactions.remove(id).is_some());
     }
 
+    /// Frees keys early. One that the transaction has written stays locked to the end.
     fn unlock(&mut self, id: TransactionId, keys: &[Key]) {
         let transactions = &mut self.transactions;
         let Some(workspace) = transactions.workspaces.get_mut(&id).map(Arc::make_mut) else { return };
         for key in keys.iter().map(|key| Address::from(RecordKey::from(key))) {
-            if workspace.keys.remove(&key).is_some() {
+            if let Some(Holding::AsItWas | Holding::Pinned(_)) = workspace.keys.get(&key) {
+                workspace.keys.remove(&key);
                 Arc::make_mut(&mut transactions.locks).remove(&key);
             }
         }

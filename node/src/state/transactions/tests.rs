@@ -142,3 +142,11 @@ fn a_missing_key_has_another_version_after_it_has_come_and_gone() {
     shard.part(1, false, true, Delete { if_version: None });
     assert_eq!(shard.run(unchanged), Err(Refusal::Changed));
 }
+
+#[test]
+fn an_early_unlock_keeps_what_the_transaction_has_written() {
+    let mut shard = shard();
+    shard.part(1, true, false, increment());
+    shard.take_step(1, StepKind::Unlock(vec![key()]), Vec::new());
+    assert_eq!(shard.part(1, false, true, increment()), Some(Ok(2)));
+}

@@ -74,14 +74,15 @@ impl<'a> Transaction<'a> {
     }
 
     /// Has the first round lock a footprint, with or without its inputs.
-    pub(super) fn declare(&mut self, footprint: &Footprint, with_inputs: bool) {
-        self.unsent_locks = footprint.locks(&self.owners, with_inputs);
-        self.holds_operands = with_inputs || footprint.inputs.is_empty();
-        self.inputs = if with_inputs { footprint.inputs.clone() } else { Vec::new() };
+    pub(super) fn declare(&mut self, footprint: &Footprint, locks_inputs: bool) {
+        self.unsent_locks = footprint.locks(&self.owners, locks_inputs);
+        self.holds_operands = locks_inputs || footprint.inputs.is_empty();
+        self.inputs = if locks_inputs { footprint.inputs.clone() } else { Vec::new() };
         self.kept_shards = footprint.kept_shards(&self.owners);
     }
 
-    /// Takes the declared locks, and returns what makes a read a part of this transaction.
+    /// Takes the declared locks, and returns what makes a read a part of this transaction. With `holds_keys`, the read
+    /// is refused unless the transaction still has its keys locked.
     pub async fn within(&mut self, holds_keys: bool) -> Result<Within, Halt> {
         self.run(Vec::new()).await?;
         Ok(Within { id: self.rank.id, age: self.rank.age, holds_keys })
@@ -116,10 +117,12 @@ impl<'a> Transaction<'a> {
     }
 
     /// Ends a transaction that has written nothing, and whose reads need no further proof that its locks have held.
+    /// With nothing to install, a commit needs no decision. It differs from an abort only in what the metrics count.
     pub fn release(mut self) {
         self.ending = Some(StepKind::Commit);
     }
 
+    /// Sends a round in this order: the contested shard's share, the other shares, and last the home's if it `decides`.
     async fn round(&mut self, commands: Vec<Command>, decides: bool) -> Result<Vec<Outcome>, Halt> {
         // A large value is staged for nothing if its part then meets a lock.
         if !self.unsent_locks.is_empty() && commands.iter().any(has_large_source) {
@@ -141,6 +144,7 @@ impl<'a> Transaction<'a> {
         let last = decides.then(|| shares.remove(&home).unwrap_or_default());
         self.send_all(shares, &mut outcomes).await?;
         if let Some(mut last) = last.filter(|last| !last.commands.is_empty() || !self.joined.is_empty()) {
+            // Only the last of the home's parts carries the decision.
             let cut = last.commands.len() - parts(&last.commands).last().map_or(0, |part| part.len());
             let leading =
                 Share { commands: last.commands.drain(..cut).collect(), indexes: last.indexes.drain(..cut).collect() };

@@ -57,14 +57,15 @@ impl Footprint {
                     databases.insert(Some(dictionary.db()));
                 }
                 Request::Flush(db) => _ = databases.insert(*db),
-                // The last three are not of one instant, even in a transaction.
-                Request::Count(_) | Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {}
+                Request::Count(_) => {}
+                // These are not of one instant, even in a transaction.
+                Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {}
                 Request::Identified { .. } => unreachable!("the dispatcher has taken every id off"),
             }
         }
-        if evaluations > 1 {
-            kept.append(&mut inputs);
-        }
+        // A command on a whole database may write any of its keys.
+        let may_be_written = |key: &Key| databases.contains(&None) || databases.contains(&Some(key.db()));
+        kept.extend(inputs.iter().filter(|key| evaluations > 1 || may_be_written(key)).cloned());
         let inputs = inputs.difference(&kept).cloned().collect();
         Self { kept: kept.into_iter().collect(), databases, inputs, home: None }
     }
@@ -76,8 +77,8 @@ impl Footprint {
     }
 
     /// Returns commands that do nothing but take the locks.
-    pub fn locks(&self, owners: &Owners, with_inputs: bool) -> Vec<Command> {
-        let keys = self.kept.iter().chain(self.inputs.iter().filter(|_| with_inputs));
+    pub fn locks(&self, owners: &Owners, locks_inputs: bool) -> Vec<Command> {
+        let keys = self.kept.iter().chain(self.inputs.iter().filter(|_| locks_inputs));
         let mut locks: Vec<Command> = keys.map(|key| Command::new(key.clone(), Inspect::Exists)).collect();
         for &db in &self.databases {
             let lock = |slots| Command::new(key_of(db), LockDatabase { all_databases: db.is_none(), slots });
@@ -101,4 +102,21 @@ pub fn slots_by_owner(owners: &Owners, slots: &SlotSet) -> BTreeMap<ShardId, Slo
     let mut by_owner = BTreeMap::<ShardId, SlotSet>::new();
     slots.iter().for_each(|slot| by_owner.entry(owners.of(slot)).or_default().insert(slot));
     by_owner
+}
+
+#[cfg(test)]
+mod tests {
+    use bitshard_query::BitOp;
+
+    use super::*;
+
+    #[test]
+    fn an_operand_that_the_transaction_may_write_stays_locked_to_the_end() {
+        let count = Request::Count(BitOp::Or.query(Db::default(), ["a".into(), "b".into()]).unwrap());
+        let inputs = |other: Request| {
+            Footprint::of_requests([(&other, false), (&count, false)].into_iter(), BTreeSet::new()).inputs.len()
+        };
+        let flush = |number| Request::Flush(Db::new(number));
+        assert_eq!([flush(1), flush(0), Request::Flush(None), count.clone()].map(inputs), [2, 0, 0, 0]);
+    }
 }

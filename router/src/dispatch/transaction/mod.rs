@@ -26,6 +26,7 @@ use bitshard_core::{
 use bytes::Bytes;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
+use self::footprint::keys_of;
 pub(super) use self::{
     attempt::Transaction,
     footprint::{Footprint, key_of, slots_by_owner},
@@ -41,6 +42,8 @@ use super::{
 
 /// The most that a transaction's receipt keeps of the values that the transaction has read.
 const RECORDED_VALUE_BYTES: usize = 4 << 20;
+/// The most commands that an evaluation passes.
+const UNSENT_COMMANDS: usize = 256;
 
 /// What a client may ask of a transaction besides its requests.
 #[derive(Default)]
@@ -123,6 +126,7 @@ impl Dispatcher {
         let mut tries = Tries::new(self, &footprint, plan.locks_inputs);
         loop {
             match Box::pin(attempt(tries.begin().await?, &plan, receipt.as_ref())).await {
+                // A receipt keeps a failed watch as nil, as EXEC answers it.
                 Ok(outcome) => return outcome?.expect::<Option<_>>()?.ok_or(Error::KeyChanged),
                 Err(halt) => tries.after(halt).await?,
             }
@@ -163,9 +167,10 @@ async fn attempt(
     for request in plan.requests.iter().cloned() {
         match request {
             Ok((request, id)) if !plan.grouping.takes(&request) => {
-                let commands = plain.take_commands();
-                let replies = if commands.is_empty() { Vec::new() } else { transaction.run(commands).await? };
-                plain.finish(replies, &mut outcomes);
+                if !may_pass(&request, plain.commands()) {
+                    let replies = transaction.run(plain.take_commands()).await?;
+                    plain.finish(replies, &mut outcomes);
+                }
                 plain.push_finale(Scope::Within(&mut transaction).prepare(request, id, plan.trace).await?);
             }
             request => plain.push(request),
@@ -183,6 +188,19 @@ async fn attempt(
     let all = Ok(Reply::List(outcomes));
     transaction.commit(vec![receipt.remember(&all)]).await?;
     Ok(all)
+}
+
+/// Returns whether a request can take its steps while earlier commands are still unsent. That saves a round, which counts
+/// in a MULTI of many BITOPs.
+fn may_pass(request: &Request, unsent: &[Command]) -> bool {
+    let (Request::Store { query, .. } | Request::Count(query)) = request else { return unsent.is_empty() };
+    let operands: BTreeSet<Key> = query.operands().collect();
+    let writes_an_operand = |command: &Command| {
+        command.writes() && (command.whole_slots().is_some() || keys_of(command).any(|key| operands.contains(&key)))
+    };
+    // A stage would expire if it waited for the end of a long transaction.
+    let has_stage = |command: &Command| command.staged_values().next().is_some();
+    unsent.len() < UNSENT_COMMANDS && !unsent.iter().any(|command| writes_an_operand(command) || has_stage(command))
 }
 
 async fn are_unchanged(watched: &BTreeMap<Key, Bytes>, transaction: &mut Transaction<'_>) -> Result<bool, Halt> {
