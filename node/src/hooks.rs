@@ -13,8 +13,6 @@ fn folder() -> Option<&'static PathBuf> {
 
 #[derive(Clone, Copy)]
 pub enum Sabotage {
-    /// Any replica answers reads from what it has.
-    StaleReads,
     /// A repeated shard batch is applied again.
     NoDeduplication,
     /// A read does not wait for a lock.
@@ -31,7 +29,6 @@ pub enum Sabotage {
 
 pub fn is_sabotaged(sabotage: Sabotage) -> bool {
     let marker = match sabotage {
-        Sabotage::StaleReads => "stale-reads",
         Sabotage::NoDeduplication => "no-deduplication",
         Sabotage::IgnoreLocks => "ignore-locks",
         Sabotage::SkipSecondCheck => "skip-second-check",

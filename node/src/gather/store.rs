@@ -11,11 +11,11 @@ use bitshard_cluster::environment::Threads;
 use bitshard_core::{
     Fault, IdSpace, Kind, Refusal,
     command::{Expression, Store},
-    evaluation::{Query, StoreGoal},
+    evaluation::{EvaluateRequest, StoreGoal},
     fragment::Fragments,
     limits::PIECE_BYTES,
     program::{Step, Steps},
-    source::{Operand, Source, Staged},
+    source::{Encoded, Operand, Source, Staged},
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -33,6 +33,7 @@ const SPLIT_STEPS: usize = 50_000_000;
 /// limit.
 const USUAL_CHUNKS: u32 = 128;
 const MOST_CHUNKS: u32 = 2048;
+const SMALL_RESULT_BYTES: usize = 16 << 10;
 
 impl Gatherer {
     /// Stages the results that do not depend on the destination, and returns the operation that finishes the store.
@@ -40,10 +41,9 @@ impl Gatherer {
     pub(super) async fn stage_result(
         &self,
         operands: &mut Operands<'_>,
-        query: &Query,
+        EvaluateRequest { query, destination, within, .. }: &EvaluateRequest,
         whole: Arc<Program>,
         goal: StoreGoal,
-        destination: &Bytes,
     ) -> Result<Store, Refusal> {
         let Split { early_steps, early_results, late } =
             plan::split(&query.program, |at| query.keys[at] == *destination);
@@ -55,20 +55,32 @@ impl Gatherer {
         };
         let count = programs.len() as u32;
         let ids = operands.dictionaries.iter().map(|used| &used.dictionary).collect();
-        let results =
+        let mut results =
             Results { operands, programs, ids, chunks: (USUAL_CHUNKS / count.max(1)).max(1), has_begun: false };
-        let groups =
-            stream::try_unfold(
-                results,
-                |mut rest| async move { Ok(rest.next_group().await?.map(|group| (group, rest))) },
-            );
-        let staged = self.stager.stage(groups.boxed()).await?;
-        hooks::step("staged").await;
-        let result = |index| Operand::Result(Source::Staged(Staged { index, ..staged }));
-        let mut operands: Vec<Operand> = (0..count).map(result).collect();
+        let first = results.next_group().await?;
+        // A small group is the last one. In a transaction it travels in the command, which saves a log entry.
+        let small = first.as_ref().filter(|_| within.is_some() && count == 1).and_then(as_small_value);
+        let mut operands: Vec<Operand> = match small {
+            Some(value) => vec![Operand::Result(Source::Encoded(value))],
+            None => {
+                let rest = stream::try_unfold(results, |mut rest| async move {
+                    Ok(rest.next_group().await?.map(|group| (group, rest)))
+                });
+                let staged = self.stager.stage(stream::iter(first.map(Ok)).chain(rest).boxed()).await?;
+                hooks::step("staged").await;
+                (0..count).map(|index| Operand::Result(Source::Staged(Staged { index, ..staged }))).collect()
+            }
+        };
         operands.extend(reads_destination.then(|| Operand::Key(destination.clone())));
         Ok(Store { expression: Expression { program: late, operands }, goal })
     }
+}
+
+/// Returns the one value that a group holds, if it is small.
+fn as_small_value(Fragments { fragments }: &Fragments) -> Option<Encoded> {
+    let (first, pieces) = (fragments.first()?, fragments.iter().map(|fragment| &fragment.piece));
+    let is_small = pieces.clone().map(Bytes::len).sum::<usize>() <= SMALL_RESULT_BYTES;
+    is_small.then(|| Encoded { kind: first.kind, pieces: pieces.cloned().collect(), ids: first.ids.clone() })
 }
 
 /// The early results, which are computed piece by piece.

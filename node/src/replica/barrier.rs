@@ -84,8 +84,7 @@ impl ReadBarrier {
     pub async fn state_if_no_barrier_is_needed(&self) -> Option<RwLockReadGuard<'_, State>> {
         let state = self.state.read().await;
         let applied_own_term = || state.applied.is_some_and(|id| Some(id.term) == self.leadership.status().led_term);
-        let is_current = self.leadership.is_alone(&state) && applied_own_term();
-        (is_current || hooks::is_sabotaged(Sabotage::StaleReads)).then_some(state)
+        (self.leadership.is_alone(&state) && applied_own_term()).then_some(state)
     }
 
     /// Returns the state as it is, with no barrier. It has every proposal whose result this node has returned.

@@ -23,7 +23,6 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Service;
 use crate::{
-    hooks::{self, Sabotage},
     replica::{AnswerSink, Mover, Replica, refused},
     state::proposal::Action,
 };
@@ -127,9 +126,7 @@ impl Shard for Service {
                     accept(&replica, requests.message().await.ok()??, &sink).await?;
                 }
             };
-            let deposed = replica
-                .leadership
-                .wait_until(|status| !status.is_serving && !hooks::is_sabotaged(Sabotage::StaleReads));
+            let deposed = replica.leadership.wait_until(|status| !status.is_serving);
             tokio::select! {
                 status = deposed => Err(status.refusal().into()),
                 None::<()> = accept_all => Err(Status::cancelled("the router's stream has ended")),

@@ -1,4 +1,4 @@
-//! BITOP and queries. One shard gathers the operands and evaluates them, so no bitmap passes through the router.
+//! BITOP and queries. One shard gathers the operands and evaluates them, so none of them passes through the router.
 //!
 //! Evaluating changes no key, so it can always be repeated. A store then installs its result with an ordinary command.
 //!

@@ -135,15 +135,6 @@ async fn check(seeds: Range<u64>, faults: &[Fault]) {
     }
 }
 
-async fn assert_caught(sabotage: &str, fault: Fault) {
-    for seed in 0..10 {
-        if let Err(Verdict::NotSerializable(_)) = run(seed, vec![fault; 2], Some(sabotage)).await.check() {
-            return;
-        }
-    }
-    panic!("{sabotage} went unnoticed");
-}
-
 #[tokio::test]
 async fn histories_are_serializable() {
     check(0..1, &[Fault::Kill, Fault::Pause, Fault::Wipe, Fault::Restore]).await;
@@ -162,13 +153,12 @@ async fn histories_are_serializable_with_partitions() {
 }
 
 #[tokio::test]
-#[ignore = "needs root, ip and nft"]
-async fn the_checker_catches_stale_reads() {
-    assert_caught("stale-reads", Fault::Partition).await;
-}
-
-#[tokio::test]
-#[ignore = "takes several runs"]
-async fn the_checker_catches_a_store_without_deduplication() {
-    assert_caught("no-deduplication", Fault::Kill).await;
+#[ignore = "may take several runs"]
+async fn the_checker_catches_reads_that_ignore_locks() {
+    for seed in 0..20 {
+        if let Err(Verdict::NotSerializable(_)) = run(seed, vec![Fault::Pause; 2], Some("ignore-locks")).await.check() {
+            return;
+        }
+    }
+    panic!("the planted bug went unnoticed");
 }

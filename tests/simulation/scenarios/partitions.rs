@@ -1,4 +1,4 @@
-//! Partitions that cut only some links, or only one direction. The router reaches every node throughout.
+//! Partitions that cut only some links, or only one direction.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use bitshard_tests::Value;
 use tokio::time::sleep;
 
 use super::simulate;
-use crate::world::{Cut, Host, Network};
+use crate::world::{Cut, Host, Network, ROUTERS};
 
 /// Several times as long as a failover, and as a lonely leader's silence.
 const A_WHILE: Duration = Duration::from_secs(6);
@@ -92,4 +92,24 @@ fn a_router_gets_past_a_follower_that_names_a_dead_leader() {
             assert_eq!(client.run("GET n").await, Value::bulk("1"));
         });
     }
+}
+
+#[test]
+fn a_deposed_leader_answers_no_read_of_the_router_that_is_stranded_with_it() {
+    simulate(3, async |cluster| {
+        let mut writer = cluster.form(3).await;
+        cluster.start(ROUTERS[1]);
+        let mut reader = cluster.routers().resp(1).await.unwrap();
+        assert_eq!(reader.run_all(["INCR n", "GET n"]).await, [Value::Int(1), Value::bulk("1")]);
+        // A paused leader cannot notice in time that it has lost its majority.
+        let (leader, _) = cluster.leader_among(0..3).await;
+        let island = [leader, ROUTERS[1]];
+        island.iter().for_each(|&host| cluster.world.set_paused(host, true));
+        for other in (0..3).chain(ROUTERS).filter(|other| !island.contains(other)) {
+            island.iter().for_each(|&host| cluster.network.separate(host, other));
+        }
+        assert_eq!(writer.run("INCR n").await, Value::Int(2));
+        island.iter().for_each(|&host| cluster.world.set_paused(host, false));
+        assert!(reader.run("GET n").await.error().starts_with("UNAVAILABLE"));
+    });
 }

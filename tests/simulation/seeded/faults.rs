@@ -16,9 +16,11 @@ enum Fault {
     /// The host falls silent, in the middle of a write.
     PowerCut,
     Pause,
-    /// From all other nodes and routers.
+    /// The host is cut off from all other nodes and routers.
     Isolation,
-    /// From some of them, perhaps in one direction.
+    /// The host and one router are cut off from the rest, so that a deposed leader still has clients.
+    Island,
+    /// The host is cut off from some of the others, perhaps in one direction.
     PartialPartition,
     BrokenConnections,
     Distance,
@@ -43,7 +45,7 @@ const FAULTS: [Fault; 11] = {
     ]
 };
 
-const FAULTS_AMID_MOVES: [Fault; 4] = [Fault::FullDisk, Fault::FullDisk, Fault::PowerCut, Fault::Pause];
+const FAULTS_AMID_MOVES: [Fault; 4] = [Fault::FullDisk, Fault::FullDisk, Fault::Crash, Fault::PowerCut];
 
 pub struct Nemesis<'a> {
     cluster: &'a Cluster,
@@ -64,17 +66,18 @@ impl<'a> Nemesis<'a> {
     /// Returns once a few faults have come and gone.
     pub async fn strike(self, mut random: Rng) {
         self.everyone().for_each(|host| self.set_clock(host, &mut random));
-        let stall = OptionFuture::from((random.u8(..5) == 0).then(|| self.stall_a_router(random.fork())));
-        tokio::join!(biased; stall, join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))));
+        let long_fault = OptionFuture::from((random.u8(..3) == 0).then(|| self.strike_for_long(random.fork())));
+        tokio::join!(biased; long_fault, join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))));
         sleep(Duration::from_millis(200)).await;
     }
 
     async fn strike_once(&self, mut random: Rng) {
         let delay = sleep(Duration::from_millis(random.u64(100..1500)));
+        let awaits_a_move = random.bool();
         // Moves are over too soon for a fault at a random time to hit them often.
         let is_amid_moves = tokio::select! {
             biased;
-            () = slots_move(), if random.bool() => true,
+            () = next_time(random.choice([paths::SLOTS_MOVE, paths::SLOT_IS_FROZEN]).unwrap()), if awaits_a_move => true,
             () = delay => false,
         };
         let (candidates, faults) = match is_amid_moves {
@@ -88,11 +91,15 @@ impl<'a> Nemesis<'a> {
         self.strike_host(host, fault, length, random).await;
     }
 
-    /// Pauses a router for longer than the shards keep its locks, but perhaps not until its own timeout.
-    async fn stall_a_router(&self, mut random: Rng) {
+    /// Pauses a router until the shards have given up its locks, or strands a leader until another is elected.
+    async fn strike_for_long(&self, mut random: Rng) {
         sleep(Duration::from_millis(random.u64(100..1000))).await;
-        let length = Duration::from_millis(random.u64(1700..2500));
-        self.strike_host(random.choice(ROUTERS).unwrap(), Fault::Pause, length, random).await;
+        let (hosts, fault, length_ms) = match random.bool() {
+            true => (&ROUTERS[..], Fault::Pause, 1700..2500),
+            false => (&self.leaders[..], Fault::Island, 3000..4500),
+        };
+        let length = Duration::from_millis(random.u64(length_ms));
+        self.strike_host(*random.choice(hosts).unwrap(), fault, length, random).await;
     }
 
     async fn strike_host(&self, host: Host, fault: Fault, length: Duration, mut random: Rng) {
@@ -107,6 +114,13 @@ impl<'a> Nemesis<'a> {
             Fault::PowerCut => self.cluster.cut_power(host, random.fork()).await,
             Fault::Pause => world.set_paused(host, true),
             Fault::Isolation => others().for_each(|other| network.separate(host, other)),
+            Fault::Island => {
+                let router = random.choice(ROUTERS).unwrap();
+                for other in others().filter(|&other| other != router) {
+                    network.separate(host, other);
+                    network.separate(router, other);
+                }
+            }
             Fault::PartialPartition => others().for_each(|other| match random.u8(..8) {
                 0 => network.cut(host, other, Cut::Bytes),
                 1 => network.cut(other, host, Cut::Bytes),
@@ -124,7 +138,7 @@ impl<'a> Nemesis<'a> {
         match fault {
             Fault::Crash | Fault::PowerCut => self.cluster.start(host),
             Fault::Pause => world.set_paused(host, false),
-            Fault::Isolation | Fault::PartialPartition => network.heal(),
+            Fault::Isolation | Fault::Island | Fault::PartialPartition => network.heal(),
             Fault::Distance => network.set_round_trip(host, Duration::ZERO),
             Fault::FullDisk => self.cluster.disk(host).leave_free(None),
             Fault::BrokenConnections | Fault::ClockJump => {}
@@ -142,11 +156,11 @@ impl<'a> Nemesis<'a> {
     }
 }
 
-/// Returns when the next move has ended. Another usually follows at once.
-async fn slots_move() {
-    let moves = || paths::counts().get(paths::SLOTS_MOVE).copied();
-    let before = moves();
-    while moves() == before {
+/// Returns soon after a path is next taken.
+async fn next_time(path: &str) {
+    let count = || paths::counts().get(path).copied();
+    let before = count();
+    while count() == before {
         sleep(Duration::from_millis(5)).await;
     }
 }

@@ -87,10 +87,14 @@ fn chosen_seeds(default: Range<u64>) -> Range<u64> {
     bounds.expect("SEEDS is a range, such as 0..100")
 }
 
-/// Requires the seeds to run clean. Returns how often each thing happened, and in how many seeds.
-fn survey(seeds: Range<u64>) -> BTreeMap<String, (u64, u64)> {
-    let (start, mut totals, mut failed) = (Instant::now(), BTreeMap::<String, (u64, u64)>::new(), Vec::new());
-    run_children(seeds.clone(), None, |seed, result| {
+/// How often each thing has happened, and in how many seeds.
+type Totals = BTreeMap<String, (u64, u64)>;
+
+/// Runs seeds until they end or `is_enough` says so, and requires them to run clean.
+fn survey(seeds: Range<u64>, is_enough: impl Fn(u64, &Totals) -> bool + Sync) -> Totals {
+    let (start, mut totals, mut failed, mut count) = (Instant::now(), Totals::new(), Vec::new(), 0);
+    run_children(seeds, None, |seed, result| {
+        count += 1;
         match result {
             Ok((_, counts)) => counts.into_iter().for_each(|(what, count)| {
                 let (times, seeds) = totals.entry(what).or_default();
@@ -101,11 +105,10 @@ fn survey(seeds: Range<u64>) -> BTreeMap<String, (u64, u64)> {
                 failed.push(seed);
             }
         }
-        true
+        !is_enough(count, &totals)
     });
     println!("{:>10} {:>6}", "times", "seeds");
     totals.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>6}  {what}"));
-    let count = seeds.count();
     println!("{count} seeds, at {:.0} an hour", count as f64 * 3600.0 / start.elapsed().as_secs_f64());
     assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
     totals
@@ -116,14 +119,16 @@ fn seeds_run_clean() {
     if let Ok(seed) = env::var(CHILD) {
         be_child(seed.parse().unwrap());
     }
-    survey(chosen_seeds(0..8));
+    survey(chosen_seeds(0..8), |_, _| false);
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn more_seeds_reach_every_rare_path() {
-    let totals = survey(chosen_seeds(8..208));
-    let missed: Vec<_> = paths::RARE_PATHS.iter().filter(|(name, _)| !totals.contains_key(*name)).collect();
+    let missed = |totals: &Totals| -> Vec<_> {
+        paths::RARE_PATHS.iter().filter(|(name, _)| !totals.contains_key(*name)).collect()
+    };
+    let missed = missed(&survey(8..1500, |count, totals| count >= 100 && missed(totals).is_empty()));
     assert!(missed.is_empty(), "no seed has reached {missed:?}");
 }
 
@@ -136,9 +141,11 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn the_checker_catches_each_planted_bug() {
-    for bug in ["unsynced-decisions", "ignore-locks", "skip-second-check", "freeze-locked-slots", "forget-outcomes"] {
+    let of_transactions =
+        ["unsynced-decisions", "ignore-locks", "skip-second-check", "freeze-locked-slots", "forget-outcomes"];
+    for bug in of_transactions.into_iter().chain(["no-deduplication"]) {
         let (hooks, mut catches) = (Hooks::default(), Vec::new());
         hooks.sabotage(bug);
         run_children(0..500, Some(&hooks), |seed, result| {

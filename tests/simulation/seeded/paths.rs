@@ -12,13 +12,14 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 use crate::world::whose_turn;
 
 pub const SLOTS_MOVE: &str = "slots move";
+pub const SLOT_IS_FROZEN: &str = "a request meets a frozen slot";
 
 /// Each path's name, and a part of its line.
 pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a transaction gives way to an older one", "refusal=Outranked"),
     ("a request waits out a lock, and is sent again", "refusal=Locked"),
     ("a fenced transaction starts again", "refusal=Aborted"),
-    ("a request meets a frozen slot", "refusal=Frozen"),
+    (SLOT_IS_FROZEN, "refusal=Frozen"),
     ("a request finds its slot moved", "refusal=Moved"),
     ("a shard is lost before the decision", "refusal=Unreachable"),
     ("a batch meets a lock only in the log", "a batch has met a lock in the log"),

@@ -20,13 +20,20 @@ use bitshard_core::{
     request::Outcome,
     slot::{Slot, SlotSet},
 };
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::{oneshot, watch},
+    time::{Instant, timeout},
+};
 
 use super::{Footprint, Halt, Transaction, Tries, footprint::keys_of};
 use crate::dispatch::{Dispatcher, marks::Mark};
 
 /// How long a group waits for a shard, and how long the members that wait behind it do.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// After a group of at least this many, the next one waits a moment for their clients. They would otherwise just miss it,
+/// and the clients would take turns in two halves.
+const CROWD: usize = 8;
+const LONGEST_WAIT_FOR_CROWD: Duration = Duration::from_millis(5);
 
 pub enum Work {
     Commands(Vec<Command>),
@@ -37,7 +44,11 @@ pub enum Work {
 type Merged = Option<Result<Vec<Outcome>, Error>>;
 
 #[derive(Default)]
-pub struct Merger(Mutex<Queue>);
+pub struct Merger {
+    queue: Mutex<Queue>,
+    /// Counts the members that have come.
+    arrivals: watch::Sender<usize>,
+}
 
 /// Keys are compared by their slots, which is quick and errs only toward merging.
 #[derive(Default)]
@@ -165,19 +176,26 @@ impl Dispatcher {
         }
         let (reply, merged) = oneshot::channel();
         let group = self.queue().arrive(Member { work, bytes, keys, shards, reply });
+        self.0.merger.arrivals.send_modify(|count| *count += 1);
         group.into_iter().for_each(|group| self.start_group(group));
         merged.await.unwrap_or_else(|_| Some(Err(Error::Internal("a group of transactions was dropped".into()))))
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.merger.0.lock().expect("no holder panics")
+        self.0.merger.queue.lock().expect("no holder panics")
     }
 
     fn start_group(&self, Group { members, slots, shared_shards, .. }: Group) {
         let this = self.clone();
         tokio::spawn(async move {
+            let (size, start) = (members.len(), Instant::now());
             let mut running = Box::pin(this.run_group(members, shared_shards.last().copied()));
             let has_ended = timeout(PATIENCE, &mut running).await.is_ok();
+            if has_ended && size >= CROWD {
+                let mut arrivals = this.0.merger.arrivals.subscribe();
+                let (all, patience) = (*arrivals.borrow() + size, (start.elapsed() / 2).min(LONGEST_WAIT_FOR_CROWD));
+                let _ = timeout(patience, arrivals.wait_for(|&count| count >= all)).await;
+            }
             let next = this.queue().depart(&slots);
             next.into_iter().for_each(|group| this.start_group(group));
             if !has_ended {
