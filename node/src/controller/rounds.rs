@@ -136,6 +136,7 @@ impl Controller {
             Ok(chosen) => chosen,
         };
         let Some(step) = chosen else { return Ok(Round::Busy) };
+        tracing::debug!(from = step.from.number(), to = step.to.number(), "a move begins");
         self.edit_map_if_unchanged(map, |next| next.moving = Some(step.clone())).await
     }
 

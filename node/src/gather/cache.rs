@@ -12,6 +12,7 @@ use bitshard_proto::internal as pb;
 use lru::LruCache;
 use prometheus_client::metrics::gauge::Gauge;
 use prost::Message;
+use tokio::time::Instant;
 
 use super::messages::{FetchHeader, KeyGroup};
 
@@ -25,6 +26,7 @@ pub struct Window {
 pub struct Fetched {
     pub header: FetchHeader,
     pub windows: Vec<Arc<Window>>,
+    pub kept_at: Instant,
 }
 
 /// A combination of many keys, as it was last asked for.

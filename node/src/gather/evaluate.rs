@@ -59,7 +59,7 @@ impl Gatherer {
                 if !query.keys.contains(destination) {
                     self.reuse_unchanged(&mut operands, query).await?;
                 }
-                end.remainder = Some(self.stage_result(&mut operands, &request, compiled, *goal).await?);
+                end.remainder = Some(self.prepare_store(&mut operands, &request, compiled, *goal).await?);
             }
         }
         (end.gathered, end.missing) = (operands.gathered(), operands.missing());

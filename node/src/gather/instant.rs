@@ -5,10 +5,13 @@
 //!
 //! The last shard is that of the greatest key. Among daily keys that is today's, which may then change all the time. If
 //! another key has changed, the router asks again under a transaction that has locked the operands.
+//!
+//! If the other shards' keys are still as the cache had them before this shard cloned, their first answers are that check.
 
 use bitshard_cluster::TraceId;
 use bitshard_core::{Key, Refusal, ShardId, evaluation::EvaluateRequest};
 use futures_util::future::{try_join, try_join_all};
+use tokio::time::Instant;
 
 use super::{Gatherer, plan, remote::Remote, source::Cloned};
 use crate::hooks::{self, Sabotage};
@@ -49,14 +52,18 @@ impl Gatherer {
         let greatest = (0..keys.len()).max_by_key(|&operand| keys[operand].name());
         let last = greatest.and_then(|operand| groups.remove_entry(&shards[operand]?));
         let is_local_last = last.is_none();
-        let (early, mut remotes) =
-            try_join(clone_local(!is_local_last), try_join_all(groups.into_iter().map(open))).await?;
+        let (start, early) = (Instant::now(), clone_local(true).await?);
+        let mut remotes = try_join_all(groups.into_iter().map(open)).await?;
+        if is_local_last && remotes.iter().all(|remote| remote.is_unchanged_since(start)) {
+            return Ok(Opened { local_operands, cloned: early, remotes });
+        }
         hooks::step("cloned-early").await;
         let (late, last) = try_join(clone_local(is_local_last), try_join_all(last.map(open))).await?;
 
         if !hooks::is_sabotaged(Sabotage::SkipSecondCheck) {
             let checks = try_join_all(remotes.iter().map(|remote| remote.check_unchanged(request)));
-            if try_join(clone_local(!is_local_last), checks).await?.0.stamp != early.stamp {
+            let (again, _) = try_join(clone_local(!is_local_last), checks).await?;
+            if !is_local_last && again.stamp != early.stamp {
                 return Err(Refusal::Changed);
             }
         }

@@ -13,6 +13,7 @@ use bitshard_core::{
 };
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
+use tokio::time::Instant;
 use tonic::Streaming;
 
 use super::{
@@ -90,6 +91,11 @@ impl<'a> Remote<'a> {
         Ok(Self { gatherer, groups, header, gathered: Gathered { shard, keys, bytes: 0, cached }, window, origin })
     }
 
+    /// Returns whether the operands have stayed the same from before `start` until the shard answered.
+    pub fn is_unchanged_since(&self, start: Instant) -> bool {
+        matches!(&self.origin, Origin::Cache(cached) if cached.kept_at < start && cached.header.stamp == self.header.stamp)
+    }
+
     /// Asks the shard again, and refuses operands that have changed since it cloned them.
     pub async fn check_unchanged(
         &self,
@@ -138,11 +144,8 @@ impl<'a> Remote<'a> {
             if end_chunk >= CHUNKS {
                 read_to_end(stream).await;
                 if let Some(NewEntry { key, windows, bytes }) = entry.take() {
-                    gatherer.cache.put(
-                        key,
-                        Entry::Fetched(Arc::new(Fetched { header: header.clone(), windows })),
-                        bytes,
-                    );
+                    let fetched = Fetched { header: header.clone(), windows, kept_at: Instant::now() };
+                    gatherer.cache.put(key, Entry::Fetched(Arc::new(fetched)), bytes);
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! Preparing a result to be installed.
 //!
 //! All that does not depend on the destination is computed here, and its first pieces enter the log while the later
-//! ones are still being computed. The operation that goes back to the router does the rest in one step, so it loses no
-//! concurrent write to the destination.
+//! ones are still being computed. A small result skips the log, and goes back to the router. The operation that goes
+//! back does the rest in one step, so it loses no concurrent write to the destination.
 
 use std::sync::Arc;
 
@@ -36,9 +36,9 @@ const MOST_CHUNKS: u32 = 2048;
 const SMALL_RESULT_BYTES: usize = 16 << 10;
 
 impl Gatherer {
-    /// Stages the results that do not depend on the destination, and returns the operation that finishes the store.
+    /// Computes the results that do not depend on the destination, and returns the operation that finishes the store.
     /// `whole` is the query's program, compiled.
-    pub(super) async fn stage_result(
+    pub(super) async fn prepare_store(
         &self,
         operands: &mut Operands<'_>,
         EvaluateRequest { query, destination, within, .. }: &EvaluateRequest,

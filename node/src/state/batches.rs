@@ -54,7 +54,7 @@ impl State {
         if batch.atomic {
             return Ok(writer.run_transaction(&batch.commands, budget)?);
         }
-        Ok(run_each(&batch.commands, writer.level, |command| {
+        Ok(run_each(&batch.commands, always_runs(writer.level), |command| {
             writer.check_room(command, budget).and_then(|()| writer.run_and_charge(command, budget))
         }))
     }
@@ -88,11 +88,11 @@ impl Writer<'_> {
     ) -> Result<Vec<LazyReply>, Fault> {
         commands.iter().try_for_each(|command| self.check_room(command, budget))?;
         if !budget.has_allowance() || commands.iter().all(|command| command.op.effects().growth != Growth::Value) {
-            return Ok(run_each(commands, self.level, |command| self.run_and_charge(command, budget)));
+            return Ok(run_each(commands, always_runs(self.level), |command| self.run_and_charge(command, budget)));
         }
         let records: Vec<_> = commands.iter().flat_map(keys_of).map(|key| (key, self.keys.get(key).cloned())).collect();
         let (budget_before, mut room) = (*budget, Ok(()));
-        let replies = run_each(commands, self.level, |command| {
+        let replies = run_each(commands, always_runs(self.level), |command| {
             room = room.and_then(|()| self.check_room(command, budget));
             room.and_then(|()| self.run_and_charge(command, budget))
         });
@@ -128,7 +128,7 @@ impl Reader<'_> {
     /// Runs the commands of a batch that only reads.
     pub fn run_all(&self, commands: &[Command]) -> BatchResult {
         self.check_versions(commands)?;
-        Ok(run_each(commands, FeatureLevel::ONE, |command| self.run(command)))
+        Ok(run_each(commands, |_| false, |command| self.run(command)))
     }
 
     /// Refuses a batch that expects another version of a key.
@@ -141,17 +141,21 @@ impl Reader<'_> {
     }
 }
 
-/// Once the replies have outgrown one answer, the remaining commands fail without running. From level 2 on, a write whose
-/// reply is no list still runs, because it may be one half of an MSET or a RENAME.
-fn run_each(
-    commands: &[Command],
-    level: FeatureLevel,
-    mut run: impl FnMut(&Command) -> Result<LazyReply, Fault>,
-) -> Vec<LazyReply> {
-    let always_runs = |command: &Command| match &command.op {
+/// Tells which commands run even after the replies have outgrown one answer. From level 2 on, a write whose reply is
+/// no list does, because it may be one half of an MSET or a RENAME.
+fn always_runs(level: FeatureLevel) -> impl Fn(&Command) -> bool {
+    move |command| match &command.op {
         Op::Read(_) | Op::Write(WriteOp::BitField(_) | WriteOp::Claim(_) | WriteOp::AssignNames(_)) => false,
         _ => level >= FeatureLevel::TWO,
-    };
+    }
+}
+
+/// Once the replies have outgrown one answer, the remaining commands fail without running, unless one `always_runs`.
+fn run_each(
+    commands: &[Command],
+    always_runs: impl Fn(&Command) -> bool,
+    mut run: impl FnMut(&Command) -> Result<LazyReply, Fault>,
+) -> Vec<LazyReply> {
     let mut bytes = 0;
     let run_one = |command| {
         let fits = bytes <= limits::SHARD_BATCH_BYTES || always_runs(command);

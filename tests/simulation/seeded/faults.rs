@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
 use futures_util::future::{OptionFuture, join_all};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::paths;
 use crate::world::{Cluster, Cut, Host, ROUTERS};
@@ -67,7 +67,9 @@ impl<'a> Nemesis<'a> {
     pub async fn strike(self, mut random: Rng) {
         self.everyone().for_each(|host| self.set_clock(host, &mut random));
         let long_fault = OptionFuture::from((random.u8(..3) == 0).then(|| self.strike_for_long(random.fork())));
-        tokio::join!(biased; long_fault, join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork()))));
+        let full_disks = OptionFuture::from((random.u8(..4) == 0).then(|| self.fill_targets(random.fork())));
+        let others = join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork())));
+        tokio::join!(biased; long_fault, full_disks, others);
         sleep(Duration::from_millis(200)).await;
     }
 
@@ -100,6 +102,18 @@ impl<'a> Nemesis<'a> {
         };
         let length = Duration::from_millis(random.u64(length_ms));
         self.strike_host(*random.choice(hosts).unwrap(), fault, length, random).await;
+    }
+
+    /// A move is called off only if its target fills up between the move's plan and its copy. So this slows the controller
+    /// down as a move begins, and fills the other shards' disks.
+    async fn fill_targets(&self, mut random: Rng) {
+        if timeout(Duration::from_millis(1500), next_time(paths::MOVE_BEGINS)).await.is_ok() {
+            let strike = |(shard, &host)| {
+                let fault = if shard == 0 { Fault::Distance } else { Fault::FullDisk };
+                self.strike_host(host, fault, Duration::from_millis(1500), random.fork())
+            };
+            join_all(self.leaders.iter().enumerate().map(strike)).await;
+        }
     }
 
     async fn strike_host(&self, host: Host, fault: Fault, length: Duration, mut random: Rng) {

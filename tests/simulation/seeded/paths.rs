@@ -11,6 +11,7 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 
 use crate::world::whose_turn;
 
+pub const MOVE_BEGINS: &str = "a move begins";
 pub const SLOTS_MOVE: &str = "slots move";
 pub const SLOT_IS_FROZEN: &str = "a request meets a frozen slot";
 
@@ -32,6 +33,7 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a BITOP's second check fails", "an operand has changed"),
     ("transactions are merged", "a group has committed"),
     ("merged transactions run alone after all", "a group has broken up"),
+    (MOVE_BEGINS, "a move begins"),
     ("a lock beats a freeze into the log", "a lock has come before a move's freeze"),
     ("a move waits for a lock in vain", "a move has waited for a lock in vain"),
     ("a frozen move is interrupted", "taking up a frozen move again"),

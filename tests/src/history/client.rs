@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Answer, History, Routers,
-    check::Request,
+    call::Request,
     command::{Command, KEYS, some_keys},
     grpc_door::GrpcDoor,
     redis_door::RedisDoor,

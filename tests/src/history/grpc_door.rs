@@ -16,7 +16,7 @@ use tonic::{Code, Status, transport::Channel};
 
 use super::{
     Answer, History, Routers,
-    check::Request,
+    call::Request,
     command::{Command, DICTIONARY, KEYS, KEYS_PATTERN, Key, NAMES, Operator},
 };
 use crate::Value;

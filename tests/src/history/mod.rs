@@ -9,14 +9,16 @@
 //! | `command` | The commands, and how they are chosen. |
 //! | `client` | Makes calls, and records them. |
 //! | `redis_door`, `grpc_door` | Carry a call to a router. |
-//! | `blob`, `store`, `check` | The one-machine model, and the search for an order in which it explains every reply. |
+//! | `blob`, `store`, `call` | The one-machine model, and what a call may do to it. |
+//! | `search` | Looks for an order in which the model explains every reply. |
 
 mod blob;
-mod check;
+mod call;
 mod client;
 mod command;
 mod grpc_door;
 mod redis_door;
+mod search;
 mod store;
 
 use std::{
@@ -32,11 +34,11 @@ use tonic::transport::Channel;
 
 use self::{
     blob::Blob,
-    check::{Call, Request},
+    call::{Call, Request},
 };
 pub use self::{
-    check::Verdict,
     client::{Client, Protocol},
+    search::Verdict,
 };
 use crate::{Resp, Value};
 
@@ -106,7 +108,7 @@ impl History {
 
     pub fn check(&self) -> Result<(), Verdict> {
         self.end_doubts();
-        check::check(self.record().calls.clone())
+        search::check(self.record().calls.clone())
     }
 
     fn now(&self) -> Start {

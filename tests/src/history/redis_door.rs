@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{
     Answer, Routers,
-    check::Request,
+    call::Request,
     command::{Command, KEYS},
 };
 use crate::{Resp, Value};
