@@ -114,9 +114,10 @@ impl Bitmap {
         previous
     }
 
-    pub(crate) fn lengthen(&mut self, len: u64) {
+    /// Pads the value with zeros to `len` bytes, or to the greatest length that a value can have.
+    pub fn lengthen(&mut self, len: u64) {
         if len > self.len() {
-            self.writable(len);
+            self.writable(len.min(crate::MAX_FIELD_LEN));
         }
     }
 

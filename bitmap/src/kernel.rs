@@ -2,9 +2,9 @@
 //! compiled once for each CPU level and chosen at run time. Bit 0 is the most significant bit of byte 0, so a
 //! big-endian word holds its bits in order.
 
-use std::ops::Range;
+use std::ops::{BitAnd, BitOr, BitXor, Range};
 
-use multiversion::multiversion;
+use multiversion::{multiversion, target::target_cfg_f};
 
 use crate::CHUNK_BYTES;
 
@@ -73,9 +73,11 @@ for_each_cpu! {
 
     /// Folds the bits at `offsets`, each a little-endian u16, into the target. Other bits stay as they are.
     pub fn fold_offsets(how: Fold, target: &mut Block, offsets: &[[u8; 2]]) {
-        for offset in offsets {
-            let offset = usize::from(u16::from_le_bytes(*offset));
-            target[offset / 8] = how.apply(target[offset / 8], mask(offset));
+        match how {
+            Fold::And => change_words(target, offsets, |word, bit| word & bit),
+            Fold::Or => change_words(target, offsets, |word, bit| word | bit),
+            Fold::Xor => change_words(target, offsets, |word, bit| word ^ bit),
+            Fold::AndNot => change_words(target, offsets, |word, bit| word & !bit),
         }
     }
 
@@ -83,6 +85,13 @@ for_each_cpu! {
     pub fn add(digit: &mut Block, carry: &mut Block) {
         for (digit, carry) in digit.iter_mut().zip(carry) {
             (*digit, *carry) = (*digit ^ *carry, *digit & *carry);
+        }
+    }
+
+    /// Adds eight inputs to the three lowest digits of 65,536 counters, and overwrites `carry` with the carry for the next.
+    pub fn add_eight(ones: &mut Block, twos: &mut Block, fours: &mut Block, inputs: [&Block; 8], carry: &mut Block) {
+        for at in 0..CHUNK_BYTES {
+            carry[at] = add_eight_bits([&mut ones[at], &mut twos[at], &mut fours[at]], |input| inputs[input][at]);
         }
     }
 
@@ -96,11 +105,11 @@ for_each_cpu! {
 
     /// Counts the bits that are set in both blocks.
     pub fn count_both(left: &Block, right: &Block) -> u32 {
-        let (left, right, mut total) = (left.as_chunks().0, right.as_chunks().0, 0);
-        for at in 0..CHUNK_BYTES / 8 {
-            total += u64::from((u64::from_ne_bytes(left[at]) & u64::from_ne_bytes(right[at])).count_ones());
+        if target_cfg_f!(target_feature = "avx512vpopcntdq") || cfg!(target_arch = "aarch64") {
+            count_both_by_word(left, right)
+        } else {
+            count_both_by_adding(left, right)
         }
-        total as u32
     }
 
     /// Whether the set bits form at most `limit` runs. Stops reading once the limit is exceeded.
@@ -148,6 +157,82 @@ for_each_cpu! {
         }
         &buffer[BLIND..]
     }
+}
+
+/// Changes the word that holds each offset. Neighbouring offsets often share a word, and the second would wait for the
+/// first. So this takes them in turn from eight parts of the list.
+#[inline(always)]
+fn change_words(target: &mut Block, offsets: &[[u8; 2]], change: impl Fn(u64, u64) -> u64) {
+    const PARTS: usize = 8;
+    let words = target.as_chunks_mut().0;
+    let mut change_at = |offset: [u8; 2]| {
+        let offset = u32::from(u16::from_le_bytes(offset));
+        let word = &mut words[offset as usize / 64];
+        // A little-endian word has its bytes in order, and the bits of each byte in reverse.
+        *word = change(u64::from_le_bytes(*word), 1u64.wrapping_shl(offset ^ 7)).to_le_bytes();
+    };
+    let part_len = offsets.len() / PARTS;
+    let parts: [&[[u8; 2]]; PARTS] = std::array::from_fn(|part| &offsets[part * part_len..][..part_len]);
+    for at in 0..part_len {
+        for part in parts {
+            change_at(part[at]);
+        }
+    }
+    for &offset in &offsets[PARTS * part_len..] {
+        change_at(offset);
+    }
+}
+
+/// Adds eight inputs to three binary digits, in each bit apart, and returns the carry. These are carry-save adders.
+#[inline(always)]
+fn add_eight_bits<T: Bits>([ones, twos, fours]: [&mut T; 3], input: impl Fn(usize) -> T) -> T {
+    let (first, second) = (add_two_bits(ones, input(0), input(1)), add_two_bits(ones, input(2), input(3)));
+    let low = add_two_bits(twos, first, second);
+    let (first, second) = (add_two_bits(ones, input(4), input(5)), add_two_bits(ones, input(6), input(7)));
+    add_two_bits(fours, low, add_two_bits(twos, first, second))
+}
+
+#[inline(always)]
+fn add_two_bits<T: Bits>(digit: &mut T, first: T, second: T) -> T {
+    let (odd, before) = (first ^ second, *digit);
+    *digit = before ^ odd;
+    (first & second) | (odd & before)
+}
+
+trait Bits: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {}
+impl Bits for u8 {}
+impl Bits for u64 {}
+
+/// The fastest way where one instruction counts the bits of a vector.
+#[inline(always)]
+fn count_both_by_word(left: &Block, right: &Block) -> u32 {
+    let (left, right, mut total) = (left.as_chunks().0, right.as_chunks().0, 0);
+    for at in 0..CHUNK_BYTES / 8 {
+        total += u64::from((u64::from_ne_bytes(left[at]) & u64::from_ne_bytes(right[at])).count_ones());
+    }
+    total as u32
+}
+
+/// The fastest way elsewhere, known as Harley–Seal: adds up sixteen vectors bit by bit, and counts only the carry.
+#[inline(always)]
+fn count_both_by_adding(left: &Block, right: &Block) -> u32 {
+    const WORDS: usize = 4;
+    type Group = [[[u8; 8]; WORDS]; 16];
+    let [left, right]: [&[Group]; 2] = [left, right].map(|block| block.as_chunks().0.as_chunks().0.as_chunks().0);
+    let [mut ones, mut twos, mut fours, mut eights, mut sixteens] = [[0u64; WORDS]; 5];
+    let count = |word: u64| u64::from(word.count_ones());
+    for (left, right) in left.iter().zip(right) {
+        for at in 0..WORDS {
+            let both = |vector: usize| u64::from_ne_bytes(left[vector][at]) & u64::from_ne_bytes(right[vector][at]);
+            let first = add_eight_bits([&mut ones[at], &mut twos[at], &mut fours[at]], both);
+            let second = add_eight_bits([&mut ones[at], &mut twos[at], &mut fours[at]], |vector| both(8 + vector));
+            sixteens[at] += count(add_two_bits(&mut eights[at], first, second));
+        }
+    }
+    let total = |at: usize| {
+        count(ones[at]) + 2 * count(twos[at]) + 4 * count(fours[at]) + 8 * count(eights[at]) + 16 * sixteens[at]
+    };
+    (0..WORDS).map(total).sum::<u64>() as u32
 }
 
 #[inline(always)]
@@ -227,4 +312,21 @@ pub fn trim(bytes: &[u8]) -> &[u8] {
     let zeros = 32 * bytes.as_rchunks().1.iter().rev().take_while(|group| **group == [0; 32]).count();
     let used = bytes[..bytes.len() - zeros].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
     &bytes[..used]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A CPU takes only one of the ways, so the other tests never reach both.
+    #[test]
+    fn both_ways_of_counting_an_intersection_agree_with_its_bytes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let [first, second]: [Block; 2] = [(); 2].map(|()| std::array::from_fn(|_| random.u8(..)));
+        let full = [0xff; CHUNK_BYTES];
+        for (left, right) in [(&first, &second), (&first, &full), (&full, &full)] {
+            let expected = left.iter().zip(right).map(|(left, right)| (left & right).count_ones()).sum();
+            assert_eq!([count_both_by_word(left, right), count_both_by_adding(left, right)], [expected; 2]);
+        }
+    }
 }

@@ -26,6 +26,7 @@ mod chunk_list;
 mod error;
 mod field;
 mod kernel;
+mod lanes;
 mod pack;
 mod piece;
 mod program;
@@ -37,8 +38,9 @@ mod view;
 pub use bitmap::Bitmap;
 pub use error::Error;
 pub use field::{Field, Overflow};
+pub use lanes::{LANES, Lane, LaneSet, STRIPE_BITS, Striped, stripes};
 pub use piece::Piece;
-pub use program::{MAX_NODES, MAX_REGISTERS, Node, Operand, Program};
+pub use program::{Evaluation, Input, MAX_NODES, MAX_REGISTERS, Node, Operand, Program};
 pub use search::{Span, Unit};
 
 /// The greatest length, in bytes, that a byte write such as `SETRANGE` may give a value: Redis's 512 MB.

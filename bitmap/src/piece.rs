@@ -71,6 +71,11 @@ impl Piece {
         Ok(piece)
     }
 
+    /// Returns the length that an encoded piece gives its value, without checking the rest of the piece.
+    pub fn peek_value_len(mut bytes: &[u8]) -> Option<u64> {
+        take_varint(&mut bytes).ok()
+    }
+
     /// Parses the header and locates the chunks, without validating their contents.
     fn parse(bytes: Bytes) -> Result<Self, Error> {
         let mut rest = &bytes[..];

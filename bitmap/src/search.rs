@@ -27,7 +27,7 @@ pub struct Span {
 impl Span {
     /// Returns the bits that `BITPOS` searches in a value of `len` bytes. A negative bound that falls before the start
     /// of the value is clamped to 0.
-    fn searched(self, len: u64) -> Range<u64> {
+    pub fn searched(self, len: u64) -> Range<u64> {
         let unit_bits = match self.unit {
             Unit::Byte => 8,
             Unit::Bit => 1,
@@ -40,8 +40,15 @@ impl Span {
 
     /// Returns the bits that `BITCOUNT` and `GETRANGE` select. Unlike `BITPOS`, these commands compare two negative
     /// bounds before clamping them, and select nothing if the bounds are reversed.
-    pub(crate) fn selected(self, len: u64) -> Range<u64> {
+    pub fn selected(self, len: u64) -> Range<u64> {
         if self.start < 0 && self.end.is_some_and(|end| end < self.start) { 0..0 } else { self.searched(len) }
+    }
+
+    /// Returns what `BITPOS` answers if none of the searched bits holds `bit`: −1, or the offset just past the value for
+    /// a clear bit and no `end`.
+    pub fn position_of_none(self, bit: bool, len: u64) -> i64 {
+        let bits = self.searched(len);
+        if !bit && self.end.is_none() && !bits.is_empty() { bits.end as i64 } else { -1 }
     }
 }
 
@@ -60,16 +67,11 @@ impl Bitmap {
         self.count_bits(span.selected(self.len()))
     }
 
-    /// `BITPOS` on a key that exists: returns the first offset that holds `bit`, or −1. If a search for a clear bit has
-    /// no `end` and finds only set bits, returns the offset just past the value.
+    /// `BITPOS` on a key that exists: returns the first offset that holds `bit`, or [`Span::position_of_none`].
     pub fn position(&self, bit: bool, span: Option<Span>) -> i64 {
         let span = span.unwrap_or_default();
-        let bits = span.searched(self.len());
-        match self.matching(bit, bits.clone()).next() {
-            Some(offset) => offset as i64,
-            None if !bit && span.end.is_none() && !bits.is_empty() => bits.end as i64,
-            None => -1,
-        }
+        let found = self.matching(bit, span.searched(self.len())).next();
+        found.map_or_else(|| span.position_of_none(bit, self.len()), |offset| offset as i64)
     }
 
     /// The first `limit` offsets that hold `bit`, ascending, within the range that `BITCOUNT` would count.

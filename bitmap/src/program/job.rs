@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Operand;
+use super::Input;
 use super::machine::Machine;
 use super::operand::Cursor;
 use super::plan::{Op, Plan};
-use crate::{CHUNK_BYTES, chunks_in};
+use crate::{CHUNK_BYTES, Lane, LaneSet, chunks_in};
 
 /// The least work, estimated in bytes read, that is run in parallel. Less finishes before another thread could wake.
 const MIN_PARALLEL_WORK: usize = 2 << 20;
@@ -19,30 +19,30 @@ const BATCHES_PER_THREAD: usize = 8;
 
 pub struct Job<'a> {
     plan: &'a Plan,
-    operands: &'a [Operand<'a>],
+    operands: &'a [Input<'a>],
     /// The length in bytes of each step's value.
     lens: Vec<u64>,
-    /// The chunks to evaluate, ascending: those that an operand stores or a `Not` step fills. In all other chunks,
-    /// every step's value is zero.
+    /// The chunks to evaluate, ascending: those of the wanted lanes that an operand stores or a `Not` step fills.
+    /// In their other chunks, every step's value is zero.
     visits: Vec<u32>,
     work: usize,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(plan: &'a Plan, operands: &'a [Operand<'a>], chunks: Range<u32>) -> Self {
+    pub fn new(plan: &'a Plan, operands: &'a [Input<'a>], chunks: Range<u32>, lanes: LaneSet) -> Self {
         let mut lens: Vec<u64> = Vec::with_capacity(plan.steps.len());
         for step in &plan.steps {
             lens.push(match step.op {
-                Op::Operand(at) => operands.get(at as usize).map_or(0, |operand| operand.len()),
+                Op::Operand(at) => operands.get(at as usize).map_or(0, |operand| operand.value_len()),
                 _ => step.inputs.iter().map(|input| lens[*input as usize]).max().unwrap_or(0),
             });
         }
         let mut job = Self { plan, operands, lens, visits: Vec::new(), work: 0 };
-        job.find_visits(chunks);
+        job.find_visits(chunks, lanes);
         job
     }
 
-    fn find_visits(&mut self, chunks: Range<u32>) {
+    fn find_visits(&mut self, chunks: Range<u32>, lanes: LaneSet) {
         let chunks = chunks.start..chunks.end.min(chunks_in(self.lens.iter().copied().max().unwrap_or(0)));
         let mut is_visited = vec![false; chunks.len()];
         let (mut filled_end, mut work_per_visit) = (0, 0);
@@ -54,14 +54,16 @@ impl<'a> Job<'a> {
                 work_per_visit += CHUNK_BYTES + step.inputs.len() * INPUT_WORK;
             }
         }
-        for mut cursor in self.cursors(chunks.clone()) {
-            while let Some(index) = cursor.next_index() {
-                is_visited[(index - chunks.start) as usize] = true;
-                self.work += cursor.take(index).map_or(0, |stored| stored.view.payload().len());
+        for cursor in self.cursors(chunks.clone()) {
+            for mut list in cursor.lists().iter().copied() {
+                while let Some((index, stored)) = list.next() {
+                    is_visited[(index - chunks.start) as usize] = true;
+                    self.work += stored.view.payload().len();
+                }
             }
         }
         let visits = chunks.zip(is_visited).filter(|(index, is_visited)| *is_visited || *index < filled_end);
-        self.visits = visits.map(|(index, _)| index).collect();
+        self.visits = visits.map(|(index, _)| index).filter(|&index| lanes.contains(Lane::of_chunk(index))).collect();
         self.work += self.visits.len() * work_per_visit;
     }
 

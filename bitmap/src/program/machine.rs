@@ -67,7 +67,7 @@ impl<'a> Machine<'a> {
         Self { plan, lens, cursors: Vec::new(), values, inputs, survivors, tally: Tally::default(), spare: None }
     }
 
-    /// Sets the cursors, one for each operand step. The caller must then run every chunk that they hold, in order.
+    /// Sets the cursors, one for each operand step. The caller must then run chunks in ascending order.
     pub fn load(&mut self, cursors: Vec<Cursor<'a>>) {
         self.cursors = cursors;
     }

@@ -5,6 +5,7 @@
 //! blocks that stay in the CPU's cache. So each operand is read from memory once, and no intermediate result is ever as
 //! large as a bitmap.
 
+mod evaluation;
 mod job;
 mod machine;
 mod operand;
@@ -13,15 +14,10 @@ mod tally;
 
 use std::ops::Range;
 
-use self::job::Job;
-use self::machine::Outcome;
-pub use self::operand::Operand;
+pub use self::evaluation::Evaluation;
+pub use self::operand::{Input, Operand};
 use self::plan::Plan;
-use crate::chunk::Chunk;
-use crate::chunk_list::Entry;
-use crate::pack::Packer;
-use crate::piece::{self, Piece};
-use crate::{Bitmap, CHUNKS, Error};
+use crate::{Bitmap, CHUNKS, Error, LaneSet, Piece};
 
 /// The most nodes in a program.
 pub const MAX_NODES: usize = 250_000;
@@ -71,6 +67,7 @@ pub struct Program {
     every_output: Plan,
     /// A plan for the first output alone. `None` if the program has only one output.
     first_output: Option<Plan>,
+    lanes: LaneSet,
 }
 
 impl Program {
@@ -82,7 +79,13 @@ impl Program {
             operands: operands.max().unwrap_or(0),
             every_output: Plan::compile(&nodes, &outputs)?,
             first_output: (outputs.len() > 1).then(|| Plan::compile(&nodes, &outputs[..1])).transpose()?,
+            lanes: LaneSet::ALL,
         })
+    }
+
+    /// Returns the same program, whose outputs have no set bit outside these lanes. Their lengths stay the same.
+    pub fn within(self, lanes: LaneSet) -> Self {
+        Self { lanes, ..self }
     }
 
     /// One more than the highest operand position. An operand that is not supplied counts as empty.
@@ -90,15 +93,14 @@ impl Program {
         self.operands
     }
 
+    /// Binds the program to inputs of any kind. The methods below are short forms of this, for plain operands.
+    pub fn on<'a>(&'a self, inputs: impl IntoIterator<Item: Into<Input<'a>>>, chunks: Range<u32>) -> Evaluation<'a> {
+        Evaluation { program: self, inputs: inputs.into_iter().map(Into::into).collect(), chunks }
+    }
+
     /// Counts each output's set bits within `chunks`, without building the outputs.
     pub fn count(&self, operands: &[Operand], chunks: Range<u32>) -> Vec<u64> {
-        let plan = &self.every_output;
-        let batches = Job::new(plan, operands, chunks).run(|machine, indexes| {
-            let mut counts = vec![0; plan.steps.len()];
-            indexes.iter().for_each(|index| machine.count(*index, &mut counts));
-            counts
-        });
-        plan.outputs.iter().map(|step| batches.iter().map(|counts| counts[*step as usize]).sum()).collect()
+        self.on(operands.iter().copied(), chunks).count()
     }
 
     /// Evaluates the first output. An operand's chunk that reaches the output unchanged is shared rather than copied.
@@ -111,44 +113,12 @@ impl Program {
     /// Evaluates the first output within `chunks`, writes those chunks to `result`, and sets `result`'s length to the
     /// output's. Calling this for ascending ranges builds the whole output from operands that arrive in pieces.
     pub fn evaluate_into(&self, operands: &[Operand], chunks: Range<u32>, result: &mut Bitmap) {
-        let job = Job::new(self.first_output(), operands, chunks.clone());
-        let batches = job.run(|machine, indexes| {
-            let mut packer = Packer::default();
-            let entries = indexes.iter().map(|&index| {
-                let chunk = match machine.evaluate(index) {
-                    Outcome::Shared(chunk) => chunk.clone(),
-                    Outcome::Encoded(view) => Chunk::from_view(view),
-                    Outcome::Computed(block) => Chunk::pack(block, &mut packer),
-                };
-                Entry { index, chunk }
-            });
-            entries.filter(|entry| entry.chunk.count() > 0).collect::<Vec<_>>()
-        });
-        result.replace(job.output_len(), chunks, batches.into_iter().flatten().collect());
+        self.on(operands.iter().copied(), chunks).write_into(result);
     }
 
     /// Evaluates the first output within `chunks`, and encodes it as a piece without building a bitmap.
     pub fn evaluate_window(&self, operands: &[Operand], chunks: Range<u32>) -> Piece {
-        let job = Job::new(self.first_output(), operands, chunks.clone());
-        let batches = job.run(|machine, indexes| {
-            let (mut packer, mut bytes) = (Packer::default(), Vec::new());
-            for (done, &index) in indexes.iter().enumerate() {
-                let view = match machine.evaluate(index) {
-                    Outcome::Shared(chunk) => chunk.view(),
-                    Outcome::Encoded(view) => view,
-                    Outcome::Computed(block) => packer.pack(block).0,
-                };
-                if done == 0 {
-                    // Neighbouring chunks tend to have similar sizes, so estimate the total from the first.
-                    bytes.reserve((piece::chunk_size(index, view) + 2) * indexes.len());
-                }
-                piece::put_chunk(&mut bytes, index, view);
-            }
-            bytes
-        });
-        Piece::encode(job.output_len(), chunks, batches.iter().map(Vec::len).sum(), |bytes| {
-            batches.iter().for_each(|batch| bytes.extend_from_slice(batch));
-        })
+        self.on(operands.iter().copied(), chunks).window()
     }
 
     fn first_output(&self) -> &Plan {

@@ -1,6 +1,7 @@
 //! Checks the crate's public behaviour against a plain byte vector, the roaring crate and Redis's recorded answers.
 
 mod commands;
+mod lanes;
 mod limits;
 mod model;
 mod pieces;

@@ -64,6 +64,25 @@ fn interpret(nodes: &[Node], operands: &[Model]) -> Vec<Model> {
     values
 }
 
+/// Uncompressed inputs are added in groups, which few random programs fill.
+#[test]
+fn every_threshold_holds_over_many_dense_inputs_and_some_others() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut values: Vec<Model> = (0..19).map(|_| Model((0..8192).map(|_| random.u8(..)).collect())).collect();
+    // Runs, offsets, and a few plain bytes.
+    values.extend([vec![0xff; 5000], [vec![0; 7000], vec![0x41]].concat(), vec![0x55; 100]].map(Model));
+    let bitmaps: Vec<Bitmap> = values.iter().map(|value| Bitmap::from_bytes(&value.0).unwrap()).collect();
+    let operands: Vec<Operand> = bitmaps.iter().map(Operand::Bitmap).collect();
+    for inputs in [Vec::from_iter(0..22), Vec::from_iter(16..22)] {
+        let thresholds = (2..inputs.len() as u32).map(|threshold| Node::AtLeast(threshold, inputs.clone()));
+        for node in thresholds.chain([Node::One(inputs.clone())]) {
+            let nodes: Vec<Node> = (0..22).map(Node::Operand).chain([node]).collect();
+            let result = Program::new(nodes.clone(), vec![22]).unwrap().evaluate(&operands);
+            interpret(&nodes, &values)[22].assert_matches(&result);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(800))]
 
