@@ -22,6 +22,9 @@ enum Command {
     /// Create, resize, repair or inspect a cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Spread keys over all shards by user, which makes queries on them faster
+    #[command(subcommand)]
+    Spread(cluster::spread::Command),
     #[command(flatten)]
     Analytics(analytics::Command),
     #[command(flatten)]
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let done = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Serve(command) => serve::run(command),
         Command::Cluster(command) => block_on(cluster::run(command)),
+        Command::Spread(command) => block_on(cluster::spread::run(command)),
         Command::Analytics(command) => block_on(analytics::run(command)),
         Command::Transfer(command) => block_on(transfer::run(command)),
     };

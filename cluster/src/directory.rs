@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use bitshard_core::spread::Prefixes;
 use bitshard_core::{
     Db, FeatureLevel, Moved, NodeId, Refusal, ShardId, Unreachable, Wire,
     scan::{SlotScanRequest, SlotScanResponse},
@@ -95,11 +96,15 @@ impl Directory {
         self.map.borrow().as_ref().map_or(FeatureLevel::ONE, |map| map.lowest_level())
     }
 
+    pub fn spread_prefixes(&self) -> Prefixes {
+        self.map.borrow().as_ref().map(|map| map.spread.clone()).unwrap_or_default()
+    }
+
     /// Adopts a map if it is a newer one of the same cluster, and returns whether it was.
     pub fn offer(&self, new: &ClusterMap) -> bool {
         self.map.send_if_modified(|current| {
             // Two copies of one epoch differ if the first release has passed one of them on, without its levels.
-            let age = |map: &ClusterMap| (map.epoch, map.lowest_level());
+            let age = |map: &ClusterMap| (map.epoch, map.lowest_level(), map.spread.generation);
             if current.as_ref().is_some_and(|old| old.cluster != new.cluster || age(old) >= age(new)) {
                 return false;
             }

@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, ops::Index, sync::Arc};
 use bitshard_core::{
     ClusterId, FeatureLevel, Incarnation, Malformed, NodeId, ShardId, UnixMs, Wire, limits,
     slot::{SLOTS, Slot, SlotSet},
+    spread::Prefixes,
     wire::{check, required},
     wire_struct,
 };
@@ -34,6 +35,8 @@ pub struct ClusterMap {
     pub level: FeatureLevel,
     /// When the last complete backup began. It is recorded from feature level 2 on.
     pub last_backup: Option<UnixMs>,
+    /// There are none below feature level 2.
+    pub spread: Prefixes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,15 +171,19 @@ impl ClusterMap {
 
     /// Returns the feature level that is needed to store this map: the highest that it mentions or uses.
     pub fn highest_level(&self) -> FeatureLevel {
-        let used = if self.last_backup.is_some() { FeatureLevel::TWO } else { FeatureLevel::ONE };
+        let uses_level_two = self.last_backup.is_some() || self.spread.generation > 0;
+        let used = if uses_level_two { FeatureLevel::TWO } else { FeatureLevel::ONE };
         self.shards.iter().map(|shard| shard.level).fold(self.level.max(used), Ord::max)
     }
 
-    /// Raises this map's feature levels, and its last backup, to those of an earlier map. They never fall, but a map
-    /// that has passed through the first release's `cluster apply` has lost them.
+    /// Raises this map's feature levels, its last backup and its spread prefixes to those of an earlier map. They never
+    /// fall, but a map that has passed through the first release's `cluster apply` has lost them.
     pub fn keep_levels_of(&mut self, earlier: &Self) {
         self.level = self.level.max(earlier.level);
         self.last_backup = self.last_backup.max(earlier.last_backup);
+        if self.spread.generation < earlier.spread.generation {
+            self.spread = earlier.spread.clone();
+        }
         for (shard, before) in self.shards.iter_mut().zip(&earlier.shards) {
             if shard.incarnation == before.incarnation {
                 shard.level = shard.level.max(before.level);
@@ -289,6 +296,7 @@ impl Wire for ClusterMap {
             retired: Retired(message.retired),
             level: FeatureLevel::new(message.feature_level),
             last_backup: (message.last_backup_ms > 0).then_some(UnixMs(message.last_backup_ms)),
+            spread: Wire::from_message(message.spread)?,
             shards,
             moving,
         })
@@ -305,6 +313,7 @@ impl Wire for ClusterMap {
             retired: self.retired.0.clone(),
             feature_level: self.level.zero_if_first(),
             last_backup_ms: self.last_backup.map_or(0, |time| time.0),
+            spread: self.spread.to_message(),
         }
     }
 }

@@ -31,6 +31,7 @@ pub fn map_of(shards: u64, replicas: u64, level: FeatureLevel) -> ClusterMap {
         retired,
         level,
         last_backup: None,
+        spread: Default::default(),
     }
 }
 

@@ -1,11 +1,14 @@
 //! What a router asks of the shard that evaluates a BITOP or a query, and what that shard answers.
 
+use std::iter;
+
+use bitshard_bitmap::Bitmap;
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
     Db, DictionaryUse, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program,
-    transaction::Within, wire::check, wire_struct, within,
+    spread::LaneSet, transaction::Within, wire::check, wire_struct, within,
 };
 
 /// A program, and the key that each of its operands stands for.
@@ -45,6 +48,21 @@ pub struct ListGoal {
     pub limit: u64,
 }
 wire_struct!(ListGoal = pb::ListGoal { from, limit });
+
+impl ListGoal {
+    /// The most offsets in one message of a list.
+    const PAGE_OFFSETS: u64 = 1 << 16;
+
+    /// Yields the offsets that the goal wants of a result, in pages.
+    pub fn pages_of(self, bits: Bitmap) -> impl Iterator<Item = Vec<u64>> + Send {
+        let Self { mut from, mut limit } = self;
+        iter::from_fn(move || {
+            let offsets: Vec<u64> = bits.ones_from(from).take(limit.min(Self::PAGE_OFFSETS) as usize).collect();
+            (from, limit) = (offsets.last()? + 1, limit - offsets.len() as u64);
+            Some(offsets)
+        })
+    }
+}
 
 /// Replaces a key with the first output, or removes the key if that output has no length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +104,42 @@ pub struct EvaluateRequest {
     /// Whether the shard refuses operands that were not all current at one instant. It needs feature level 2.
     pub at_one_instant: bool,
     pub within: Option<Within>,
+    pub share: Option<Share>,
 }
+
+/// One shard's part of a query over spread keys. The shard evaluates only its lanes, and a list comes in pieces.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub lanes: LaneSet,
+    /// One for each of the query's keys.
+    pub operands: Vec<OperandLayout>,
+    /// A list needs no chunk from this one on.
+    pub end_chunk: u32,
+}
+wire_struct!(Share = pb::Share { lanes, operands, end_chunk });
+
+#[derive(Clone, Copy, Debug)]
+pub struct OperandLayout {
+    /// Whether the shard gathers the key from its owner, and ignores the other fields.
+    pub is_whole: bool,
+    pub lanes: LaneSet,
+    /// A length, in bytes, that the key has at least.
+    pub len: u64,
+}
+wire_struct!(OperandLayout = pb::OperandLayout { is_whole, lanes, len });
 
 impl EvaluateRequest {
     pub fn new(query: Query, goal: Goal) -> Self {
-        Self { query, goal, destination: Bytes::new(), at_one_instant: false, within: None }
+        Self { query, goal, destination: Bytes::new(), at_one_instant: false, within: None, share: None }
+    }
+
+    /// Returns the lanes that the shard evaluates.
+    pub fn lanes(&self) -> LaneSet {
+        self.share.as_ref().map_or(LaneSet::ALL, |share| share.lanes)
+    }
+
+    pub fn is_whole(&self, operand: usize) -> bool {
+        self.share.as_ref().is_none_or(|share| share.operands[operand].is_whole)
     }
 }
 
@@ -98,11 +147,13 @@ impl Wire for EvaluateRequest {
     type Message = pb::EvaluateRequest;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::EvaluateRequest { db, keys, program, goal, destination, at_one_instant, within } = message;
+        let pb::EvaluateRequest { db, keys, program, goal, destination, at_one_instant, within, share } = message;
         check(keys.len() <= limits::OPERANDS, "the number of operands")?;
         let query = Query { db: Wire::from_message(db)?, program: Program::from_message(program, keys.len())?, keys };
         let (goal, within) = (Wire::from_message(goal)?, Wire::from_message(within)?);
-        Ok(Self { query, goal, destination, at_one_instant, within })
+        let share: Option<Share> = Wire::from_message(share)?;
+        check(share.as_ref().is_none_or(|share| share.operands.len() == query.keys.len()), "a share's operands")?;
+        Ok(Self { query, goal, destination, at_one_instant, within, share })
     }
 
     fn to_message(&self) -> Self::Message {
@@ -115,6 +166,7 @@ impl Wire for EvaluateRequest {
             destination: self.destination.clone(),
             at_one_instant: self.at_one_instant,
             within: self.within.to_message(),
+            share: self.share.to_message(),
         }
     }
 }
@@ -124,6 +176,8 @@ impl Wire for EvaluateRequest {
 pub enum EvaluateResponse {
     /// A list's next offsets.
     Offsets(Vec<u64>),
+    /// The next piece of a share's list.
+    Piece(Bytes),
     End(Evaluated),
 }
 
@@ -149,22 +203,27 @@ pub struct Gathered {
     pub bytes: u64,
     /// Whether the shard confirmed that the evaluator's cached copy was current, and so sent nothing.
     pub cached: bool,
+    /// About what the shard sends when nothing is cached.
+    pub uncached_bytes: u64,
 }
-wire_struct!(Gathered = pb::Gathered { shard, keys, bytes, cached });
+wire_struct!(Gathered = pb::Gathered { shard, keys, bytes, cached, uncached_bytes });
 
 impl Wire for EvaluateResponse {
     type Message = pb::EvaluateResponse;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let Some(end) = message.end else { return Ok(Self::Offsets(message.offsets)) };
+        let Some(end) = message.end else {
+            return Ok(message.piece.map_or(Self::Offsets(message.offsets), Self::Piece));
+        };
         check(message.offsets.is_empty(), "an evaluation's last message")?;
         Wire::from_message(end).map(Self::End)
     }
 
     fn to_message(&self) -> Self::Message {
         match self {
-            Self::Offsets(offsets) => pb::EvaluateResponse { offsets: offsets.clone(), end: None },
-            Self::End(end) => pb::EvaluateResponse { offsets: Vec::new(), end: Some(end.to_message()) },
+            Self::Offsets(offsets) => pb::EvaluateResponse { offsets: offsets.clone(), ..Default::default() },
+            Self::Piece(piece) => pb::EvaluateResponse { piece: Some(piece.clone()), ..Default::default() },
+            Self::End(end) => pb::EvaluateResponse { end: Some(end.to_message()), ..Default::default() },
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     Db, Deadline, FeatureLevel, IdSpace, Incarnation, Key, Kind, Malformed, Version, Wire,
     slot::{Slot, SlotSet},
     source::{Encoded, Source, Staged, piece_level},
+    spread::{self, LaneSet},
     transaction::Within,
     wire::{required, wire_enum},
     wire_struct,
@@ -25,6 +26,8 @@ pub struct Fragment {
     pub change: Change,
     pub piece: Bytes,
     pub ids: IdSpace,
+    /// If there are any, the key is spread and this is its head.
+    pub lanes: LaneSet,
 }
 
 /// The position of an entry in a shard's log.
@@ -58,9 +61,15 @@ impl Fragment {
         Db::new(self.namespace.into())
     }
 
+    /// Returns the database of the spread key whose head or lane this is, if it is one.
+    pub fn spread_db(&self) -> Option<Db> {
+        self.db().filter(|_| !self.lanes.is_empty()).or(spread::lane_db(self.namespace))
+    }
+
     /// Returns the feature level that a node needs to read the fragment.
     pub fn level(&self) -> FeatureLevel {
-        self.ids.level().max(piece_level(self.kind, &self.piece))
+        let own = if self.spread_db().is_some() { FeatureLevel::TWO } else { self.ids.level() };
+        own.max(piece_level(self.kind, &self.piece))
     }
 }
 
@@ -78,6 +87,7 @@ impl Wire for Fragment {
             change: Wire::from_message(message.change)?,
             piece: message.piece,
             ids: Wire::from_message(message.ids)?,
+            lanes: LaneSet(message.lanes),
         })
     }
 
@@ -93,6 +103,7 @@ impl Wire for Fragment {
             change: self.change.to_message(),
             piece: self.piece.clone(),
             ids: self.ids.to_message(),
+            lanes: self.lanes.0,
         }
     }
 }
@@ -136,7 +147,8 @@ impl Wire for DumpOf {
     }
 }
 
-/// One message of a dump. A dump is whole only if it reaches its `End`.
+/// One message of a dump. Whole keys come first. Heads and lanes follow in groups of their own, in the order of their
+/// databases and names. A dump is whole only if it reaches its `End`.
 #[derive(Debug)]
 pub enum DumpResponse {
     Fragments(Fragments),

@@ -5,7 +5,13 @@ use std::fmt;
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
-use crate::{Error, Incarnation, Malformed, Wire, limits, slot::Slot, wire::wire_enum, within};
+use crate::{
+    Error, Incarnation, Malformed, Wire, limits,
+    slot::Slot,
+    spread::{self, Lane},
+    wire::wire_enum,
+    within,
+};
 
 /// A database's number, always below [`limits::DATABASES`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,18 +98,40 @@ impl Wire for DbSet {
     }
 }
 
-/// A user's key. It carries its slot, so that the name is hashed only once.
+/// A user's key, or a lane of one. It carries its slot, so that the name is hashed only once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     db: Db,
     slot: Slot,
     name: Bytes,
+    lane: Option<Lane>,
 }
 
 impl Key {
     #[inline]
     pub fn new(db: Db, name: Bytes) -> Self {
-        Self { db, slot: Slot::of(&name), name }
+        Self { db, slot: Slot::of(&name), name, lane: None }
+    }
+
+    #[inline]
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Self { db: self.db, slot: spread::slot_of(lane), name: self.name.clone(), lane: Some(lane) }
+    }
+
+    /// Returns a key, or its lane if one is given.
+    #[inline]
+    pub fn or_lane(db: Db, name: Bytes, lane: Option<Lane>) -> Self {
+        Self { db, slot: lane.map_or_else(|| Slot::of(&name), spread::slot_of), name, lane }
+    }
+
+    pub fn lane(&self) -> Option<Lane> {
+        self.lane
+    }
+
+    /// Returns the namespace in which a shard keeps a database's keys, or their lanes if this is a lane.
+    #[inline]
+    pub fn namespace_in(&self, db: Db) -> u8 {
+        if self.lane.is_some() { spread::lane_namespace(db) } else { db.into() }
     }
 
     pub fn db(&self) -> Db {
@@ -132,6 +160,7 @@ impl Wire for Key {
     }
 
     fn to_message(&self) -> pb::KeyName {
+        debug_assert!(self.lane.is_none(), "only a command names a lane");
         pb::KeyName { db: self.db.number(), key: self.name.clone() }
     }
 }

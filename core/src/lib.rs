@@ -17,6 +17,7 @@ pub mod scan;
 pub mod shard_batch;
 pub mod slot;
 pub mod source;
+pub mod spread;
 pub mod transaction;
 pub mod wire;
 

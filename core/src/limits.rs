@@ -37,3 +37,7 @@ pub const TRANSACTION_TIME: Duration = Duration::from_secs(300);
 pub const VERSION_BYTES: usize = 64;
 /// The most shards in a cluster.
 pub const SHARDS: usize = 256;
+/// The most prefixes of spread keys, in all databases together.
+pub const SPREAD_PREFIXES: usize = 256;
+/// The longest of those prefixes.
+pub const PREFIX_BYTES: usize = 1024;

@@ -140,6 +140,11 @@ impl Program {
         &self.outputs
     }
 
+    /// Returns whether any set bit of an output can depend on an operand's length.
+    pub fn has_complement(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Apply(Operator::Not, _)))
+    }
+
     pub fn compile(&self) -> Result<bitshard_bitmap::Program, Fault> {
         self.steps.compile(self.outputs.clone())
     }

@@ -84,6 +84,8 @@ pub enum Refusal {
     Aborted,
     /// A key no longer has the version that it was read or watched at.
     Changed,
+    /// A key is spread, or a lane is missing or past its deadline. The router must ask the key's head.
+    Spread,
 }
 
 /// The shard does not own a slot.
@@ -123,7 +125,7 @@ impl Refusal {
             Self::Unreachable(Unreachable { shard, cause }) | Self::Locked(Unreachable { shard, cause }) => {
                 Error::Unavailable { shard, cause }
             }
-            Self::Changed => Error::KeyChanged,
+            Self::Changed | Self::Spread => Error::KeyChanged,
             other => Error::Unavailable { shard, cause: other.to_string() },
         }
     }
@@ -148,6 +150,7 @@ impl fmt::Display for Refusal {
             Self::Outranked(_) => f.write_str("other transactions kept taking the same keys"),
             Self::Aborted => f.write_str("it gave the transaction up, because the router went quiet"),
             Self::Changed => f.write_str("a key changed while it was being read"),
+            Self::Spread => f.write_str("a key is spread, which needs a router of a later release"),
         }
     }
 }
@@ -183,6 +186,7 @@ impl Wire for Refusal {
             Reason::StageLost(_) => Self::StageLost,
             Reason::Fault(fault) => Self::Fault(Wire::from_message(fault)?),
             Reason::Busy(_) => Self::Busy,
+            Reason::Unreachable(_) if message.spread => Self::Spread,
             Reason::Unreachable(other) if message.locked => Self::Locked(Wire::from_message(other)?),
             Reason::Unreachable(other) => Self::Unreachable(Wire::from_message(other)?),
             Reason::LevelTooLow(_) => Self::LevelTooLow,
@@ -209,7 +213,8 @@ impl Wire for Refusal {
             Self::Outranked(age) => Reason::Outranked(*age),
             Self::Aborted => Reason::Aborted(pb::Empty {}),
             Self::Changed => Reason::Changed(pb::Empty {}),
+            Self::Spread => Reason::Unreachable(pb::Unreachable { shard: 0, cause: self.to_string() }),
         };
-        pb::Refusal { reason: Some(reason), locked: matches!(self, Self::Locked(_)) }
+        pb::Refusal { reason: Some(reason), locked: matches!(self, Self::Locked(_)), spread: *self == Self::Spread }
     }
 }

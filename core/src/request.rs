@@ -256,12 +256,20 @@ pub struct Counts {
     pub missing: Vec<Bytes>,
     /// The dictionaries that the keys remember.
     pub dictionaries: Vec<DictionaryUse>,
+    /// How many of the keys are spread. If any is, each shard in `gathered` has evaluated a share.
+    pub spread_keys: u32,
 }
 
 impl Counts {
     /// Returns counts that say nothing of where their operands were, as those of a transaction within one slot do.
     pub fn unexplained(counts: Vec<u64>) -> Self {
-        Self { counts, evaluator: ShardId::FIRST, gathered: Vec::new(), missing: Vec::new(), dictionaries: Vec::new() }
+        let (gathered, missing, dictionaries) = Default::default();
+        Self { counts, evaluator: ShardId::FIRST, gathered, missing, dictionaries, spread_keys: 0 }
+    }
+
+    /// Returns whether the shards had to send each other so much that spreading the keys would be faster.
+    pub fn would_spreading_help(&self) -> bool {
+        self.gathered.iter().map(|gathered| gathered.uncached_bytes).sum::<u64>() >= limits::PIECE_BYTES as u64
     }
 }
 
@@ -310,6 +318,10 @@ pub fn reply_does_not_fit() -> Error {
 }
 
 impl Reply {
+    pub fn value(bytes: Bytes) -> Self {
+        Self::Value(vec![Block::Raw(bytes)])
+    }
+
     /// Takes the reply as the type that its request promises.
     pub fn expect<T: FromReply>(self) -> Result<T, Error> {
         T::from_reply(self).ok_or_else(reply_does_not_fit)

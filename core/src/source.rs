@@ -1,10 +1,11 @@
 //! Where a command finds the values that it writes or combines.
 
+use bitshard_bitmap::{Bitmap, Piece};
 use bitshard_proto::internal::{self as pb, source::From as Origin};
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Error, FeatureLevel, IdSpace, Kind, Malformed, StageId, Wire, limits, wire_struct};
+use crate::{Error, Fault, FeatureLevel, IdSpace, Kind, Malformed, StageId, Wire, limits, wire_struct};
 
 /// A value that a command brings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,24 @@ pub struct Encoded {
     pub ids: IdSpace,
 }
 wire_struct!(Encoded = pb::Encoded { kind, pieces, ids });
+
+impl Encoded {
+    pub fn of_bitmap(value: &Bitmap, ids: IdSpace) -> Self {
+        Self { kind: Kind::Bitmap, pieces: value.pieces(limits::PIECE_BYTES).map(Piece::into_bytes).collect(), ids }
+    }
+}
+
+pub fn decode_piece(bytes: Bytes) -> Result<Piece, Malformed> {
+    Piece::decode(bytes).map_err(|_| Malformed::Invalid("a bitmap's piece"))
+}
+
+pub fn decode_bitmap(pieces: Vec<Bytes>) -> Result<Bitmap, Malformed> {
+    let mut bitmap = Bitmap::new();
+    for piece in pieces {
+        bitmap.apply(&decode_piece(piece)?);
+    }
+    Ok(bitmap)
+}
 
 /// Returns the feature level that a node needs to read a piece. Only a dictionary that has skipped offsets needs level 2.
 pub fn piece_level(kind: Kind, piece: &Bytes) -> FeatureLevel {
@@ -57,6 +76,24 @@ impl Source {
             Self::Raw(bytes) => bytes.len(),
             Self::Encoded(encoded) => encoded.pieces.iter().map(Bytes::len).sum(),
             Self::Staged(_) => 0,
+        }
+    }
+
+    /// Returns the length of a bitmap that is in the command itself.
+    pub fn bitmap_len(&self) -> Option<u64> {
+        match self {
+            Self::Raw(bytes) => Some(bytes.len() as u64),
+            Self::Encoded(Encoded { kind: Kind::Bitmap, pieces, .. }) => Piece::peek_value_len(pieces.last()?),
+            Self::Encoded(_) | Self::Staged(_) => None,
+        }
+    }
+
+    /// Returns a bitmap that is in the command itself.
+    pub fn to_bitmap(&self) -> Result<Bitmap, Fault> {
+        match self {
+            Self::Raw(bytes) => Ok(Bitmap::from_bytes(bytes)?),
+            Self::Encoded(Encoded { kind: Kind::Bitmap, pieces, .. }) => Ok(decode_bitmap(pieces.clone())?),
+            Self::Encoded(_) | Self::Staged(_) => Err(Fault::WrongType),
         }
     }
 

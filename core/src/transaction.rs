@@ -55,8 +55,10 @@ pub struct Part {
     pub is_at_home: bool,
     /// Only at the home: commits the transaction in the same entry.
     pub decision: Option<Decision>,
+    /// Whether the transaction has locked each key's head, and has made its commands fit.
+    pub knows_layouts: bool,
 }
-wire_struct!(Part = pb::Part { age, is_first, is_alone, is_at_home, decision });
+wire_struct!(Part = pb::Part { age, is_first, is_alone, is_at_home, decision, knows_layouts });
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {

@@ -8,6 +8,7 @@ mod grpc;
 mod ops;
 mod resp;
 mod scaling;
+mod spread;
 mod transactions;
 mod transfer;
 mod upgrade;

@@ -57,6 +57,7 @@ impl Cluster {
         }
         cluster.apply(&layout).await;
         cluster.add_router().await;
+        cluster.routers[0].spread_if_asked().await;
         cluster
     }
 

@@ -11,6 +11,7 @@
 //! ```
 //!
 //! `BITSHARD=path` tests another build, and `KEEP_TEST_FOLDERS=1` keeps the logs and data of tests that fail.
+//! `SPREAD_EVERY_KEY=1` spreads the keys of every cluster.
 //!
 //! ```text
 //! let mut cluster = Cluster::start(2, 3).await;
@@ -43,6 +44,6 @@ pub use ports::free_port;
 pub use process::{Folder, Launch, Process, binary};
 pub use resp::{Resp, Value};
 pub use rustix::process::Signal;
-pub use servers::{Http, Node, Redis, Router};
+pub use servers::{Http, Node, Redis, Router, spreads_every_key};
 pub use values::{assert_holds, noise, set};
 pub use wait::{Wait, wait_for, wait_until};

@@ -18,6 +18,8 @@ use tokio::task::JoinHandle;
 use crate::{Cluster, Resp, Value, Wait};
 
 const KEYS: u32 = 48;
+/// Far enough that a counter's key can be spread.
+const COUNTER_OFFSET: u32 = 600_000;
 /// In the year 2100.
 const DEADLINE_MS: i64 = 4_102_444_800_000;
 /// Leaves some of a small machine to the servers.
@@ -86,8 +88,10 @@ impl Client {
             assert!(listed.ints().iter().eq(members), "{key}");
         }
         for (key, &count) in &self.counters {
-            let replies =
-                self.resp.run_all([format!("BITFIELD_RO {key} GET u32 0"), format!("PEXPIRETIME {key}")]).await;
+            let replies = self
+                .resp
+                .run_all([format!("BITFIELD_RO {key} GET u32 {COUNTER_OFFSET}"), format!("PEXPIRETIME {key}")])
+                .await;
             assert_eq!((replies[0].ints()[0], replies[1].int()), (count, DEADLINE_MS), "{key}");
         }
     }
@@ -103,7 +107,10 @@ impl Client {
             let was_set = !self.sets.entry(set.clone()).or_default().insert(offset);
             script.push((format!("SETBIT {set} {offset} 1"), Value::Int(was_set.into())));
             let count = *self.counters.entry(counter.clone()).and_modify(|count| *count += 1).or_insert(1);
-            script.push((format!("BITFIELD {counter} INCRBY u32 0 1"), Value::Array(vec![Value::Int(count)])));
+            script.push((
+                format!("BITFIELD {counter} INCRBY u32 {COUNTER_OFFSET} 1"),
+                Value::Array(vec![Value::Int(count)]),
+            ));
             script.push((format!("PEXPIREAT {counter} {DEADLINE_MS} NX"), Value::Int((count == 1).into())));
         }
         let doomed = self.key("set");

@@ -100,6 +100,7 @@ impl Router {
     pub async fn up(folder: &Folder, launch: Launch) -> Self {
         let mut up = Self::with_ports(folder, "up", ["up", "--data", &folder.join("data")], launch);
         up.ready().await;
+        up.spread_if_asked().await;
         up
     }
 
@@ -119,6 +120,16 @@ impl Router {
         Resp::connect(&self.resp_address).await
     }
 
+    pub(crate) async fn spread_if_asked(&self) {
+        if spreads_every_key() {
+            let mut client = self.resp().await;
+            for db in 0..16 {
+                assert_eq!(client.run(&format!("SELECT {db}")).await, Value::ok());
+                assert_eq!(client.call(&["BITSPREAD", "ADD", ""]).await, Value::ok());
+            }
+        }
+    }
+
     /// A plain channel that connects on first use, and again after a restart.
     pub fn channel(&self) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.grpc_address)).expect("a valid address").connect_lazy()
@@ -128,6 +139,11 @@ impl Router {
     pub fn cli(&self, arguments: impl IntoIterator<Item: ToString>) -> Cli {
         Cli::new(arguments).env("BITSHARD_SERVER", &self.grpc_address)
     }
+}
+
+/// Whether each cluster that starts gets the empty spread prefix, in every database.
+pub fn spreads_every_key() -> bool {
+    std::env::var_os("SPREAD_EVERY_KEY").is_some()
 }
 
 /// A real `redis-server`, for checks that are kept apart from `cargo test` by `#[ignore]`.

@@ -22,7 +22,7 @@ use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
 use self::output::{Findings, OutputArgs};
 pub use self::{
     mistakes::Mistakes,
-    output::{Cell, Style, Table},
+    output::{Cell, Style, Table, grouped},
 };
 use crate::client::{ClientArgs, Connection};
 

@@ -124,7 +124,14 @@ impl Explain {
                 json!({"shard": shard, "keys": keys, "moved_bytes": moved_bytes, "cached": cached})
             });
             let (shards, missing) = (Vec::from_iter(shards), json!({"count": missing.len(), "keys": missing}));
-            let json = json!({"count": count, "evaluator": evaluator, "shards": shards, "missing": missing});
+            let json = json!({
+                "count": count,
+                "evaluator": evaluator,
+                "shards": shards,
+                "missing": missing,
+                "spread_keys": explanation.spread_keys,
+                "spreading_would_help": explanation.spreading_would_help,
+            });
             return Ok(writeln!(out, "{json}")?);
         }
 
@@ -133,9 +140,19 @@ impl Explain {
             let figures = row![read.shard, grouped(read.keys.into()), grouped(read.moved_bytes), cached];
             figures.into_iter().map(Cell::Figure).collect()
         };
-        writeln!(out, "Count: {}, evaluated on shard {evaluator}\n", grouped(count))?;
+        match explanation.spread_keys {
+            0 => writeln!(out, "Count: {}, evaluated on shard {evaluator}\n", grouped(count))?,
+            keys => writeln!(
+                out,
+                "Count: {}, evaluated by each shard on its lanes of {keys} spread keys\n",
+                grouped(count)
+            )?,
+        }
         let rows = explanation.shards.iter().map(cells).collect();
         Table { headings: row!["Shard", "Keys", "Bytes moved", "Cached"], rows }.print(out, Style::Plain)?;
+        if explanation.spreading_would_help {
+            writeln!(out, "\nLarge keys move between shards. `bitshard spread add PREFIX` would keep them in place.")?;
+        }
         writeln!(out, "\nMissing keys: {}", missing.len())?;
         Ok(missing.iter().try_for_each(|key| writeln!(out, "  {key}"))?)
     }

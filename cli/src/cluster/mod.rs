@@ -2,6 +2,7 @@
 
 mod apply;
 mod health;
+pub mod spread;
 mod status;
 
 #[derive(clap::Subcommand)]

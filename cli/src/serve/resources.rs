@@ -67,3 +67,16 @@ fn resident_bytes() -> Option<u64> {
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
     Some(kib.trim().parse::<u64>().ok()? * 1024)
 }
+
+#[cfg(all(test, target_os = "linux", target_env = "gnu"))]
+mod tests {
+    /// Fails if the linker has taken the crate's copy of the allocator, and not that of `build.rs`.
+    #[test]
+    fn a_page_of_the_allocator_holds_many_dense_chunks() {
+        let blocks: Vec<Vec<u8>> = (0..200).map(|_| vec![1; 8192]).collect();
+        let mut addresses: Vec<usize> = blocks.iter().map(|block| block.as_ptr().addr()).collect();
+        addresses.sort_unstable();
+        let longest_row = addresses.chunk_by(|block, next| next - block == 8192).map(<[usize]>::len).max();
+        assert!(longest_row >= Some(31), "{longest_row:?}");
+    }
+}

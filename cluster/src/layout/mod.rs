@@ -15,7 +15,7 @@ pub use self::{
     apply::{ApplyOptions, Progress, apply, preview},
     discover::find_cluster,
     error::ApplyError,
-    placement::place,
+    placement::{deal_lanes, place},
     preview::{Preview, Transfer},
     sizes::{Forecast, Mib, ShardSize, fill_limit, forecast},
 };

@@ -2,10 +2,15 @@
 //!
 //! A hash ring decides, so adding a shard moves slots only to it, and removing one only from it. The cluster map stores
 //! the finished table, so no stored data depends on the hash.
+//!
+//! The ring would share the 64 slots of lanes unevenly, so those are dealt apart, with the same two properties.
+
+use std::cmp::Reverse;
 
 use bitshard_core::{
     ShardId,
     slot::{SLOTS, Slot},
+    spread::{self, LANES, LaneSet},
 };
 use hashring::HashRing;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
@@ -19,6 +24,28 @@ pub fn place(shards: usize) -> Owners {
     let mut owners = Owners::all(ShardId::FIRST);
     for (slot, number) in Slot::all().zip(shard_numbers(shards as u32)) {
         owners.set(slot, ShardId::new(number.try_into().expect("a cluster has at most 256 shards")));
+    }
+    deal_lanes(&mut owners, shards);
+    owners
+}
+
+/// Places the slots of lanes, so that shards differ by at most one of them.
+pub fn deal_lanes(owners: &mut Owners, shards: usize) {
+    let dealt = LaneSet::ALL.iter().zip(lane_shards(shards));
+    dealt.for_each(|(lane, shard)| owners.set(spread::slot_of(lane), ShardId::new(shard as u8)));
+}
+
+/// Each shard in turn takes its lanes from those that have most. It takes them far apart, so that a short key, which has
+/// only the first lanes, is on many shards too.
+fn lane_shards(shards: usize) -> [usize; LANES] {
+    let mut owners = [0; LANES];
+    for new in 1..shards {
+        for ideal in (new..LANES).step_by(new + 1) {
+            let mut counts = vec![0; new + 1];
+            owners.iter().for_each(|&owner| counts[owner] += 1);
+            let lane = (0..LANES).max_by_key(|&lane| (counts[owners[lane]], Reverse(lane.abs_diff(ideal))));
+            owners[lane.expect("there are lanes")] = new;
+        }
     }
     owners
 }
@@ -54,6 +81,17 @@ mod tests {
             assert!(moved.iter().all(|&owner| owner == shards));
             let share = moved.len() as f64 * f64::from(shards + 1) / SLOTS as f64;
             assert!((0.85..1.15).contains(&share), "{shards} shards: {share}");
+        }
+    }
+
+    #[test]
+    fn lanes_are_dealt_evenly_and_move_only_to_a_new_shard() {
+        for shards in (1..=70).chain([255]) {
+            let (before, after) = (lane_shards(shards), lane_shards(shards + 1));
+            assert!(before.iter().zip(after).all(|(&old, new)| new == old || new == shards));
+            let counts: Vec<usize> =
+                (0..shards).map(|shard| before.iter().filter(|&&of| of == shard).count()).collect();
+            assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "{counts:?}");
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use bitshard_core::{FeatureLevel, NodeId, ShardId, limits};
 
-use super::{ApplyError, place};
+use super::{ApplyError, deal_lanes, place};
 use crate::{
     Survey,
     environment::Random,
@@ -76,7 +76,11 @@ impl Planner<'_> {
             }
         }
         let keeps_shard_count = map.wanted.shards.len() == self.layout.len();
-        let owners = if keeps_shard_count { map.wanted.owners.clone() } else { place(self.layout.len()) };
+        let mut owners = if keeps_shard_count { map.wanted.owners.clone() } else { place(self.layout.len()) };
+        // The first release placed the lanes' slots like any others. That matters only once keys are spread.
+        if map.spread.generation > 0 {
+            deal_lanes(&mut owners, self.layout.len());
+        }
         next.wanted = Layout { shards: self.wanted_shards(map)?, owners };
         for (shard, info) in map.each_shard() {
             self.recover_if_lost(shard, info, &mut next)?;
@@ -101,6 +105,7 @@ impl Planner<'_> {
             moving: None,
             retired: Default::default(),
             last_backup: None,
+            spread: Default::default(),
             level: listed.map(|node| node.max_level).fold(FeatureLevel::LATEST, Ord::min),
         };
         map.wanted.shards = self.wanted_shards(&map)?;

@@ -1,10 +1,12 @@
 //! Operations on the bits of a value. Each struct's comment ends with its reply.
 
+use std::ops::Range;
+
 pub use bitshard_bitmap::{Span, Unit};
 use bitshard_proto::internal as pb;
 
 use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work, check_items};
-use crate::{Error, FeatureLevel, IdSpace, Malformed, Offset, Offsets, Wire, wire_struct};
+use crate::{Error, FeatureLevel, IdSpace, Malformed, Offset, Offsets, Wire, limits, wire_struct};
 
 /// GETBIT. `Integer`: the bit.
 #[derive(Clone, Debug, PartialEq)]
@@ -106,7 +108,7 @@ impl Operation for SetBits {
     }
 }
 
-/// SETBITRANGE: writes a run of at least one bit. `Integer`: how many bits changed.
+/// SETBITRANGE: writes a run of at least one bit, or a lane's part of it. `Integer`: how many bits changed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FillBits {
     first: Offset,
@@ -123,8 +125,8 @@ impl FillBits {
         (first <= last).then_some(Self { first, last, value })
     }
 
-    pub fn ends(&self) -> (Offset, Offset) {
-        (self.first, self.last)
+    pub fn bits(&self) -> Range<u64> {
+        self.first.0.into()..u64::from(self.last.0) + 1
     }
 }
 
@@ -193,6 +195,13 @@ pub struct ListBits {
     pub limit: Option<u64>,
 }
 wire_struct!(ListBits = pb::ListBits { bit, span, limit });
+
+impl ListBits {
+    /// Returns how many offsets to find. If it is more than a reply may have, finding that many is an error.
+    pub fn most_offsets(&self) -> usize {
+        self.limit.unwrap_or(u64::MAX).min(limits::ITEMS as u64 + 1) as usize
+    }
+}
 
 impl Operation for ListBits {
     const SPEC: Spec = Spec { name: "list_bits", access: Access::Read, level: FeatureLevel::ONE };

@@ -2,10 +2,11 @@
 //! Each struct's comment ends with its reply.
 
 use bitshard_proto::internal::{self as pb, goal};
+use bytes::Bytes;
 
 use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work, check_items};
 use crate::{
-    Error, FeatureLevel, Malformed, Wire,
+    Db, Error, FeatureLevel, Malformed, Wire,
     evaluation::{Goal, ListGoal, Query, StoreGoal},
     program::Program,
     source::Operand,
@@ -25,6 +26,18 @@ impl From<Query> for Expression {
 }
 
 impl Expression {
+    /// Returns the names of the operands that are keys.
+    pub fn keys(&self) -> impl Iterator<Item = &Bytes> {
+        self.operands.iter().filter_map(|operand| if let Operand::Key(name) = operand { Some(name) } else { None })
+    }
+
+    /// Every operand must be a key.
+    pub fn to_query(&self, db: Db) -> Query {
+        let keys: Vec<Bytes> = self.keys().cloned().collect();
+        assert_eq!(keys.len(), self.operands.len(), "a query has no computed operand");
+        Query { db, keys, program: self.program.clone() }
+    }
+
     fn effects(&self, growth: Growth, reply: ReplySize) -> Effects<'_> {
         let work = Work::Values { passes: self.program.steps().len() as u64 };
         Effects { keys: Keys::OwnAndOperands(&self.operands), growth, cost: Cost { work, reply } }

@@ -1,7 +1,9 @@
 //! BITFIELD and BITFIELD_RO: integers of any width at any offset of a value.
 
-use bitshard_bitmap::Field;
+use std::ops::Range;
+
 pub use bitshard_bitmap::Overflow;
+use bitshard_bitmap::{Bitmap, Field};
 use bitshard_proto::internal::{self as pb, field_op::Change};
 
 use super::{Access, Cost, Effects, Growth, Keys, Op, Operation, Spec, check_items};
@@ -34,8 +36,8 @@ pub struct GetFields {
 wire_struct!(GetFields = pb::BitField { ops });
 
 impl GetFields {
-    pub fn fields(&self) -> impl Iterator<Item = Field> {
-        self.ops.iter().map(FieldOp::field)
+    pub fn ops(&self) -> &[FieldOp] {
+        &self.ops
     }
 }
 
@@ -104,6 +106,21 @@ impl FieldOp {
     #[inline]
     pub fn field(&self) -> Field {
         Field::new(self.kind.signed, self.kind.bits(), self.offset.0).expect("a field's type has been checked")
+    }
+
+    #[inline]
+    pub fn bits(&self) -> Range<u64> {
+        self.offset.0.into()..u64::from(self.offset.0) + u64::from(self.kind.bits)
+    }
+
+    /// Runs the operation, and returns its item of the reply.
+    #[inline]
+    pub fn run(&self, bits: &mut Bitmap) -> Option<i64> {
+        match self.action {
+            FieldAction::Get => Some(bits.field(self.field())),
+            FieldAction::Set(number) => bits.set_field(self.field(), number, self.overflow),
+            FieldAction::Add(increment) => bits.add_field(self.field(), increment, self.overflow),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use super::{Access, Cost, Effects, Growth, Keys, Operation, Spec};
-use crate::{Db, Expiry, FeatureLevel, Version, limits, slot::SlotSet, wire::wire_enum, wire_struct};
+use crate::{Db, Deadline, Expiry, FeatureLevel, Version, limits, slot::SlotSet, wire::wire_enum, wire_struct};
 
 /// Tells one fact about a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +73,17 @@ pub struct Expire {
     pub if_earlier: bool,
 }
 wire_struct!(Expire = pb::Expire { expiry, if_none, if_some, if_later, if_earlier });
+
+impl Expire {
+    /// Returns whether the conditions let a key's deadline change from `old` to `new`.
+    pub fn allows(&self, old: Option<Deadline>, new: Option<Deadline>) -> bool {
+        let is_refused = (self.if_none && old.is_some())
+            || (self.if_some && old.is_none())
+            || (self.if_later && (old.is_none() || new <= old))
+            || (self.if_earlier && old.is_some() && new >= old);
+        !is_refused
+    }
+}
 
 impl Operation for Expire {
     const SPEC: Spec = Spec { name: "expire", access: Access::Write, level: FeatureLevel::ONE };

@@ -10,6 +10,7 @@ mod fields;
 mod id_spaces;
 mod keys;
 mod list;
+mod spread;
 mod statement;
 #[cfg(test)]
 mod tests;
@@ -21,13 +22,14 @@ use bytes::Bytes;
 
 use self::list::operations;
 pub use self::{
-    bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, statement::*, transactions::*,
-    values::*,
+    bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, spread::*, statement::*,
+    transactions::*, values::*,
 };
 use crate::{
     Db, DbSet, Error, FeatureLevel, Key, Malformed, Wire,
     slot::{Slot, SlotSet},
     source::{Operand, Source, Staged},
+    spread::Lane,
     wire::check,
 };
 
@@ -55,6 +57,7 @@ operations! {
         GetVersion(GetVersion) = GetVersion,
         Expect(Expect) = Expect,
         LockDatabase(Box<LockDatabase>) = LockDatabase,
+        GetLayout(GetLayout) = GetLayout,
     }
     WriteOp {
         SetBit(SetBit) = SetBit,
@@ -76,10 +79,12 @@ operations! {
         ChangeIdSpace(Box<ChangeIdSpace>) = ChangeIdSpace,
         SkipOffsets(SkipOffsets) = SkipOffsets,
         Remember(Box<Remember>) = Remember,
+        PutHead(Box<PutHead>) = PutHead,
     }
 }
 
-/// One operation on one key. Any other key that the operation names is in the same slot.
+/// One operation on one key. Any other key that the operation names is in the same slot. On a lane, it means
+/// the same lane of those keys.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
     pub key: Key,
@@ -150,7 +155,8 @@ impl Command {
     /// Returns the feature level that the command needs with these arguments.
     #[inline]
     pub fn level(&self) -> FeatureLevel {
-        self.op.sources().map(Source::level).fold(self.op.level(), Ord::max)
+        let own = if self.key.lane().is_some() { FeatureLevel::TWO } else { self.op.level() };
+        self.op.sources().map(Source::level).fold(own, Ord::max)
     }
 
     #[inline]
@@ -179,12 +185,14 @@ impl Wire for Command {
     type Message = pb::Command;
 
     #[inline]
-    fn from_message(pb::Command { db, key, receipt, op }: pb::Command) -> Result<Self, Malformed> {
+    fn from_message(pb::Command { db, key, receipt, lane, op }: pb::Command) -> Result<Self, Malformed> {
         let op = Op::from_message(op.ok_or(Malformed::Missing("a command's operation"))?)?;
         let receipt = (!receipt.is_empty()).then_some(receipt);
-        let command = Self { key: Key::new(Db::from_message(db)?, key), receipt, op };
+        let lane = lane.checked_sub(1).map(|lane| Lane::new(lane).ok_or(Malformed::Invalid("a lane"))).transpose()?;
+        let command = Self { key: Key::or_lane(Db::from_message(db)?, key, lane), receipt, op };
         check(command.check_limits().is_ok(), "a command's size")?;
-        check(command.other_keys().all(|(_, name)| Slot::of(name) == command.key.slot()), "a key in another slot")?;
+        let is_in_slot = |(_, name)| lane.is_some() || Slot::of(name) == command.key.slot();
+        check(command.other_keys().all(is_in_slot), "a key in another slot")?;
         Ok(command)
     }
 
@@ -194,6 +202,7 @@ impl Wire for Command {
             db: self.key.db().number(),
             key: self.key.name().clone(),
             receipt: self.receipt.clone().unwrap_or_default(),
+            lane: self.key.lane().map_or(0, |lane| lane.index() as u32 + 1),
             op: self.op.to_message(),
         }
     }

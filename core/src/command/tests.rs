@@ -8,7 +8,7 @@ use super::*;
 use crate::{limits, shard_batch::ShardBatch};
 
 fn command(op: Message) -> pb::Command {
-    pb::Command { db: 3, key: "{a}1".into(), receipt: Bytes::new(), op: Some(op) }
+    pb::Command { db: 3, key: "{a}1".into(), receipt: Bytes::new(), lane: 0, op: Some(op) }
 }
 
 fn source(from: Origin) -> pb::Source {

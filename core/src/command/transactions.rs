@@ -61,8 +61,10 @@ impl Operation for LockDatabase {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remember {
     pub source: Source,
+    /// Whether the value is an encoded reply, which the receipt then gives in place of the value.
+    pub is_reply: bool,
 }
-wire_struct!(Remember = pb::Remember { ; source });
+wire_struct!(Remember = pb::Remember { is_reply; source });
 
 impl Remember {
     /// Up to this size the value counts as any other receipt, for which a full shard keeps some room.

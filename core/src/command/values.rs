@@ -1,10 +1,12 @@
 //! Operations on a value as bytes. Each struct's comment ends with its reply.
 
+use bitshard_bitmap::Bitmap;
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work};
-use crate::{Expiry, FeatureLevel, Malformed, Wire, source::Source, wire_struct};
+use crate::{Expiry, Fault, FeatureLevel, Malformed, Wire, limits, source::Source, wire_struct};
 
 /// GET. `Value`, or nil for a missing key.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +67,42 @@ pub enum Condition {
     IfDigestNotEqual(Bytes),
 }
 
+impl Condition {
+    pub fn reads_value(&self) -> bool {
+        !matches!(self, Self::Always | Self::IfMissing | Self::IfPresent)
+    }
+
+    /// `current` is the key's value, or `None` if it is missing. The value matters only if the condition reads it.
+    pub fn holds(
+        &self,
+        current: Option<Result<&Bitmap, Fault>>,
+        decode: impl Fn(&Source) -> Result<Bitmap, Fault>,
+    ) -> Result<bool, Fault> {
+        let equals = |source| current.map_or(Ok(false), |current| Ok::<_, Fault>(*current? == decode(source)?));
+        let digests_to = |digest| current.map_or(Ok(false), |current| has_digest(current?, digest));
+        Ok(match self {
+            Self::Always => true,
+            Self::IfMissing => current.is_none(),
+            Self::IfPresent => current.is_some(),
+            Self::IfEqual(source) => equals(source)?,
+            Self::IfNotEqual(source) => !equals(source)?,
+            Self::IfDigestEqual(digest) => digests_to(digest)?,
+            Self::IfDigestNotEqual(digest) => !digests_to(digest)?,
+        })
+    }
+}
+
+fn has_digest(value: &Bitmap, digest: &Bytes) -> Result<bool, Fault> {
+    if digest.len() != 16 {
+        return Err(Fault::BadDigest);
+    }
+    let mut hasher = Xxh3::new();
+    for start in (0..value.len()).step_by(limits::PIECE_BYTES) {
+        hasher.update(&value.to_bytes(start..start + limits::PIECE_BYTES as u64));
+    }
+    Ok(digest.eq_ignore_ascii_case(format!("{:016x}", hasher.digest()).as_bytes()))
+}
+
 impl Put {
     /// Returns a plain SET, to which options can be added.
     pub fn new(source: Source) -> Self {
@@ -76,9 +114,8 @@ impl Operation for Put {
     const SPEC: Spec = Spec { name: "put", access: Access::Write, level: FeatureLevel::ONE };
 
     fn effects(&self) -> Effects<'_> {
-        let reads_old_value =
-            !matches!(self.condition, Condition::Always | Condition::IfMissing | Condition::IfPresent);
-        let cost = Cost { work: Work::whole_value_if(reads_old_value), reply: ReplySize::large_if(self.get) };
+        let cost =
+            Cost { work: Work::whole_value_if(self.condition.reads_value()), reply: ReplySize::large_if(self.get) };
         Effects { keys: Keys::Own, growth: Growth::Data, cost }
     }
 

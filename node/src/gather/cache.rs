@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bitshard_bitmap::{Bitmap, Piece};
-use bitshard_core::{Db, Version, Wire};
+use bitshard_core::{Db, Version, Wire, spread::LaneSet};
 use bitshard_proto::internal as pb;
 use lru::LruCache;
 use prometheus_client::metrics::gauge::Gauge;
@@ -43,19 +43,19 @@ pub enum Entry {
 }
 
 /// The encoded request that an entry answers. It is a copy, so that it keeps no receive buffer alive.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum CacheKey {
     Fetch(Vec<u8>),
     Combination(Vec<u8>),
 }
 
 impl CacheKey {
-    pub fn fetch(db: Db, groups: &[KeyGroup]) -> Self {
-        Self::Fetch(encode(db, groups))
+    pub fn fetch(db: Db, groups: &[KeyGroup], lanes: LaneSet) -> Self {
+        Self::Fetch(encode(db, groups, lanes))
     }
 
-    pub fn combination(db: Db, group: KeyGroup) -> Self {
-        Self::Combination(encode(db, &[group]))
+    pub fn combination(db: Db, group: KeyGroup, lanes: LaneSet) -> Self {
+        Self::Combination(encode(db, &[group], lanes))
     }
 
     fn len(&self) -> usize {
@@ -64,9 +64,9 @@ impl CacheKey {
     }
 }
 
-fn encode(db: Db, groups: &[KeyGroup]) -> Vec<u8> {
+fn encode(db: Db, groups: &[KeyGroup], lanes: LaneSet) -> Vec<u8> {
     let groups = groups.iter().map(KeyGroup::to_message).collect();
-    pb::FetchRequest { db: db.number(), groups, ..Default::default() }.encode_to_vec()
+    pb::FetchRequest { db: db.number(), groups, skipped_lanes: !lanes.0, ..Default::default() }.encode_to_vec()
 }
 
 /// What the cache's own list takes for each entry.

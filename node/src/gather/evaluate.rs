@@ -3,20 +3,19 @@
 use std::{iter, sync::Arc};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Program};
-use bitshard_cluster::TraceId;
+use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
     Refusal,
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal},
+    limits::PIECE_BYTES,
     slot::Slot,
 };
-use futures_util::{Stream, stream};
+use futures_util::Stream;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{Gatherer, LIGHT_STEPS, operands::Operands};
 use crate::hooks;
 
-/// The most offsets in one message of a list.
-const PAGE_OFFSETS: usize = 1 << 16;
 /// A list first evaluates this many chunks, and then twice as many each time. So a short page costs little, and a long
 /// list takes few steps.
 const FIRST_LIST_CHUNKS: u32 = 8;
@@ -32,7 +31,7 @@ impl Gatherer {
         let (_turn, start, query) = (self.heavy_work.take_turn().await?, Instant::now(), &request.query);
         let destination = &request.destination;
         let is_long = query.program.steps().len() > LIGHT_STEPS;
-        let compiled = Arc::new(self.threads.in_place(is_long, || query.program.compile())?);
+        let compiled = Arc::new(self.threads.in_place(is_long, || query.program.compile())?.within(request.lanes()));
         let first_chunk = match &request.goal {
             Goal::Count => 0,
             Goal::List(list) => (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32,
@@ -46,18 +45,29 @@ impl Gatherer {
         }
         hooks::step("gathering").await;
 
-        let (mut end, mut listed) = (Evaluated::default(), None);
+        let (mut end, mut is_heavy, mut to_combine) = (Evaluated::default(), false, Vec::new());
+        let mut listed: Box<dyn Iterator<Item = EvaluateResponse> + Send> = Box::new(iter::empty());
         match &request.goal {
             Goal::Count => {
-                self.reuse_unchanged(&mut operands, query).await?;
+                to_combine = self.reuse_unchanged(&mut operands, query).await?;
                 end.counts = count(&mut operands, compiled, query.program.outputs().len()).await?;
             }
             // A short list reads too little to repay the reuse of unchanged keys.
-            Goal::List(list) => listed = Some(pages(enough_for(*list, &mut operands, compiled).await?, *list)),
+            Goal::List(list) => {
+                let end_chunk = request.share.as_ref().map_or(CHUNKS, |share| share.end_chunk);
+                let bits = enough_for(*list, end_chunk, &mut operands, compiled).await?;
+                is_heavy = request.share.is_some() && bits.heap_bytes() > Threads::LIGHT_BYTES;
+                listed = match request.share {
+                    Some(_) => {
+                        Box::new(bits.pieces(PIECE_BYTES).map(|piece| EvaluateResponse::Piece(piece.into_bytes())))
+                    }
+                    None => Box::new(list.pages_of(bits).map(EvaluateResponse::Offsets)),
+                };
+            }
             Goal::Store(goal) => {
                 // A destination must stay an operand of its own, since it is read only when the result is installed.
                 if !query.keys.contains(destination) {
-                    self.reuse_unchanged(&mut operands, query).await?;
+                    to_combine = self.reuse_unchanged(&mut operands, query).await?;
                 }
                 end.remainder = Some(self.prepare_store(&mut operands, &request, compiled, *goal).await?);
             }
@@ -65,10 +75,11 @@ impl Gatherer {
         (end.gathered, end.missing) = (operands.gathered(), operands.missing());
         end.dictionaries = operands.dictionaries;
         self.metrics.gather_seconds.observe_since(start);
+        self.combine_later(to_combine, start.elapsed());
         let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
         let elapsed_us = start.elapsed().as_micros() as u64;
         tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us, "gathered");
-        Ok(stream::iter(listed.into_iter().flatten().chain([EvaluateResponse::End(end)])))
+        Ok(self.threads.compute_each(is_heavy, listed.chain([EvaluateResponse::End(end)])))
     }
 }
 
@@ -76,7 +87,7 @@ async fn count(operands: &mut Operands<'_>, program: Arc<Program>, outputs: usiz
     let mut totals = vec![0; outputs];
     while let Some(range) = operands.next_range(CHUNKS).await? {
         let program = program.clone();
-        let counts = range.compute(move |operands, chunks| program.count(operands, chunks)).await;
+        let counts = range.compute(move |range| range.under(&program).count()).await;
         totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
     Ok(totals)
@@ -84,21 +95,19 @@ async fn count(operands: &mut Operands<'_>, program: Arc<Program>, outputs: usiz
 
 /// Returns the first output, as far as the list needs it. All of that is computed before any of it is sent, so a slow
 /// reader holds up no other shard.
-async fn enough_for(list: ListGoal, operands: &mut Operands<'_>, program: Arc<Program>) -> Result<Bitmap, Refusal> {
+async fn enough_for(
+    list: ListGoal,
+    end_chunk: u32,
+    operands: &mut Operands<'_>,
+    program: Arc<Program>,
+) -> Result<Bitmap, Refusal> {
     let (mut result, mut chunks) = (Bitmap::new(), FIRST_LIST_CHUNKS);
     // The first chunk may have bits before the list's start.
     while result.count() < list.limit.saturating_add(list.from % CHUNK_BITS)
-        && let Some(range) = operands.next_range(chunks).await?
+        && let Some(rest @ 1..) = end_chunk.checked_sub(operands.position())
+        && let Some(range) = operands.next_range(chunks.min(rest)).await?
     {
         (result, chunks) = (range.extend(&program, result).await, chunks.saturating_mul(2));
     }
     Ok(result)
-}
-
-fn pages(bits: Bitmap, ListGoal { mut from, mut limit }: ListGoal) -> impl Iterator<Item = EvaluateResponse> + Send {
-    iter::from_fn(move || {
-        let offsets: Vec<u64> = bits.ones_from(from).take(limit.min(PAGE_OFFSETS as u64) as usize).collect();
-        (from, limit) = (offsets.last()? + 1, limit - offsets.len() as u64);
-        Some(EvaluateResponse::Offsets(offsets))
-    })
 }

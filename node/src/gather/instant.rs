@@ -1,4 +1,4 @@
-//! Cloning a query's operands, on several shards, as they all were at one instant. This writes nothing.
+//! Cloning a query's whole operands, on several shards, as they all were at one instant. This writes nothing.
 //!
 //! One shard clones last, and the others are then asked whether their keys are still unchanged. Every clone and every
 //! check waits for locks. So all the operands were current, and unlocked, when the last shard cloned.
@@ -31,8 +31,10 @@ impl Gatherer {
         trace: TraceId,
     ) -> Result<Opened<'_>, Refusal> {
         let keys: Vec<Key> = request.query.operands().collect();
-        let shards = self.other_shard_of_each(&keys).await;
-        let local_operands: Vec<usize> = (0..keys.len()).filter(|&operand| shards[operand].is_none()).collect();
+        let mut shards = self.other_shard_of_each(&keys).await;
+        let is_local = |&operand: &usize| shards[operand].is_none() && request.is_whole(operand);
+        let local_operands: Vec<usize> = (0..keys.len()).filter(is_local).collect();
+        (0..keys.len()).filter(|&operand| !request.is_whole(operand)).for_each(|operand| shards[operand] = None);
         let local_keys: Vec<Key> = local_operands.iter().map(|&operand| keys[operand].clone()).collect();
         let clone_local = async |is_its_turn: bool| match is_its_turn && !local_keys.is_empty() {
             true => self

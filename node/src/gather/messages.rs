@@ -3,6 +3,7 @@
 use bitshard_core::{
     Db, DictionaryUse, Malformed, Version, Wire, limits,
     program::Operator,
+    spread::LaneSet,
     transaction::Within,
     wire::{check, known},
     wire_struct,
@@ -36,8 +37,10 @@ pub struct FetchRequest {
     /// The version of each key in the evaluator's cached copy, if it has one.
     pub known: Vec<Version>,
     pub within: Option<Within>,
+    /// The chunks of these lanes are not needed either.
+    pub skipped_lanes: LaneSet,
 }
-wire_struct!(FetchRequest = pb::FetchRequest { db, groups, first_chunk, known, within });
+wire_struct!(FetchRequest = pb::FetchRequest { db, groups, first_chunk, known, within, skipped_lanes });
 
 pub struct KeyGroup {
     /// The source may combine the keys with this before it sends them. Without it, each key is sent as it is.

@@ -4,12 +4,16 @@
 //! one instant, combines those that it may, and streams them in *windows*, each a range of chunks. The program runs on
 //! each window as it arrives, so no remote operand is ever whole in memory unless it is being cached.
 //!
+//! If any operand is spread, every shard evaluates a *share*: its own lanes. It gathers only the whole operands, and
+//! only their chunks in those lanes.
+//!
 //! A stream counts only if it reaches its last chunk, so a shard that fails gives an error and never a lower count.
 //! Nothing here changes a key, and any refusal goes back to the router, which tries again.
 
 mod cache;
 mod evaluate;
 mod instant;
+mod lanes;
 mod messages;
 mod operands;
 mod plan;
@@ -22,6 +26,7 @@ use std::sync::Arc;
 
 use bitshard_cluster::environment::Threads;
 use bitshard_core::ShardId;
+use tokio::sync::Mutex;
 
 use self::cache::Cache;
 use crate::{
@@ -40,7 +45,9 @@ pub struct Gatherer {
     stager: Arc<Stager>,
     heavy_work: Arc<HeavyWork>,
     others: OtherShards,
-    cache: Cache,
+    cache: Arc<Cache>,
+    /// Held by the one task that may combine unchanged keys.
+    combining: Arc<Mutex<()>>,
     metrics: Arc<Metrics>,
     threads: Threads,
 }
@@ -56,8 +63,18 @@ impl Gatherer {
     ) -> Self {
         let (barrier, stager, heavy_work, others) =
             (barrier.clone(), stager.clone(), heavy_work.clone(), others.clone());
-        let cache = Cache::new(config.cache_bytes as usize, metrics.cache_bytes.clone());
+        let cache = Arc::new(Cache::new(config.cache_bytes as usize, metrics.cache_bytes.clone()));
         let threads = config.environment.threads.clone();
-        Self { shard, barrier, stager, heavy_work, others, cache, metrics: metrics.clone(), threads }
+        Self {
+            shard,
+            barrier,
+            stager,
+            heavy_work,
+            others,
+            cache,
+            combining: Arc::default(),
+            metrics: metrics.clone(),
+            threads,
+        }
     }
 }

@@ -2,14 +2,16 @@
 
 use std::{ops::Range, sync::Arc};
 
-use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
+use bitshard_bitmap::{Bitmap, CHUNKS, Evaluation, Input, Operand, Program, Striped};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
     DictionaryUse, Refusal, Version,
     evaluation::{EvaluateRequest, Gathered},
+    spread::LaneSet,
 };
+use futures_util::future::try_join;
 
-use super::{Gatherer, cache::Window, instant::Opened, messages::Combiner, remote::Remote};
+use super::{Gatherer, cache::Window, instant::Opened, lanes::ClonedLanes, messages::Combiner, remote::Remote};
 use crate::state::value::CHUNK_BYTES;
 
 /// About the most that one range reads of local operands. Between two ranges other work gets a turn, and a call that
@@ -20,6 +22,7 @@ const RANGE_BYTES: u64 = 256 << 20;
 #[derive(Clone)]
 enum Binding {
     Local(Bitmap),
+    Lanes(Arc<Striped>),
     Remote { remote: usize, piece: usize },
 }
 
@@ -32,6 +35,8 @@ pub struct Operands<'a> {
     local: Gathered,
     /// The dictionaries that any operand remembers.
     pub dictionaries: Vec<DictionaryUse>,
+    /// The lanes that this shard evaluates.
+    pub lanes: LaneSet,
     /// How many steps the program has, which tells how heavy a range is.
     steps: u64,
     /// The chunk at which the next range starts.
@@ -57,13 +62,18 @@ impl<'a> Operands<'a> {
         trace: TraceId,
     ) -> Result<Self, Refusal> {
         let query = &request.query;
-        let Opened { local_operands, cloned, remotes } = gatherer.open_operands(request, first_chunk, trace).await?;
-        let local = Gathered { shard: gatherer.shard, keys: local_operands.len() as u32, bytes: 0, cached: false };
+        let (Opened { local_operands, cloned, remotes }, spread) =
+            try_join(gatherer.open_operands(request, first_chunk, trace), gatherer.clone_lanes(request)).await?;
+        let keys = (local_operands.len() + spread.len()) as u32;
+        let local = Gathered { shard: gatherer.shard, keys, bytes: 0, cached: false, uncached_bytes: 0 };
         // A remote operand is bound to nothing until `add` reaches it.
         let mut bindings = vec![Binding::Local(Bitmap::new()); query.keys.len()];
         let mut versions = vec![Version::ABSENT; query.keys.len()];
         for ((operand, value), version) in local_operands.into_iter().zip(cloned.values).zip(cloned.versions) {
             (bindings[operand], versions[operand]) = (Binding::Local(value), version);
+        }
+        for ClonedLanes { operand, value, version } in spread {
+            (bindings[operand], versions[operand]) = (Binding::Lanes(value.into()), version);
         }
         let remote_dictionaries = remotes.iter().flat_map(|remote| remote.header.dictionaries.clone());
         let mut operands = Self {
@@ -71,6 +81,7 @@ impl<'a> Operands<'a> {
             versions,
             remotes: Vec::new(),
             local,
+            lanes: request.lanes(),
             dictionaries: DictionaryUse::distinct(remote_dictionaries.chain(cloned.dictionaries)),
             steps: query.program.steps().len() as u64,
             position: first_chunk,
@@ -88,10 +99,20 @@ impl<'a> Operands<'a> {
         self.versions[operand]
     }
 
-    /// Goes back to the first chunk.
-    pub fn rewind(&mut self) {
+    /// Returns the chunk at which the next range starts.
+    pub fn position(&self) -> u32 {
+        self.position
+    }
+
+    /// Returns every range, and goes back to the first chunk.
+    pub async fn all_ranges(&mut self) -> Result<Vec<ChunkRange>, Refusal> {
         assert!(self.remotes.iter().all(|remote| remote.gathered.cached), "a stream cannot be read twice");
+        let mut ranges = Vec::new();
+        while let Some(range) = self.next_range(CHUNKS).await? {
+            ranges.push(range);
+        }
         self.position = 0;
+        Ok(ranges)
     }
 
     /// Returns whether one value can stand in for these operands. Those that a shard may have sent combined can be
@@ -139,6 +160,7 @@ impl<'a> Operands<'a> {
         for binding in self.bindings.iter() {
             match binding {
                 Binding::Local(value) => local_bytes += value.heap_bytes() as u64,
+                Binding::Lanes(value) => local_bytes += value.heap_bytes() as u64,
                 Binding::Remote { remote, .. } => is_read[*remote] = true,
             }
         }
@@ -178,40 +200,35 @@ impl<'a> Operands<'a> {
 }
 
 impl ChunkRange {
-    /// Runs `work` on the operands, off this thread unless they are short.
-    pub async fn compute<T: Send + 'static>(
-        self,
-        work: impl FnOnce(&[Operand], Range<u32>) -> T + Send + 'static,
-    ) -> T {
+    /// Runs `work` on the range, off this thread unless the operands are short.
+    pub async fn compute<T: Send + 'static>(self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
         let is_heavy = self.longest().max(CHUNK_BYTES) * self.steps > 4 * Threads::LIGHT_BYTES as u64;
-        self.threads
-            .clone()
-            .compute(is_heavy, move || work(&self.operands().collect::<Vec<_>>(), self.chunks.clone()))
-            .await
+        self.threads.clone().compute(is_heavy, move || work(&self)).await
+    }
+
+    pub fn under<'a>(&'a self, program: &'a Program) -> Evaluation<'a> {
+        program.on(self.inputs(), self.chunks.clone())
     }
 
     /// Evaluates the program's first output within this range, and adds the result to `output`.
-    pub async fn extend(self, program: &Arc<bitshard_bitmap::Program>, mut output: Bitmap) -> Bitmap {
+    pub async fn extend(self, program: &Arc<Program>, mut output: Bitmap) -> Bitmap {
         let program = program.clone();
-        self.compute(move |operands, chunks| {
-            program.evaluate_into(operands, chunks, &mut output);
+        self.compute(move |range| {
+            range.under(&program).write_into(&mut output);
             output
         })
         .await
     }
 
     fn longest(&self) -> u64 {
-        let len = |operand: Operand| match operand {
-            Operand::Bitmap(bitmap) => bitmap.len(),
-            Operand::Piece(piece) => piece.value_len(),
-        };
-        self.operands().map(len).max().unwrap_or(0)
+        self.inputs().map(Input::value_len).max().unwrap_or(0)
     }
 
-    fn operands(&self) -> impl Iterator<Item = Operand<'_>> {
+    fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
         self.bindings.iter().map(|binding| match *binding {
-            Binding::Local(ref bitmap) => Operand::Bitmap(bitmap),
-            Binding::Remote { remote, piece } => Operand::Piece(&self.windows[remote].pieces[piece]),
+            Binding::Local(ref bitmap) => Operand::Bitmap(bitmap).into(),
+            Binding::Lanes(ref lanes) => Input::Striped(lanes),
+            Binding::Remote { remote, piece } => Operand::Piece(&self.windows[remote].pieces[piece]).into(),
         })
     }
 }

@@ -10,6 +10,8 @@ use bitshard_cluster::{
 use bitshard_core::{
     Refusal, ShardId, Wire,
     evaluation::{EvaluateRequest, Gathered},
+    source::decode_piece,
+    spread::LaneSet,
 };
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
@@ -22,7 +24,7 @@ use super::{
     messages::{FetchHeader, FetchRequest, FetchResponse, KeyGroup},
     plan::Group,
 };
-use crate::{replica::OtherShards, state::value::decode_piece};
+use crate::replica::OtherShards;
 
 /// A piece keeps its whole receive buffer alive, which is at least this large.
 const BUFFER_BYTES: usize = 8 << 10;
@@ -55,16 +57,16 @@ impl<'a> Remote<'a> {
         gatherer: &'a Gatherer,
         shard: ShardId,
         groups: Vec<Group>,
-        EvaluateRequest { query, within, .. }: &EvaluateRequest,
+        evaluation @ EvaluateRequest { query, within, .. }: &EvaluateRequest,
         first_chunk: u32,
         trace: TraceId,
     ) -> Result<Self, Refusal> {
         let Gatherer { cache, metrics, others, .. } = gatherer;
         let named: Vec<KeyGroup> = groups.iter().map(|group| group.keys(query)).collect();
-        let key = CacheKey::fetch(query.db, &named);
+        let (key, skipped_lanes) = (CacheKey::fetch(query.db, &named, evaluation.lanes()), !evaluation.lanes());
         let cached = if let Some(Entry::Fetched(fetched)) = cache.get(&key) { Some(fetched) } else { None };
         let known = cached.as_ref().map(|cached| cached.header.versions.clone()).unwrap_or_default();
-        let request = &FetchRequest { db: query.db, groups: named, first_chunk, known, within: *within };
+        let request = &FetchRequest { db: query.db, groups: named, first_chunk, known, within: *within, skipped_lanes };
         let call =
             others.call(shard, |mut client| async move { client.fetch(trace.request(request.to_message())).await });
         let mut stream = call.await?;
@@ -88,7 +90,8 @@ impl<'a> Remote<'a> {
         };
         let (keys, cached) = (header.versions.len() as u32, matches!(origin, Origin::Cache(_)));
         let window = Arc::new(Window { end_chunk: 0, pieces: Vec::new() });
-        Ok(Self { gatherer, groups, header, gathered: Gathered { shard, keys, bytes: 0, cached }, window, origin })
+        let gathered = Gathered { shard, keys, bytes: 0, cached, uncached_bytes: header.bytes };
+        Ok(Self { gatherer, groups, header, gathered, window, origin })
     }
 
     /// Returns whether the operands have stayed the same from before `start` until the shard answered.
@@ -103,7 +106,14 @@ impl<'a> Remote<'a> {
     ) -> Result<(), Refusal> {
         let (groups, known) =
             (self.groups.iter().map(|group| group.keys(query)).collect(), self.header.versions.clone());
-        let request = &FetchRequest { db: query.db, groups, first_chunk: CHUNKS, known, within: *within };
+        let request = &FetchRequest {
+            db: query.db,
+            groups,
+            first_chunk: CHUNKS,
+            known,
+            within: *within,
+            skipped_lanes: LaneSet::NONE,
+        };
         let (shard, call) =
             (
                 self.gathered.shard,

@@ -7,7 +7,8 @@ use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
     DictionaryUse, Fault, Key, Refusal, Version,
     limits::{self, PIECE_BYTES},
-    program::Program,
+    program::{Operator, Program},
+    spread::{LANES, LaneSet},
     transaction::Within,
 };
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use super::{
     Gatherer,
     messages::{Combiner, FetchHeader, FetchRequest, FetchResponse},
 };
-use crate::state::{State, commands::Reader, transactions::Claim, value::CHUNK_BYTES};
+use crate::state::{State, commands::Reader, keyspace::Record, transactions::Claim, value::CHUNK_BYTES};
 
 /// Some of a shard's keys at one instant.
 #[derive(Default)]
@@ -39,6 +40,9 @@ impl Gatherer {
             let (mut cloned, mut stamp) = (Cloned::default(), Xxh3::new());
             for key in keys {
                 state.ownership.check(key.slot())?;
+                if reader.record(key.into()).is_some_and(Record::is_spread) {
+                    return Err(Refusal::Spread);
+                }
                 cloned.values.push(reader.bits(key.into())?.clone());
                 cloned.versions.push(reader.version(key.into()));
                 stamp.update(&reader.watched_version(key.into()));
@@ -70,32 +74,36 @@ impl Gatherer {
         let (mut values, mut outgoing, mut bitmaps) = (values.into_iter(), Vec::new(), Vec::new());
         for group in request.groups.iter().filter(|_| !unchanged) {
             let before = outgoing.len();
-            outgoing.extend(Outgoing::of_group(group.combiner, values.by_ref().take(group.keys.len()).collect())?);
+            let values = values.by_ref().take(group.keys.len()).collect();
+            outgoing.extend(Outgoing::of_group(group.combiner, values, !request.skipped_lanes)?);
             bitmaps.push((outgoing.len() - before) as u32);
         }
-        let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum();
+        let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum::<u64>() * (!request.skipped_lanes).len() as u64
+            / LANES as u64;
         let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
         let windows = windows(outgoing, if unchanged { CHUNKS } else { request.first_chunk });
         Ok(stream::iter([header]).chain(self.threads.compute_each(is_heavy, windows)))
     }
 }
 
-/// One bitmap to send: a value as it is, or several combined.
+/// One bitmap to send: a value as it is, some lanes of it, or several values combined.
 struct Outgoing {
     values: Vec<Bitmap>,
     combine: Option<bitshard_bitmap::Program>,
 }
 
 impl Outgoing {
-    fn of_group(combiner: Option<Combiner>, values: Vec<Bitmap>) -> Result<Vec<Self>, Fault> {
+    fn of_group(combiner: Option<Combiner>, values: Vec<Bitmap>, lanes: LaneSet) -> Result<Vec<Self>, Fault> {
         let longest = values.iter().map(Bitmap::len).max().unwrap_or(0);
         // A union of sparse values is as large as they are together, so combining them would be work for nothing.
         let is_dense = values.iter().map(|value| value.heap_bytes() as u64).sum::<u64>() > longest;
         if let Some(combiner) = combiner.filter(|&combiner| is_dense || combiner == Combiner::And) {
-            let combine = Program::combining(combiner.into(), 0..values.len()).compile()?;
+            let combine = Program::combining(combiner.into(), 0..values.len()).compile()?.within(lanes);
             return Ok(vec![Self { values, combine: Some(combine) }]);
         }
-        Ok(values.into_iter().map(|value| Self { values: vec![value], combine: None }).collect())
+        let cut = (lanes != LaneSet::ALL).then(|| Program::combining(Operator::Or, [0]).compile()).transpose()?;
+        let cut = cut.map(|program| program.within(lanes));
+        Ok(values.into_iter().map(|value| Self { values: vec![value], combine: cut.clone() }).collect())
     }
 
     fn likely_bytes(&self) -> u64 {

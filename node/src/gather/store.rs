@@ -113,9 +113,7 @@ impl Results<'_, '_> {
         let Some(range) = self.operands.next_range(self.chunks).await? else { return Ok(None) };
         let programs = self.programs.clone();
         let pieces: Vec<Bytes> = range
-            .compute(move |operands, chunks| {
-                programs.iter().map(|program| program.evaluate_window(operands, chunks.clone()).into_bytes()).collect()
-            })
+            .compute(move |range| programs.iter().map(|program| range.under(program).window().into_bytes()).collect())
             .await;
         let bytes = pieces.iter().map(Bytes::len).sum::<usize>().max(PIECE_BYTES / 8);
         let most = (MOST_CHUNKS / pieces.len().max(1) as u32).max(1);

@@ -2,17 +2,18 @@
 //!
 //! A month's actives are asked for again and again, and only today's key differs. So when a combination of many keys is
 //! seen a second time, the keys that have not changed are combined into one bitmap. That bitmap stands in for them
-//! until one of them changes. A query that is asked only once pays nothing for this.
+//! until one of them changes. It is made after the answer has gone, so no query waits for it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use bitshard_bitmap::{Bitmap, CHUNKS};
+use bitshard_bitmap::Bitmap;
 use bitshard_core::{Refusal, ShardId, Version, evaluation::Query, program::Program};
+use tokio::time::sleep;
 
 use super::{
     Gatherer,
-    cache::{CacheKey, Combination, Entry},
-    operands::Operands,
+    cache::{Cache, CacheKey, Combination, Entry},
+    operands::{ChunkRange, Operands},
     plan::{self, Group},
 };
 
@@ -21,10 +22,24 @@ const MIN_KEYS: usize = 4;
 /// How many of one program's combinations are remembered.
 const COMBINATIONS: usize = 8;
 
+/// A combination that is worth making, with all that it is made from.
+pub struct ToCombine {
+    key: CacheKey,
+    versions: Vec<Version>,
+    members: Vec<bool>,
+    program: Arc<bitshard_bitmap::Program>,
+    ranges: Vec<ChunkRange>,
+}
+
 impl Gatherer {
     /// Replaces the operands that have not changed since an earlier query by their combination, and remembers this
-    /// query.
-    pub(super) async fn reuse_unchanged(&self, operands: &mut Operands<'_>, query: &Query) -> Result<(), Refusal> {
+    /// query. Returns the combinations that the next such query could use.
+    pub(super) async fn reuse_unchanged(
+        &self,
+        operands: &mut Operands<'_>,
+        query: &Query,
+    ) -> Result<Vec<ToCombine>, Refusal> {
+        let mut to_combine = Vec::new();
         // Combining reads the operands a second time, which is possible only for those that came from the cache.
         let can_read_twice = operands.remotes().iter().all(|remote| remote.gathered.cached);
         // Planning as if one shard had every key finds the program's largest combinations.
@@ -32,7 +47,7 @@ impl Gatherer {
         let large =
             groups.filter_map(|group| Some((group.combiner.filter(|_| group.operands.len() >= MIN_KEYS)?, group)));
         for (combiner, group) in large.take(COMBINATIONS).collect::<Vec<_>>() {
-            let key = CacheKey::combination(query.db, group.keys(query));
+            let key = CacheKey::combination(query.db, group.keys(query), operands.lanes);
             let versions: Vec<Version> = group.operands.iter().map(|&operand| operands.version(operand)).collect();
             let mut combined = None;
             if can_read_twice && let Some(Entry::Combination(last)) = self.cache.get(&key) {
@@ -46,31 +61,59 @@ impl Gatherer {
                     self.metrics.cache_hits.inc();
                 } else if is_majority(&unchanged) && is_usable(&unchanged) {
                     let program = Program::combining(combiner.into(), chosen(&group, &unchanged));
-                    combined = self.combine(operands, &program).await?.map(|value| (value, unchanged));
+                    to_combine.push(ToCombine {
+                        key: key.clone(),
+                        versions: versions.clone(),
+                        members: unchanged,
+                        program: Arc::new(program.compile()?.within(operands.lanes)),
+                        ranges: operands.all_ranges().await?,
+                    });
                 }
             }
-            let mut bytes = size_of_val(&versions[..]);
             if let Some((value, members)) = &combined {
                 operands.substitute(combiner, &chosen(&group, members), value.clone());
-                bytes += value.heap_bytes();
             }
-            self.cache.put(key, Entry::Combination(Arc::new(Combination { versions, combined })), bytes);
+            remember(&self.cache, key, Combination { versions, combined });
         }
-        Ok(())
+        Ok(to_combine)
     }
 
-    /// Evaluates a program over all the chunks, and rewinds the operands. Returns `None` if the cache would not take
-    /// the result.
-    async fn combine(&self, operands: &mut Operands<'_>, program: &Program) -> Result<Option<Bitmap>, Refusal> {
-        let (program, mut value) = (Arc::new(program.compile()?), Bitmap::new());
-        while self.cache.takes(value.heap_bytes())
-            && let Some(range) = operands.next_range(CHUNKS).await?
+    /// Makes the combinations in the background, unless others are being made; a later query then asks for them again.
+    /// The pause lets other shards finish their shares of the same query, in case they have the same cores.
+    pub(super) fn combine_later(&self, all: Vec<ToCombine>, pause: Duration) {
+        if !all.is_empty()
+            && let Ok(turn) = self.combining.clone().try_lock_owned()
         {
-            value = range.extend(&program, value).await;
+            let cache = self.cache.clone();
+            tokio::spawn(async move {
+                sleep(pause).await;
+                for to_combine in all {
+                    to_combine.make(&cache).await;
+                }
+                drop(turn);
+            });
         }
-        operands.rewind();
-        Ok(Some(value).filter(|value| self.cache.takes(value.heap_bytes())))
     }
+}
+
+impl ToCombine {
+    async fn make(self, cache: &Cache) {
+        let mut value = Bitmap::new();
+        for range in self.ranges {
+            value = range.extend(&self.program, value).await;
+            if !cache.takes(value.heap_bytes()) {
+                return;
+            }
+        }
+        tracing::debug!("combined the keys that have not changed");
+        remember(cache, self.key, Combination { versions: self.versions, combined: Some((value, self.members)) });
+    }
+}
+
+fn remember(cache: &Cache, key: CacheKey, combination: Combination) {
+    let combined_bytes = combination.combined.as_ref().map_or(0, |(value, _)| value.heap_bytes());
+    let bytes = size_of_val(&combination.versions[..]) + combined_bytes;
+    cache.put(key, Entry::Combination(Arc::new(combination)), bytes);
 }
 
 /// Returns the group's operands whose flag in `members` is set.

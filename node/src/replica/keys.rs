@@ -4,7 +4,10 @@
 
 use std::sync::Arc;
 
-use bitshard_cluster::{Environment, environment::Threads};
+use bitshard_cluster::{
+    Environment,
+    environment::{Clock, Threads},
+};
 use bitshard_core::{
     DbSet, Incarnation, Key, Refusal, UnixMs, Wire,
     fragment::{DumpEnd, DumpOf, DumpRequest, DumpResponse, Fragment, PullRequest, Pulled},
@@ -12,6 +15,7 @@ use bitshard_core::{
     scan::{SlotScanRequest, SlotScanResponse},
     slot::SlotSet,
     source::{Encoded, Source},
+    spread::{Census, CensusRequest},
     transaction::Within,
 };
 use bytes::Bytes;
@@ -21,7 +25,13 @@ use super::{HeavyWork, OtherShards, ReadBarrier, Stager};
 use crate::{
     hooks,
     state::{
-        State, commands::Reader, fragments::in_groups, keyspace::Keyspace, stages::value_fragment, transactions::Claim,
+        State,
+        commands::Reader,
+        fragments::in_groups,
+        keyspace::{Keyspace, Record},
+        spread::take_census,
+        stages::value_fragment,
+        transactions::Claim,
     },
 };
 
@@ -32,6 +42,7 @@ pub struct KeyAccess {
     others: OtherShards,
     incarnation: Incarnation,
     threads: Threads,
+    clock: Arc<dyn Clock>,
 }
 
 /// Some of the shard's keys at one instant.
@@ -53,7 +64,15 @@ impl KeyAccess {
         env: &Environment,
     ) -> Self {
         let (barrier, stager, heavy_work) = (barrier.clone(), stager.clone(), heavy_work.clone());
-        Self { barrier, stager, heavy_work, others: others.clone(), incarnation, threads: env.threads.clone() }
+        Self {
+            barrier,
+            stager,
+            heavy_work,
+            others: others.clone(),
+            incarnation,
+            threads: env.threads.clone(),
+            clock: env.clock.clone(),
+        }
     }
 
     pub async fn scan(
@@ -77,14 +96,29 @@ impl KeyAccess {
         let Cloned { keys, slots, clock } = match request.of {
             DumpOf::Slots(slots) => {
                 let everything = |_: &State| Claim { databases: DbSet::ALL, ..Claim::default() };
-                self.clone_slots(&slots, request.within, everything).await?
+                let cloned = self.clone_slots(&slots, request.within, everything).await?;
+                // Only a router that dumps all shards at one instant can put spread keys together.
+                if request.within.is_none() && cloned.keys.has_spread_keys() {
+                    return Err(Refusal::Spread);
+                }
+                cloned
             }
             DumpOf::Key(key) => self.clone_key(&key, request.within).await?,
         };
         let is_heavy = keys.memory_bytes() > Threads::LIGHT_BYTES as u64;
-        let fragments = keys.into_fragments(move |record| record.db().is_some() && !record.is_expired_at(clock));
+        let spread = keys.has_spread_keys().then(|| keys.clone().into_spread_fragments(clock));
+        let is_whole_key = move |record: &Record| record.db().is_some() && !record.is_spread();
+        let whole = keys.into_fragments(move |record| is_whole_key(record) && !record.is_expired_at(clock));
+        let groups = in_groups(whole).chain(in_groups(spread.into_iter().flatten()));
         let end = DumpResponse::End(DumpEnd { slots, incarnation: self.incarnation });
-        Ok(self.threads.compute_each(is_heavy, in_groups(fragments).map(DumpResponse::Fragments).chain([end])))
+        Ok(self.threads.compute_each(is_heavy, groups.map(DumpResponse::Fragments).chain([end])))
+    }
+
+    pub async fn take_census(&self, request: CensusRequest) -> Result<Census, Refusal> {
+        let state = self.barrier.acknowledged_state().await?;
+        let (tables, now) = (state.keys.tables_with_long_keys(), state.clock.max(self.clock.now()));
+        drop(state);
+        Ok(self.threads.compute(!tables.is_empty(), move || take_census(tables, &request, now)).await)
     }
 
     /// Fetches a key from its shard, and returns it as the source of a `Put` on this shard. It changes no key.
@@ -137,6 +171,9 @@ impl KeyAccess {
             state.ownership.check(key.slot())?;
             let mut keys = Keyspace::new(reader.hasher());
             if let Some(record) = reader.record(key.into()) {
+                if record.is_spread() {
+                    return Err(Refusal::Spread);
+                }
                 keys.put(key.into(), record.value.clone(), record.deadline, record.changed_at);
             }
             Ok(Cloned { keys, slots: SlotSet::from_iter([key.slot()]), clock: UnixMs::default() })

@@ -193,6 +193,11 @@ impl Shard for Service {
         reply(replica.settler.answer(request).await?)
     }
 
+    async fn take_census(&self, request: Request<pb::CensusRequest>) -> Reply<pb::Census> {
+        let (replica, request) = self.leader_and(request)?;
+        reply(replica.keys.take_census(request).await?)
+    }
+
     async fn replace_map(&self, request: Request<pb::PutMap>) -> Reply<pb::ClusterMap> {
         let (replica, mut put) = self.leader_and::<PutMap>(request)?;
         let current = async || replica.barrier.state().await?.map.clone().ok_or(Refusal::WrongNode);

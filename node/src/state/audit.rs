@@ -21,6 +21,10 @@ impl Audit {
         !self.0.stages.is_empty()
     }
 
+    pub fn has_spread_keys(&self) -> bool {
+        self.0.keys.has_spread_keys()
+    }
+
     /// Returns a hash of all that a snapshot would hold.
     pub fn digest(self) -> u64 {
         // Each replica has a slot's keys in an order of its own, so their hashes are added up.

@@ -46,6 +46,12 @@ impl State {
 
     fn run_batch(&mut self, batch: &ShardBatch, budget: &mut Budget, position: LogPosition) -> BatchResult {
         self.admit(&batch.commands)?;
+        if !batch.part().is_some_and(|(_, part)| part.knows_layouts) {
+            // A transaction flushes all shards together.
+            let checked =
+                batch.commands.iter().filter(|command| batch.step.is_none() || command.whole_slots().is_none());
+            self.check_layouts(checked, self.clock)?;
+        }
         self.reader(self.clock).check_versions(&batch.commands)?;
         if let Some(part) = batch.part() {
             return self.run_part(batch, part, budget, position);
@@ -113,12 +119,12 @@ impl Writer<'_> {
         if !budget.has_allowance() {
             return self.run(command);
         }
-        let (bytes_before, receipts_before) = (self.keys.nominal_bytes(), self.keys.own_records());
+        let (bytes_before, receipts_before) = (self.keys.nominal_bytes(), self.keys.receipts());
         let reply = self.run(command)?;
         // The leader has counted the command's stages already, and they go when the batch ends.
         let stages = command.staged_values().filter_map(|staged| self.stages.value(staged));
         let freed = bytes_before + stages.map(|value| value.nominal_bytes()).sum::<u64>();
-        let receipts = self.keys.own_records().saturating_sub(receipts_before);
+        let receipts = self.keys.receipts().saturating_sub(receipts_before);
         budget.charge(self.keys.nominal_bytes() + reply.nominal_bytes(), freed, receipts);
         Ok(reply)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bitshard_core::{
-    Malformed,
+    IdSpace, Malformed, UnixMs,
     fragment::{Change, Fragment, Fragments},
     limits::PIECE_BYTES,
     slot::{Slot, SlotSet},
@@ -57,6 +57,7 @@ fn without_piece(slot: Slot, record: &Record, change: Change) -> Fragment {
         change,
         piece: Bytes::new(),
         ids: record.value.ids().clone(),
+        lanes: record.value.lanes(),
     }
 }
 
@@ -66,6 +67,22 @@ impl Keyspace {
         self.into_tables().flat_map(move |(slot, table)| {
             let records: Vec<Record> = table.records().filter(|record| wanted(record)).cloned().collect();
             records.into_iter().flat_map(move |record| of_record(slot, &record))
+        })
+    }
+
+    /// Returns the fragments of the heads and lanes, in the order of their databases and names. It leaves out the heads
+    /// that have expired at `time`.
+    pub fn into_spread_fragments(self, time: UnixMs) -> impl Iterator<Item = Fragment> + Send {
+        // The work starts only when the first fragment is asked for.
+        std::iter::once(self).flat_map(move |keys| {
+            let is_wanted =
+                |record: &&Record| record.is_lane() || (record.value.is_head() && !record.is_expired_at(time));
+            let mut records = Vec::new();
+            for (slot, table) in keys.into_tables().filter(|(_, table)| table.has_spread_keys()) {
+                records.extend(table.records().filter(is_wanted).map(|record| (slot, record.clone())));
+            }
+            records.sort_by(|(_, a), (_, b)| (a.owning_db(), a.name.bytes()).cmp(&(b.owning_db(), b.name.bytes())));
+            records.into_iter().flat_map(|(slot, record)| of_record(slot, &record))
         })
     }
 
@@ -116,6 +133,9 @@ pub(super) fn record_with(
         (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
     };
     value.apply(fragment.piece)?;
+    if !fragment.lanes.is_empty() {
+        value = Value::Head(Arc::new((fragment.lanes, IdSpace::RAW)));
+    }
     value.set_ids(fragment.ids);
     let (name, deadline, changed_at) =
         (Name::new(fragment.namespace, &fragment.name), fragment.deadline, fragment.changed_at);

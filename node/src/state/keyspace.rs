@@ -2,6 +2,7 @@
 //!
 //! A clone shares its tables, and is the snapshot that moves, backups and the disk work from. The keyspace knows
 //! deadlines but not the time: an expired record stays until it is swept, and a reader must skip it.
+//! Heads and lanes are never swept.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -10,6 +11,7 @@ use bitshard_core::{
     fragment::{Fragment, LogPosition},
     limits,
     slot::{Slot, SlotSet},
+    spread::{self, STRIPE_BYTES},
 };
 use hashbrown::HashTable;
 
@@ -25,14 +27,14 @@ const DEADLINE_BYTES: usize = size_of::<(Deadline, Name)>() * 3 / 2;
 #[derive(Clone, Copy)]
 pub struct RecordKey<'a> {
     pub slot: Slot,
-    /// A database's number, or a higher number for the shard's own records, such as receipts.
+    /// A database's number, or a higher number for lanes and for receipts.
     pub namespace: u8,
     pub name: &'a [u8],
 }
 
 impl<'a> From<&'a Key> for RecordKey<'a> {
     fn from(key: &'a Key) -> Self {
-        Self { slot: key.slot(), namespace: key.db().into(), name: key.name() }
+        Self { slot: key.slot(), namespace: key.namespace_in(key.db()), name: key.name() }
     }
 }
 
@@ -62,7 +64,32 @@ impl Record {
         self.deadline.is_some_and(|deadline| deadline.has_passed(time))
     }
 
-    /// Returns the key's database, or `None` for one of the shard's own records.
+    /// Returns whether the record counts as removed at this time. Only a transaction removes a spread key.
+    #[inline]
+    pub fn is_gone_at(&self, time: UnixMs) -> bool {
+        self.is_expired_at(time) && !self.is_spread()
+    }
+
+    pub fn is_lane(&self) -> bool {
+        spread::lane_db(self.name.namespace()).is_some()
+    }
+
+    /// Returns whether this is a head or a lane.
+    pub fn is_spread(&self) -> bool {
+        self.value.is_head() || self.is_lane()
+    }
+
+    /// Returns whether this is a whole key that is long enough to be spread.
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.value.bitmap().is_ok_and(|bits| bits.len() > STRIPE_BYTES) && self.db().is_some()
+    }
+
+    pub fn owning_db(&self) -> Option<Db> {
+        self.name.owning_db()
+    }
+
+    /// Returns the key's database, or `None` for a lane or a receipt.
     pub fn db(&self) -> Option<Db> {
         Db::new(self.name.namespace().into())
     }
@@ -91,9 +118,14 @@ impl Record {
 #[derive(Clone)]
 pub struct Table {
     records: HashTable<Record>,
+    /// Those of the records that are swept.
     deadlines: BTreeSet<(Deadline, Name)>,
     /// How many keys each database has.
     counts: [u32; limits::DATABASES as usize],
+    heads: u32,
+    lanes: u32,
+    /// How many whole keys are long enough to be spread.
+    long_keys: u32,
     heap_bytes: usize,
     nominal_bytes: u64,
     hasher: NameHasher,
@@ -105,6 +137,9 @@ impl Table {
             records: HashTable::new(),
             deadlines: BTreeSet::new(),
             counts: Default::default(),
+            heads: 0,
+            lanes: 0,
+            long_keys: 0,
             heap_bytes: 0,
             nominal_bytes: 0,
             hasher,
@@ -123,7 +158,18 @@ impl Table {
     pub fn count(&self, db: Db, time: UnixMs) -> u64 {
         let expired = self.deadlines.iter().take_while(|(deadline, _)| deadline.has_passed(time));
         let expired = expired.filter(|(_, name)| name.namespace() == u8::from(db)).count();
-        u64::from(self.counts[db.number() as usize]) - expired as u64
+        let heads = self.records().take_while(|_| self.heads > 0).filter(|record| record.value.is_head());
+        let expired_heads = heads.filter(|head| head.db() == Some(db) && head.is_expired_at(time)).count();
+        u64::from(self.counts[db.number() as usize]) - (expired + expired_heads) as u64
+    }
+
+    pub fn has_spread_keys(&self) -> bool {
+        self.heads + self.lanes > 0
+    }
+
+    /// Returns whether any key is spread, or is long enough for that.
+    pub fn has_long_keys(&self) -> bool {
+        self.heads + self.long_keys > 0
     }
 
     pub fn keys(&self) -> u64 {
@@ -139,9 +185,12 @@ impl Table {
     }
 
     fn insert(&mut self, record: Record) {
-        if let Some(deadline) = record.deadline {
+        if let Some(deadline) = record.deadline.filter(|_| !record.is_spread()) {
             self.deadlines.insert((deadline, record.name.clone()));
         }
+        self.heads += u32::from(record.value.is_head());
+        self.lanes += u32::from(record.is_lane());
+        self.long_keys += u32::from(record.is_long());
         self.counts.get_mut(usize::from(record.name.namespace())).into_iter().for_each(|count| *count += 1);
         self.heap_bytes += record.heap_bytes();
         self.nominal_bytes += record.nominal_bytes();
@@ -155,6 +204,9 @@ impl Table {
         if let Some(deadline) = record.deadline {
             self.deadlines.remove(&(deadline, record.name.clone()));
         }
+        self.heads -= u32::from(record.value.is_head());
+        self.lanes -= u32::from(record.is_lane());
+        self.long_keys -= u32::from(record.is_long());
         self.counts.get_mut(usize::from(key.namespace)).into_iter().for_each(|count| *count -= 1);
         self.heap_bytes -= record.heap_bytes();
         self.nominal_bytes -= record.nominal_bytes();
@@ -171,6 +223,8 @@ pub struct Keyspace {
     tables: Vec<Option<Arc<Table>>>,
     keys: u64,
     records: u64,
+    heads: u64,
+    lanes: u64,
     memory_bytes: u64,
     nominal_bytes: u64,
     earliest_deadline: UnixMs,
@@ -183,6 +237,8 @@ impl Keyspace {
             tables: Vec::new(),
             keys: 0,
             records: 0,
+            heads: 0,
+            lanes: 0,
             memory_bytes: 0,
             nominal_bytes: 0,
             earliest_deadline: UnixMs::NEVER,
@@ -203,9 +259,14 @@ impl Keyspace {
         self.memory_bytes
     }
 
-    /// Returns how many records are the shard's own, and not users' keys.
-    pub fn own_records(&self) -> u64 {
-        self.records - self.keys
+    pub fn receipts(&self) -> u64 {
+        self.records - self.keys - self.lanes
+    }
+
+    /// Returns whether there is any head or lane.
+    #[inline]
+    pub fn has_spread_keys(&self) -> bool {
+        self.heads + self.lanes > 0
     }
 
     /// Returns an estimate of the memory that depends on the records alone. See `budget`.
@@ -251,7 +312,9 @@ impl Keyspace {
         let table = Arc::make_mut(self.tables.get_mut(key.slot.index())?.as_mut()?);
         let record = table.records.find_mut(table.hasher.hash(key.name), |record| key.names(record))?;
         let (before, nominal_before) = (record.value.heap_bytes(), record.value.nominal_bytes());
+        let was_long = record.is_long();
         let result = edit(&mut record.value);
+        table.long_keys = table.long_keys + u32::from(record.is_long()) - u32::from(was_long);
         let (after, nominal_after) = (record.value.heap_bytes(), record.value.nominal_bytes());
         record.changed_at = changed_at;
         table.heap_bytes = table.heap_bytes + after - before;
@@ -270,7 +333,7 @@ impl Keyspace {
 
     pub fn remove_databases(&mut self, databases: DbSet) {
         for slot in Slot::all().take(if databases.is_empty() { 0 } else { self.tables.len() }) {
-            self.retain(slot, |record| !record.db().is_some_and(|db| databases.contains(db)));
+            self.retain(slot, |record| !record.owning_db().is_some_and(|db| databases.contains(db)));
         }
     }
 
@@ -328,6 +391,8 @@ impl Keyspace {
         let table = self.tables.get_mut(slot.index())?.take()?;
         self.keys -= table.keys();
         self.records -= table.records.len() as u64;
+        self.heads -= u64::from(table.heads);
+        self.lanes -= u64::from(table.lanes);
         self.memory_bytes -= table.memory_bytes();
         self.nominal_bytes -= table.nominal_bytes;
         Some(table)
@@ -338,6 +403,8 @@ impl Keyspace {
         let Some(table) = table.filter(|table| !table.records.is_empty()) else { return };
         self.keys += table.keys();
         self.records += table.records.len() as u64;
+        self.heads += u64::from(table.heads);
+        self.lanes += u64::from(table.lanes);
         self.memory_bytes += table.memory_bytes();
         self.nominal_bytes += table.nominal_bytes;
         if self.tables.len() <= slot.index() {

@@ -18,6 +18,7 @@ pub mod proposal;
 mod scan;
 mod sessions;
 mod snapshot;
+pub mod spread;
 pub mod stages;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitshard_core::{Db, spread};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const INLINE_BYTES: usize = 21;
@@ -46,6 +47,11 @@ impl Name {
     pub fn namespace(&self) -> u8 {
         let (Self::Short { namespace, .. } | Self::Long { namespace, .. }) = self;
         *namespace
+    }
+
+    /// Returns the database of a key, or of the key that a lane belongs to. A receipt has none.
+    pub fn owning_db(&self) -> Option<Db> {
+        Db::new(self.namespace().into()).or(spread::lane_db(self.namespace()))
     }
 
     pub fn bytes(&self) -> &[u8] {

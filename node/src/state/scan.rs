@@ -3,6 +3,7 @@
 use bitshard_core::{
     Db, UnixMs, limits,
     scan::{END_POSITION, Scan, SlotScanResponse, position},
+    spread::Lane,
 };
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,7 +36,10 @@ impl Keyspace {
                 (wanted, last) = (wanted.saturating_sub(1), Some(position));
                 let name = record.name.bytes();
                 let offsets = &request.having_any.0;
-                let has_any = || record.value.bitmap().is_ok_and(|bits| offsets.iter().any(|&offset| bits.get(offset)));
+                let has_any = || match record.value.bitmap() {
+                    Ok(bits) => offsets.iter().any(|&offset| bits.get(offset)),
+                    Err(_) => offsets.iter().any(|&offset| record.value.lanes().contains(Lane::of(offset.into()))),
+                };
                 if request.kind.is_none_or(|kind| kind == record.value.kind())
                     && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
                     && (offsets.is_empty() || has_any())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bitshard_bitmap::Piece;
 use bitshard_cluster::map::ClusterMap;
+use bitshard_core::source::decode_bitmap;
 use bitshard_core::{
     Incarnation, Malformed, SessionId, StageId, Wire, fragment::Fragments, limits::PIECE_BYTES, wire::required,
 };
@@ -11,7 +12,7 @@ use bitshard_proto::internal::{self as pb, kept_reply::Kind as Kept};
 
 use super::{
     BatchResult, State, commands::LazyReply, fragments::in_groups, name::NameHasher, sessions::Sessions,
-    stages::Stages, transactions::Transactions, value::decode_bitmap,
+    stages::Stages, transactions::Transactions,
 };
 
 impl State {

@@ -50,6 +50,7 @@ pub fn value_fragment(index: u32, kind: Kind, ids: &IdSpace, is_first: bool, pie
         change: if is_first { Change::Replace } else { Change::Patch },
         piece,
         ids: ids.clone(),
+        lanes: Default::default(),
     }
 }
 

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 
 use bitshard_bitmap::{Bitmap, Piece};
-use bitshard_core::{Fault, IdSpace, Kind, Malformed, limits::PIECE_BYTES, source::Encoded};
+use bitshard_core::{
+    Fault, IdSpace, Kind, Malformed,
+    limits::PIECE_BYTES,
+    source::{Encoded, decode_piece},
+    spread::LaneSet,
+};
 use bytes::Bytes;
 
 use super::{dictionary::Dictionary, name::NameHasher};
@@ -19,6 +24,8 @@ pub enum Value {
     /// A bitmap that remembers a dictionary. It is out of line, so that other keys pay nothing for that.
     Attached(Arc<(Bitmap, IdSpace)>),
     Dictionary(Arc<Dictionary>),
+    /// The head of a spread key, with the lanes in use. It has no bits.
+    Head(Arc<(LaneSet, IdSpace)>),
 }
 
 pub type Pieces = Box<dyn Iterator<Item = Bytes> + Send>;
@@ -40,11 +47,28 @@ impl Value {
 
     pub fn ids(&self) -> &IdSpace {
         static RAW: IdSpace = IdSpace::RAW;
-        if let Self::Attached(attached) = self { &attached.1 } else { &RAW }
+        match self {
+            Self::Attached(attached) => &attached.1,
+            Self::Head(head) => &head.1,
+            Self::Bitmap(_) | Self::Dictionary(_) => &RAW,
+        }
+    }
+
+    /// Returns the lanes that a head lists. Any other value has none.
+    pub fn lanes(&self) -> LaneSet {
+        if let Self::Head(head) = self { head.0 } else { LaneSet::NONE }
+    }
+
+    #[inline]
+    pub fn is_head(&self) -> bool {
+        matches!(self, Self::Head(_))
     }
 
     /// Returns whether that has changed anything. A dictionary has no id space.
     pub fn set_ids(&mut self, ids: IdSpace) -> bool {
+        if let Self::Head(head) = self {
+            return std::mem::replace(&mut Arc::make_mut(head).1, ids.clone()) != ids;
+        }
         let Some(bits) = self.bitmap().ok().filter(|_| ids != *self.ids()).cloned() else { return false };
         *self = if ids.is_raw() { Self::Bitmap(bits) } else { Self::Attached(Arc::new((bits, ids))) };
         true
@@ -52,7 +76,7 @@ impl Value {
 
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Bitmap(_) | Self::Attached(_) => Kind::Bitmap,
+            Self::Bitmap(_) | Self::Attached(_) | Self::Head(_) => Kind::Bitmap,
             Self::Dictionary(_) => Kind::Dictionary,
         }
     }
@@ -61,7 +85,7 @@ impl Value {
         match self {
             Self::Bitmap(bitmap) => Ok(bitmap),
             Self::Attached(attached) => Ok(&attached.0),
-            Self::Dictionary(_) => Err(Fault::WrongType),
+            Self::Dictionary(_) | Self::Head(_) => Err(Fault::WrongType),
         }
     }
 
@@ -69,14 +93,14 @@ impl Value {
         match self {
             Self::Bitmap(bitmap) => Ok(bitmap),
             Self::Attached(attached) => Ok(&mut Arc::make_mut(attached).0),
-            Self::Dictionary(_) => Err(Fault::WrongType),
+            Self::Dictionary(_) | Self::Head(_) => Err(Fault::WrongType),
         }
     }
 
     pub fn dictionary(&self) -> Result<&Dictionary, Fault> {
         match self {
             Self::Dictionary(dictionary) => Ok(dictionary),
-            Self::Bitmap(_) | Self::Attached(_) => Err(Fault::WrongType),
+            Self::Bitmap(_) | Self::Attached(_) | Self::Head(_) => Err(Fault::WrongType),
         }
     }
 
@@ -85,6 +109,7 @@ impl Value {
             Self::Bitmap(bitmap) => bitmap.heap_bytes(),
             Self::Attached(attached) => attached.0.heap_bytes() + size_of_ids(&attached.1),
             Self::Dictionary(dictionary) => dictionary.heap_bytes(),
+            Self::Head(head) => size_of_ids(&head.1),
         }
     }
 
@@ -94,6 +119,7 @@ impl Value {
             Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
             Self::Attached(attached) => attached.0.nominal_bytes() + size_of_ids(&attached.1) as u64,
             Self::Dictionary(dictionary) => dictionary.nominal_bytes(),
+            Self::Head(head) => size_of_ids(&head.1) as u64,
         }
     }
 
@@ -104,6 +130,7 @@ impl Value {
             Self::Bitmap(bitmap) => of_bitmap(bitmap),
             Self::Attached(attached) => of_bitmap(&attached.0),
             Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(None)),
+            Self::Head(_) => of_bitmap(&Bitmap::new()),
         }
     }
 
@@ -125,6 +152,7 @@ impl Value {
             Self::Bitmap(bitmap) => bitmap.apply(&decode_piece(piece)?),
             Self::Attached(attached) => Arc::make_mut(attached).0.apply(&decode_piece(piece)?),
             Self::Dictionary(dictionary) => Arc::make_mut(dictionary).apply(piece)?,
+            Self::Head(_) => return Err(Malformed::Invalid("a piece for a head")),
         }
         Ok(())
     }
@@ -136,16 +164,4 @@ const _: () = assert!(size_of::<Value>() == size_of::<Bitmap>());
 fn size_of_ids(ids: &IdSpace) -> usize {
     const LIST_BYTES: usize = 192;
     LIST_BYTES + ids.dictionaries().iter().map(Bytes::len).sum::<usize>()
-}
-
-pub fn decode_piece(bytes: Bytes) -> Result<Piece, Malformed> {
-    Piece::decode(bytes).map_err(|_| Malformed::Invalid("a bitmap's piece"))
-}
-
-pub fn decode_bitmap(pieces: Vec<Bytes>) -> Result<Bitmap, Malformed> {
-    let mut bitmap = Bitmap::new();
-    for piece in pieces {
-        bitmap.apply(&decode_piece(piece)?);
-    }
-    Ok(bitmap)
 }

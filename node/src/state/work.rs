@@ -5,7 +5,7 @@
 
 use bitshard_core::command::{Command, Work};
 
-use super::{State, keyspace::RecordKey, value::Value};
+use super::{State, commands::other_keys_of, keyspace::RecordKey, value::Value};
 
 /// About the most work that a leader puts into one log entry, unless one command or transaction has more. Other clients'
 /// writes wait for that long.
@@ -63,9 +63,7 @@ impl<'a> WorkMeter<'a> {
 
     /// Returns the size of the largest value that the command takes from another key or from a stage.
     fn largest_input(&self, command: &Command) -> u64 {
-        let slot = command.key.slot();
-        let keys =
-            command.other_keys().map(|(db, name)| self.size_of_key(RecordKey { slot, namespace: db.into(), name }));
+        let keys = other_keys_of(command).map(|key| self.size_of_key(key));
         let staged = command.staged_values().filter_map(|staged| self.state.stages.value(staged)).map(size);
         keys.chain(staged).max().unwrap_or(0)
     }

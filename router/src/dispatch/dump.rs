@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
-use bitshard_cluster::peers::{ShardConnection, Traffic, cause, in_time, next_message};
+use bitshard_cluster::peers::{ShardConnection, Traffic, in_time};
 use bitshard_core::{
     Error, Key, ShardId, Wire,
-    fragment::{DumpOf, DumpRequest, DumpResponse, Fragments},
+    fragment::{DumpOf, DumpRequest, Fragments},
     request::reply_does_not_fit,
     slot::SlotSet,
 };
@@ -19,6 +19,7 @@ use tonic::{Response, Streaming};
 
 use super::{
     Dispatcher,
+    spread::{SpreadDump, join_dumps},
     transaction::{Footprint, Halt, Transaction, Tries, slots_by_owner},
 };
 
@@ -45,10 +46,11 @@ impl Dispatcher {
                     Err(halt) => tries.after(halt).await?,
                 }
             };
+            let mut dumps: Vec<SpreadDump> =
+                dumps.into_iter().map(|(shard, dump)| SpreadDump::new(shard, dump)).collect();
+            join_dumps(&mut dumps, &sink).await?;
             let mut remaining = SlotSet::full();
-            for (shard, dump) in dumps {
-                remaining.subtract(&relay(shard, dump, &sink).await?);
-            }
+            dumps.iter().flat_map(|dump| &dump.covered).for_each(|slots| remaining.subtract(slots));
             if remaining.is_empty() { Ok(()) } else { Err(reply_does_not_fit()) }
         })
     }
@@ -59,10 +61,17 @@ impl Dispatcher {
         produce(|sink| async move {
             Key::check_length(key.name())?;
             this.find_cluster().await?;
-            let (slot, request) = (key.slot(), &DumpRequest { of: DumpOf::Key(key), within: None });
+            let (slot, request) = (key.slot(), &DumpRequest { of: DumpOf::Key(key.clone()), within: None });
             let call = |mut client: ShardConnection| async move { client.dump(request.to_message()).await };
-            let (shard, dump) = this.call_owner(slot, call).await?;
-            relay(shard, dump, &sink).await.map(drop)
+            loop {
+                match this.call_owner(slot, call).await {
+                    Ok((shard, dump)) => return relay(shard, dump, &sink).await.map(drop),
+                    // The key is spread, or was a moment ago.
+                    Err(Error::KeyChanged) if this.dump_through_head(&key, &sink).await? => return Ok(()),
+                    Err(Error::KeyChanged) => {}
+                    Err(error) => return Err(error),
+                }
+            }
         })
     }
 }
@@ -83,14 +92,11 @@ async fn open_dumps(mut transaction: Transaction<'_>) -> Result<Vec<(ShardId, Du
     Ok(dumps)
 }
 
-/// Passes a shard's fragments on, and returns the slots that they covered.
-pub async fn relay(shard: ShardId, mut dump: Dump, sink: &Sink) -> Result<SlotSet, Error> {
-    loop {
-        match next_message(&mut dump).await.map_err(|status| Error::Unavailable { shard, cause: cause(&status) })? {
-            DumpResponse::Fragments(fragments) => drop(sink.send(Ok(fragments)).await),
-            DumpResponse::End(end) => return Ok(end.slots),
-        }
-    }
+/// Passes on a dump that has no spread key, and returns the slots that it covered.
+pub async fn relay(shard: ShardId, dump: Dump, sink: &Sink) -> Result<SlotSet, Error> {
+    let mut dump = SpreadDump::new(shard, dump);
+    dump.next_key(sink).await?;
+    dump.covered.ok_or_else(reply_does_not_fit)
 }
 
 /// Returns the stream of what `work` sends, and then of its error. The work runs only while the stream is polled.

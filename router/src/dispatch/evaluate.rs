@@ -1,4 +1,5 @@
-//! BITOP and queries. One shard gathers the operands and evaluates them, so none of them passes through the router.
+//! BITOP and queries. One shard gathers the operands and evaluates them, so none of them passes through the router. If any
+//! operand is spread, `spread` takes over.
 //!
 //! Evaluating changes no key, so it can always be repeated. A store then installs its result with an ordinary command.
 //!
@@ -10,8 +11,8 @@ use bitshard_cluster::{
     peers::{ShardConnection, Traffic, cause, next_message},
 };
 use bitshard_core::{
-    Error, Key, Refusal, ShardId, Unreachable, Wire,
-    command::{Command, GetVersion, Recall},
+    Error, Key, ShardId, Wire,
+    command::{Command, GetVersion, Recall, Store},
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal, Query, StoreGoal},
     request::{Counts, Outcome, Page, Reply, Request, reply_does_not_fit},
     slot::Slot,
@@ -19,7 +20,8 @@ use bitshard_core::{
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 use futures_util::{
-    StreamExt, TryStreamExt,
+    FutureExt, StreamExt, TryStreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use prost::Message;
@@ -29,10 +31,12 @@ use super::{
     Dispatcher, only,
     receipt::RequestId,
     scope::Scope,
-    transaction::{Footprint, Halt, Transaction, Tries},
+    spread::Translator,
+    transaction::{Halt, Transaction},
 };
 
 type Responses = Streaming<pb::EvaluateResponse>;
+type OffsetPages = BoxStream<'static, Result<Vec<u64>, Error>>;
 
 /// Asks for one offset more than a page shows. That offset is where the next page starts.
 pub fn one_past(goal: ListGoal) -> ListGoal {
@@ -65,11 +69,14 @@ struct Evaluation {
 
 impl Scope<'_, '_> {
     pub async fn count(&mut self, query: Query, trace: TraceId) -> Result<Reply, Halt> {
+        if let Some(counts) = self.if_spread(&query, |translator, query| translator.count(query).boxed()).await? {
+            return Ok(Reply::Counts(counts.into()));
+        }
         let mut request = EvaluateRequest::new(query, Goal::Count);
         let Evaluation { evaluator, end, .. } = self.evaluate(&mut request, trace).await?;
         let Evaluated { counts, gathered, missing, dictionaries, .. } = end;
         let missing = missing.iter().filter_map(|&index| request.query.keys.get(index as usize)).cloned().collect();
-        Ok(Reply::Counts(Counts { counts, evaluator, gathered, missing, dictionaries }.into()))
+        Ok(Reply::Counts(Counts { counts, evaluator, gathered, missing, dictionaries, spread_keys: 0 }.into()))
     }
 
     /// Stages a result. Returns the shard that has the stage, and the command that installs it.
@@ -84,10 +91,16 @@ impl Scope<'_, '_> {
         let key = Key::new(query.db, destination.clone());
         let mut request = EvaluateRequest { destination, ..EvaluateRequest::new(query, Goal::Store(goal)) };
         let receipt = if id.is_given() { id.receipt(&[&request.to_message().encode_to_vec()]) } else { None };
+        let shard = self.owners().of(key.slot());
+        if let Self::Within(transaction) = self
+            && transaction.has_spread_operand(&request.query, &key).await?
+        {
+            // The transaction translates this, so it may name keys of any slot.
+            return Ok((shard, Command { key, receipt, op: Store { expression: request.query.into(), goal }.into() }));
+        }
         let Evaluation { evaluator, end, .. } = match self.evaluate(&mut request, trace).await {
             // An operand may have become a dictionary since the first attempt, whose reply still holds.
             Err(Halt::Own(error)) if receipt.is_some() => {
-                let shard = self.dispatcher().0.directory.owners().of(key.slot());
                 let recall = Command { key, receipt, op: Recall.into() };
                 return self.one::<Option<i64>>(recall.clone()).await?.map(|_| (shard, recall)).ok_or(Halt::Own(error));
             }
@@ -104,10 +117,46 @@ impl Scope<'_, '_> {
         trace: TraceId,
     ) -> Result<Reply, Halt> {
         let dictionary = dictionary.map(|name| Key::new(query.db, name));
-        let evaluation = self.evaluate(&mut EvaluateRequest::new(query, Goal::List(one_past(goal))), trace).await?;
-        let mut page = page_of(evaluation.offsets, goal.limit);
+        let asked = one_past(goal);
+        let offsets =
+            match self.if_spread(&query, move |translator, query| translator.list(query, asked).boxed()).await? {
+                Some(bits) => bits.ones_from(asked.from).take(asked.limit as usize).collect(),
+                None => self.evaluate(&mut EvaluateRequest::new(query, Goal::List(asked)), trace).await?.offsets,
+            };
+        let mut page = page_of(offsets, goal.limit);
         page.names = self.resolve(dictionary.as_ref(), &page.offsets).await?;
         Ok(Reply::Page(page.into()))
+    }
+
+    /// Evaluates a query in shares, if any of its operands is spread.
+    async fn if_spread<T: Send>(
+        &mut self,
+        query: &Query,
+        evaluate: impl for<'t> Fn(&'t mut Translator<'_, '_>, Query) -> BoxFuture<'t, Result<T, Halt>>
+        + Copy
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<Option<T>, Halt> {
+        match self {
+            Self::Within(transaction) => match transaction.has_spread(query.operands().collect()).await? {
+                true => evaluate(&mut Translator::within(transaction), query.clone()).await.map(Some),
+                false => Ok(None),
+            },
+            Self::Direct(dispatcher) if dispatcher.may_be_spread(query.operands()) => {
+                let read = dispatcher.read_without_locks(|translator| {
+                    let query = query.clone();
+                    Box::pin(async move {
+                        match translator.has_spread(query.operands().collect()).await? {
+                            true => evaluate(translator, query).await.map(Some),
+                            false => Ok(None),
+                        }
+                    })
+                });
+                Ok(Box::pin(read).await?)
+            }
+            Self::Direct(_) => Ok(None),
+        }
     }
 
     async fn evaluate(&mut self, request: &mut EvaluateRequest, trace: TraceId) -> Result<Evaluation, Halt> {
@@ -125,9 +174,7 @@ impl Scope<'_, '_> {
             }
             Self::Within(transaction) => {
                 let (shard, responses) = transaction.begin_evaluation(request, trace).await?;
-                let broken = |status: &Status| Refusal::Unreachable(Unreachable { shard, cause: cause(status) });
-                let refused = |status| Halt::of_call(shard, Refusal::of(&status).unwrap_or_else(|| broken(&status)));
-                (shard, read_to_end(responses).await.map_err(refused)?)
+                (shard, read_to_end(responses).await.map_err(|status| Halt::of_stream(shard, &status))?)
             }
         };
         Ok(Evaluation { evaluator, offsets, end })
@@ -135,6 +182,13 @@ impl Scope<'_, '_> {
 }
 
 impl Transaction<'_> {
+    /// Looks the destination up in the same round.
+    async fn has_spread_operand(&mut self, query: &Query, destination: &Key) -> Result<bool, Halt> {
+        let operands: Vec<Key> = query.operands().collect();
+        let all = operands.iter().chain([destination]).cloned().collect();
+        Ok(self.has_spread(all).await? && self.has_spread(operands).await?)
+    }
+
     /// Returns once the evaluating shard has cloned the operands, and has unlocked those that nothing else needs.
     async fn begin_evaluation(
         &mut self,
@@ -190,39 +244,44 @@ impl Dispatcher {
             dictionary.iter().try_for_each(|name| Key::check_length(name))?;
             this.find_cluster().await?;
             let dictionary = dictionary.map(|name| Key::new(query.db, name));
-            let (shard, responses) = this.begin_list(EvaluateRequest::new(query, Goal::List(goal)), trace).await?;
-            let pages = stream::try_unfold((this, dictionary, responses), move |mut state| async move {
-                let (this, dictionary, responses) = &mut state;
-                let response = next_message(responses).await;
-                let response = response.map_err(|status| Error::Unavailable { shard, cause: cause(&status) })?;
-                let EvaluateResponse::Offsets(offsets) = response else { return Ok(None) };
-                let names = Scope::Direct(this).resolve(dictionary.as_ref(), &offsets).await?;
-                Ok(Some((Page { offsets, names, next: None }, state)))
-            });
-            Ok::<_, Error>(pages)
+            let offsets = this.begin_list(query, goal, trace).await?;
+            let page = move |offsets: Vec<u64>| {
+                let (this, dictionary) = (this.clone(), dictionary.clone());
+                async move {
+                    let names = Scope::Direct(&this).resolve(dictionary.as_ref(), &offsets).await?;
+                    Ok(Page { offsets, names, next: None })
+                }
+            };
+            Ok::<_, Error>(offsets.and_then(page))
         };
         stream::once(pages).try_flatten().boxed()
     }
 
-    async fn begin_list(&self, mut request: EvaluateRequest, trace: TraceId) -> Result<(ShardId, Responses), Error> {
-        request.at_one_instant = self.has_transactions();
-        let unlocked = &request;
-        let call =
-            |mut client: ShardConnection| async move { client.evaluate(trace.request(unlocked.to_message())).await };
-        match self.call_owner(home_of(unlocked), call).await {
-            Err(Error::KeyChanged) => {}
-            begun => return begun,
-        }
-        let footprint = Footprint { inputs: request.query.operands().collect(), ..Footprint::default() };
-        let mut tries = Tries::new(self, &footprint, true);
-        loop {
-            let begun = tries.begin().await?.begin_evaluation(&mut request, trace).await;
-            match begun {
-                Ok(begun) => return Ok(begun),
-                Err(halt) => tries.after(halt).await?,
+    /// If no operand is spread and none changes, one shard holds the result while it streams. Otherwise the router does.
+    async fn begin_list(&self, query: Query, goal: ListGoal, trace: TraceId) -> Result<OffsetPages, Error> {
+        if !self.may_be_spread(query.operands()) {
+            let at_one_instant = self.has_transactions();
+            let request = &EvaluateRequest { at_one_instant, ..EvaluateRequest::new(query.clone(), Goal::List(goal)) };
+            let call =
+                |mut client: ShardConnection| async move { client.evaluate(trace.request(request.to_message())).await };
+            match self.call_owner(home_of(request), call).await {
+                Err(Error::KeyChanged) => {}
+                begun => return begun.map(|(shard, responses)| stream_offsets(shard, responses)),
             }
         }
+        let keys = query.operands().collect();
+        let bits = self.read_through_heads(keys, |translator| translator.list(query.clone(), goal).boxed()).await?;
+        Ok(stream::iter(goal.pages_of(bits).map(Ok)).boxed())
     }
+}
+
+fn stream_offsets(shard: ShardId, responses: Responses) -> OffsetPages {
+    let next = move |mut responses| async move {
+        let response = next_message(&mut responses).await;
+        let response = response.map_err(|status| Error::Unavailable { shard, cause: cause(&status) })?;
+        Ok(if let EvaluateResponse::Offsets(offsets) = response { Some((offsets, responses)) } else { None })
+    };
+    stream::try_unfold(responses, next).boxed()
 }
 
 /// Returns a list's offsets, and the evaluation's last message.
@@ -231,6 +290,7 @@ async fn read_to_end(mut responses: Responses) -> Result<(Vec<u64>, Evaluated), 
     loop {
         match next_message(&mut responses).await? {
             EvaluateResponse::Offsets(more) => offsets.extend(more),
+            EvaluateResponse::Piece(_) => return Err(reply_does_not_fit().into()),
             EvaluateResponse::End(end) => return Ok((offsets, end)),
         }
     }

@@ -4,14 +4,15 @@
 //! A large value that is written is staged first, and its command names the stage. One that is read comes as a handle,
 //! with which the router fetches it. Its sparse parts stay compressed until the client reads them.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, ops::Range, sync::Arc, time::Duration};
 
+use bitshard_bitmap::Bitmap;
 use bitshard_cluster::{
     Route,
     peers::{ShardConnection, Traffic, cause, next_message},
 };
 use bitshard_core::{
-    Error, Fault, Refusal, ShardId, ValueHandle, Wire,
+    Error, Refusal, ShardId, ValueHandle, Wire,
     block::{Block, StreamedBlock},
     command::Command,
     fragment::{StageContent, StageRequest},
@@ -22,7 +23,7 @@ use bitshard_core::{
 };
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{future::join_all, stream};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},
@@ -34,6 +35,8 @@ use super::Dispatcher;
 /// How long all the values of one shard batch may wait for the budget: usually, and while their transaction has locks.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
 const BUDGET_PATIENCE_WITH_LOCKS: Duration = Duration::from_millis(100);
+/// Values that are staged together share their syncs, as the lanes of one key should.
+const STAGES_AT_ONCE: usize = 8;
 
 /// The most that a router holds of large values that its clients have yet to read.
 pub struct ValueBudget {
@@ -46,6 +49,11 @@ impl ValueBudget {
     pub fn new(bytes: u64) -> Self {
         let kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX).max(1);
         Self { permits: Arc::new(Semaphore::new(kib as usize)), kib }
+    }
+
+    /// Takes room for a value that the router puts together itself.
+    pub async fn reserve(&self, bytes: u64, has_locks: bool) -> Result<OwnedSemaphorePermit, Error> {
+        self.take(bytes, &mut Share::new(has_locks)).await
     }
 
     /// Waits a while for room. A value that is larger than the budget takes all of it.
@@ -71,6 +79,12 @@ struct Share {
     deadline: Option<Instant>,
 }
 
+impl Share {
+    fn new(has_locks: bool) -> Self {
+        Self { kib: 0, patience: if has_locks { BUDGET_PATIENCE_WITH_LOCKS } else { BUDGET_PATIENCE }, deadline: None }
+    }
+}
+
 /// A block of a value, which returns its permits to the budget when the client has read it.
 struct Budgeted {
     block: Bytes,
@@ -81,6 +95,15 @@ impl AsRef<[u8]> for Budgeted {
     fn as_ref(&self) -> &[u8] {
         &self.block
     }
+}
+
+/// Has a block keep its part of the permits.
+fn budgeted(mut block: Block, permits: &mut Option<OwnedSemaphorePermit>) -> Block {
+    let held = block.held_mut();
+    let kib = permits.as_ref().map_or(0, OwnedSemaphorePermit::num_permits).min(held.len().div_ceil(1024));
+    let _permits = permits.as_mut().and_then(|permits| permits.split(kib));
+    *held = Bytes::from_owner(Budgeted { block: mem::take(held), _permits });
+    block
 }
 
 pub fn has_large_source(command: &Command) -> bool {
@@ -138,19 +161,41 @@ impl Dispatcher {
         commands: &[Command],
     ) -> Result<(Vec<Command>, Stages<'_>), Refusal> {
         let (mut commands, mut stages) = (commands.to_vec(), Stages { dispatcher: self, shard, unused: Vec::new() });
-        for command in &mut commands {
-            for source in command.op.sources_mut().filter(|source| is_large(source)) {
-                let requests = stage_requests(source);
-                let staged = self.0.directory.call(shard, Traffic::Bulk, self.deadline(), |mut client| {
-                    let requests = stream::iter(requests.clone());
-                    async move { client.stage(requests).await }
-                });
-                let staged = Wire::from_message(staged.await?).map_err(Fault::from)?;
-                stages.unused.push(staged);
-                *source = Source::Staged(staged);
+        let all = commands.iter_mut().flat_map(|command| command.op.sources_mut());
+        let mut sources: Vec<&mut Source> = all.filter(|source| is_large(source)).collect();
+        for sources in sources.chunks_mut(STAGES_AT_ONCE) {
+            let calls: Vec<_> = sources.iter().map(|source| self.stage(shard, stage_requests(source))).collect();
+            let results = join_all(calls).await;
+            stages.unused.extend(results.iter().flatten());
+            for (source, staged) in sources.iter_mut().zip(results) {
+                **source = Source::Staged(staged?);
             }
         }
         Ok((commands, stages))
+    }
+
+    async fn stage(&self, shard: ShardId, requests: Vec<pb::StageRequest>) -> Result<Staged, Refusal> {
+        let staged = self.0.directory.call(shard, Traffic::Bulk, self.deadline(), |mut client| {
+            let requests = stream::iter(requests.clone());
+            async move { client.stage(requests).await }
+        });
+        Ok(Wire::from_message(staged.await?)?)
+    }
+
+    /// Returns some bytes of a value as a reply, which keeps the permits until the client has read it.
+    pub(super) async fn reply_with(
+        &self,
+        value: Bitmap,
+        bytes: Range<u64>,
+        mut permits: Option<OwnedSemaphorePermit>,
+    ) -> Reply {
+        if bytes.end - bytes.start <= limits::INLINE_VALUE_BYTES as u64 {
+            return Reply::value(value.to_bytes(bytes).into());
+        }
+        let (end, step) = (bytes.end, limits::PIECE_BYTES);
+        let block =
+            move |start: u64| budgeted(Block::of(&value, start..end.min(start + step as u64), true), &mut permits);
+        Reply::Value(self.environment().threads.compute(true, move || bytes.step_by(step).map(block).collect()).await)
     }
 
     /// Turns a node's replies into outcomes, and fetches the values that came as handles. If the node fails meanwhile,
@@ -163,8 +208,7 @@ impl Dispatcher {
         has_locks: bool,
     ) -> Result<Vec<Outcome>, String> {
         let mut outcomes = Vec::with_capacity(replies.len());
-        let patience = if has_locks { BUDGET_PATIENCE_WITH_LOCKS } else { BUDGET_PATIENCE };
-        let mut share = Share { kib: 0, patience, deadline: None };
+        let mut share = Share::new(has_locks);
         for (command, reply) in commands.iter().zip(replies) {
             outcomes.push(match reply {
                 ShardReply::Nil => Ok(Reply::Nil),
@@ -204,11 +248,7 @@ impl Dispatcher {
         let (mut blocks, mut received) = (Vec::new(), 0);
         loop {
             received += block.len() as u64;
-            let held = block.held_mut();
-            let kib = permits.as_ref().map_or(0, OwnedSemaphorePermit::num_permits).min(held.len().div_ceil(1024));
-            let _permits = permits.as_mut().and_then(|permits| permits.split(kib));
-            *held = Bytes::from_owner(Budgeted { block: mem::take(held), _permits });
-            blocks.push(block);
+            blocks.push(budgeted(block, &mut permits));
             if received >= total {
                 return Ok(Ok(Reply::Value(blocks)));
             }

@@ -3,14 +3,9 @@
 
 use std::{fmt, sync::Arc};
 
-use bitshard_cluster::{
-    Backoff, Directory,
-    map::{ClusterMap, PutMap},
-    peers::{ShardConnection, Traffic, in_time},
-};
-use bitshard_core::{Error, FeatureLevel, ShardId, UnixMs, Wire};
+use bitshard_cluster::{Directory, map::ClusterMap};
+use bitshard_core::{Error, UnixMs};
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
-use tonic::Response;
 
 use super::Dispatcher;
 
@@ -20,31 +15,12 @@ impl Dispatcher {
         self.find_cluster().await?;
         // A time in the future would silence the alert for an overdue backup until then.
         let last_backup = Some(started.min(self.0.environment.clock.now()));
-        let (directory, deadline) = (&self.0.directory, self.deadline());
-        let mut backoff = Backoff::until(deadline);
-        let failure = |cause| Error::Unavailable { shard: ShardId::FIRST, cause };
-        loop {
-            let map = directory.map().ok_or(Error::NoCluster)?;
-            if map.lowest_level() < FeatureLevel::TWO {
-                return Ok(false);
-            }
-            if map.last_backup >= last_backup {
-                return Ok(true);
-            }
-            let next = ClusterMap { epoch: map.epoch + 1, last_backup, ..ClusterMap::clone(&map) };
-            let put = &PutMap { replaces_epoch: map.epoch, map: next };
-            let replace = |mut client: ShardConnection| async move {
-                in_time(self.0.patience, client.replace_map(put.to_message())).await.map(Response::new)
-            };
-            let answer = directory.call(ShardId::FIRST, Traffic::Small, deadline, replace).await;
-            let answer = answer.map_err(|refusal| refusal.into_error(ShardId::FIRST))?;
-            let current = ClusterMap::from_message(answer).map_err(|malformed| failure(malformed.to_string()))?;
-            directory.offer(&current);
-            // Another change of the map has come first.
-            if current.last_backup < last_backup && !backoff.pause().await {
-                return Err(failure("its map keeps changing".into()));
-            }
+        if !self.has_transactions() {
+            return Ok(false);
         }
+        let edit =
+            |map: &ClusterMap| Ok((map.last_backup < last_backup).then(|| ClusterMap { last_backup, ..map.clone() }));
+        self.edit_map(edit).await.map(|_| true)
     }
 }
 

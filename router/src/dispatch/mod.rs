@@ -12,11 +12,12 @@
 //! | `link`, `sequencer` | The stream to a shard, and the numbers of its batches. |
 //! | `receipt`, `large_values` | A client's request ids, and values too large for a shard batch. |
 //! | `transaction` | Runs requests at one instant, across shards. |
+//! | `spread` | Makes a key that is spread over all shards behave as one. |
 //! | `scope` | Takes the steps of a request that is more than plain commands, in a transaction or without one. |
 //! | `evaluate`, `whole_keys`, `marks`, `names`, `all_slots`, `dump` | Those steps. |
 //! | `level_one` | Stands in for transactions until the cluster has feature level 2. |
 //! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
-//! | `last_backup` | Records the time of a backup in the cluster map. |
+//! | `map_edits`, `last_backup` | Change the cluster map, such as to record the time of a backup. |
 
 mod all_slots;
 mod attempts;
@@ -30,6 +31,7 @@ mod last_backup;
 mod level_gate;
 mod level_one;
 mod link;
+mod map_edits;
 mod marks;
 mod names;
 mod offsets_in_use;
@@ -37,6 +39,7 @@ mod plain;
 mod receipt;
 mod scope;
 mod sequencer;
+mod spread;
 mod transaction;
 mod whole_keys;
 
@@ -67,9 +70,10 @@ use self::{
     marks::Mark,
     plain::{Grouping, PlainRequests},
     scope::Scope,
+    spread::Hints,
     transaction::{Checked, Counters, Merger, Plan, Work},
 };
-pub use self::{offsets_in_use::OffsetsInUse, receipt::RequestId, transaction::Terms};
+pub use self::{offsets_in_use::OffsetsInUse, receipt::RequestId, spread::Progress, transaction::Terms};
 
 /// How long a request waits for a router that has just started to find its cluster.
 const FIRST_MAP_PATIENCE: Duration = Duration::from_secs(2);
@@ -107,6 +111,7 @@ struct Shared {
     patience: Duration,
     cross_slot_multi: CrossSlotMulti,
     merger: Merger,
+    hints: Hints,
     counters: Counters,
     level_gate: LevelGate,
     value_budget: ValueBudget,
@@ -115,12 +120,12 @@ struct Shared {
 }
 
 impl Dispatcher {
-    /// Starts following the cluster map.
+    /// Starts following the cluster map, and converting the keys that should be spread.
     pub fn start(config: Config) -> Self {
         let directory = Arc::new(Directory::new(Peers::new(config.security, config.environment.connector.clone())));
         let followed = directory.clone();
         let map_follower = tokio::spawn(async move { followed.follow(&config.nodes).await });
-        Self(Arc::new(Shared {
+        let this = Self(Arc::new(Shared {
             environment: config.environment,
             links: ShardId::all().map(|shard| Link::new(shard, directory.clone())).collect(),
             level_gate: LevelGate::new(directory.clone(), config.timeout),
@@ -128,11 +133,14 @@ impl Dispatcher {
             patience: config.timeout,
             cross_slot_multi: config.cross_slot_multi,
             merger: Merger::default(),
+            hints: Hints::default(),
             counters: Counters::default(),
             value_budget: ValueBudget::new(config.max_unread_bytes),
             retries: Counter::default(),
             _map_follower: AbortOnDropHandle::new(map_follower),
-        }))
+        }));
+        tokio::spawn(Self::keep_doing_chores(Arc::downgrade(&this.0)));
+        this
     }
 
     pub fn register(&self, registry: &mut Registry) {
@@ -328,7 +336,9 @@ impl Dispatcher {
     /// Learns from a refusal, and waits for the next attempt. Fails if there should be no next attempt.
     async fn prepare_retry(&self, refusal: Refusal, shard: ShardId, backoff: &mut Backoff) -> Result<(), Error> {
         self.0.directory.learn_from(&refusal);
-        if matches!(refusal, Refusal::Fault(_) | Refusal::Busy | Refusal::Changed) || !backoff.pause().await {
+        if matches!(refusal, Refusal::Fault(_) | Refusal::Busy | Refusal::Changed | Refusal::Spread)
+            || !backoff.pause().await
+        {
             return Err(refusal.into_error(shard));
         }
         tracing::debug!(?refusal, shard = shard.number(), "trying again");

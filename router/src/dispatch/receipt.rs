@@ -129,7 +129,10 @@ impl Receipt {
     }
 
     pub fn remember(&self, outcome: &Outcome) -> Command {
-        Command { op: Remember { source: Source::Raw(Reply::record(outcome)) }.into(), ..self.look_up() }
+        Command {
+            op: Remember { source: Source::Raw(Reply::record(outcome)), is_reply: false }.into(),
+            ..self.look_up()
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! The steps lead to a *finale*: the request's last commands, and how its outcome follows from theirs. Those commands go
 //! with whatever comes next, so a transaction's last ones share a log entry with its decision.
 
-use bitshard_cluster::TraceId;
+use bitshard_cluster::{TraceId, map::Owners};
 use bitshard_core::{
     command::Command,
     request::{FromReply, Outcome, Reply, Request},
@@ -30,6 +30,13 @@ impl<'b> Scope<'_, 'b> {
         match self {
             Self::Direct(dispatcher) => dispatcher,
             Self::Within(transaction) => transaction.dispatcher,
+        }
+    }
+
+    pub fn owners(&self) -> Owners {
+        match self {
+            Self::Direct(dispatcher) => dispatcher.0.directory.owners(),
+            Self::Within(transaction) => transaction.owners.clone(),
         }
     }
 

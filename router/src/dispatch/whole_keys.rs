@@ -3,7 +3,7 @@
 use bitshard_cluster::peers::{ShardConnection, Traffic};
 use bitshard_core::{
     Db, Error, Key, Wire,
-    command::{Command, Delete, Flush, Inspect, Put, Recall},
+    command::{Command, CopyFrom, Delete, Flush, Inspect, Put, Recall},
     fragment::{PullRequest, Pulled},
     request::{Outcome, Reply, reply_does_not_fit},
     slot::SlotSet,
@@ -50,6 +50,11 @@ impl Transaction<'_> {
             return Ok(Finale::known(done(false)));
         }
 
+        if self.has_spread(vec![from.clone()]).await? {
+            let (from_db, from_key) = (from.db(), from.name().clone());
+            let copy = Command::new(to, CopyFrom { from_db, from_key, replace, remove_source: is_rename });
+            return Ok(Finale { commands: vec![copy], outcome: Some(done(true)) });
+        }
         let (shard, within) = (self.owners.of(to.slot()), Some(self.within(true).await?));
         let request = &PullRequest { db: from.db(), key: from.name().clone(), within };
         let pull = |mut client: ShardConnection| async move { client.pull(request.to_message()).await };

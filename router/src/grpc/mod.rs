@@ -17,6 +17,7 @@ mod pipeline;
 mod records;
 mod restored_dictionaries;
 mod service;
+mod spread;
 mod streams;
 mod transaction;
 mod values;

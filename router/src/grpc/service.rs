@@ -14,7 +14,7 @@ use super::{
     commands::{self, Finish, role_for, sendable, with_commands},
     ingest, lists,
     middleware::Caller,
-    pipeline, records,
+    pipeline, records, spread,
     streams::Budget,
     transaction, values,
 };
@@ -162,6 +162,27 @@ impl Admin for Api {
 
     async fn restore(&self, request: Request<Streaming<RestoreRequest>>) -> Result<Response<RestoreResponse>> {
         self.handle(request, records::restore).await
+    }
+
+    async fn add_spread_prefix(
+        &self,
+        request: Request<AddSpreadPrefixRequest>,
+    ) -> Result<Response<AddSpreadPrefixResponse>> {
+        self.handle(request, spread::add).await
+    }
+
+    async fn remove_spread_prefix(
+        &self,
+        request: Request<RemoveSpreadPrefixRequest>,
+    ) -> Result<Response<RemoveSpreadPrefixResponse>> {
+        self.handle(request, spread::remove).await
+    }
+
+    async fn list_spread_prefixes(
+        &self,
+        request: Request<ListSpreadPrefixesRequest>,
+    ) -> Result<Response<ListSpreadPrefixesResponse>> {
+        self.handle(request, spread::list).await
     }
 
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>> {

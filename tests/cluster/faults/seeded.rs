@@ -11,7 +11,7 @@ use std::{
 
 use bitshard_tests::{
     Cluster, Hooks, Options, Resp,
-    history::{Client, History, Protocol, Routers, Verdict},
+    history::{Client, History, Protocol, Reach, Routers, Verdict},
     wait_until,
 };
 use fastrand::Rng;
@@ -75,10 +75,15 @@ async fn run(seed: u64, mut faults: Vec<Fault>, sabotage: Option<&str>) -> Arc<H
     for router in 0..ROUTERS {
         cluster.add_router_with(place(NODES + router, cluster.options.router.clone())).await;
     }
+    if seed % 2 == 1 {
+        assert_eq!(cluster.resp().await.call(&["BITSPREAD", "ADD", ""]).await.text(), "OK");
+    }
     let doors = cluster.routers.iter().map(|router| (router.resp_address.clone(), router.channel()));
     let routers: Arc<dyn Routers> = Arc::new(Doors(doors.collect()));
-    let (history, stop) =
-        (Arc::new(History::new(jiff::Timestamp::now().as_millisecond(), SKEW)), CancellationToken::new());
+    let (history, stop) = (
+        Arc::new(History::new(jiff::Timestamp::now().as_millisecond(), SKEW, Reach::OneLane)),
+        CancellationToken::new(),
+    );
     let start_client = |(number, protocol)| {
         tokio::spawn(Client::new(number, protocol, &routers, &history, random.u64(..)).work(THINKING, stop.clone()))
     };

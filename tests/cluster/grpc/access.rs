@@ -23,7 +23,7 @@ const BY_ROLE: [&str; 3] = [
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
      Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames EraseNames AttachDictionary \
      Ingest IncrBy SetMany",
-    "FlushDb FlushAll Backup RecordBackup Restore Status",
+    "FlushDb FlushAll Backup RecordBackup Restore Status AddSpreadPrefix RemoveSpreadPrefix ListSpreadPrefixes",
 ];
 
 fn paths(descriptors: &[u8]) -> Vec<String> {

@@ -16,11 +16,11 @@ const BY_ROLE: [&str; 3] = [
      bitquery|list bitquery|explain bitreport bitreport|actives bitreport|retention bitreport|funnel \
      bitreport|overlap bitdict bitdict|lookup bitdict|resolve bitdict|size bitdict|of client client|id client|info \
      client|getname client|setname client|setinfo config config|get script function command command|count \
-     command|info command|docs command|list command|help mget watch unwatch",
+     command|info command|docs command|list command|help mget watch unwatch bitspread bitspread|list",
     "setbit setbits setbitrange bitfield bitop bitclaim set setex psetex setnx getset setrange append del unlink \
      rename renamenx copy expire pexpire expireat pexpireat persist bitquery|store bitdict|assign bitdict|mark \
      bitdict|forget bitdict|attach bitdict|detach incr incrby decr decrby mset msetnx",
-    "flushdb flushall config|resetstat script|flush function|flush",
+    "flushdb flushall config|resetstat script|flush function|flush bitspread|add bitspread|remove",
 ];
 
 pub async fn guarded() -> Router {

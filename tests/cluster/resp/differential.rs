@@ -1,12 +1,15 @@
-//! Sends the same random pipelines to the cluster and to a live Redis, and compares every reply.
+//! Sends the same random pipelines to two servers, and compares every reply: a cluster and a live Redis, or two clusters
+//! of which one spreads every key.
 //!
 //! `SEEDS=100..200` tries others than the usual ones.
 
-use bitshard_tests::{Redis, Resp, Value};
+use std::ops::Range;
+
+use bitshard_tests::{Redis, Resp, Router, Value};
 
 use super::{
     info,
-    random::{Command, Random},
+    random::{Command, Random, Variety},
     scripts::show,
     up,
 };
@@ -21,11 +24,34 @@ async fn redis_agrees_on_random_pipelines() {
     let (router, redis) = tokio::join!(up(), Redis::start(&[]));
     let version = info(&mut redis.resp().await, "server", "redis_version").await.unwrap();
     assert!(version.starts_with("8.8."), "redis-server is {version}");
-    let seeds = std::env::var("SEEDS").unwrap_or("0..12".to_owned());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..12");
-    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
-        let mut random = Random(fastrand::Rng::with_seed(seed));
-        let (mut ours, mut theirs) = (router.resp().await, redis.resp().await);
+    let pair = async || [router.resp().await, redis.resp().await];
+    compare(0..12, Variety::Chunks, pair).await;
+    spread_everything(&router).await;
+    compare(12..18, Variety::Stripes, pair).await;
+}
+
+#[tokio::test]
+async fn spreading_every_key_changes_no_reply() {
+    let (spread, whole) = tokio::join!(up(), up());
+    spread_everything(&spread).await;
+    compare(0..3, Variety::StripesAndOwnCommands, async || [spread.resp().await, whole.resp().await]).await;
+    assert!(spread.http.metric("bitshard_router_transactions_total", &[]).await > 1000.0);
+}
+
+async fn spread_everything(router: &Router) {
+    let commands = [&["BITSPREAD", "ADD", ""][..], &["SELECT", "1"], &["BITSPREAD", "ADD", ""]];
+    assert!(router.resp().await.pipeline(&commands).await.iter().all(|reply| *reply == Value::ok()));
+}
+
+/// `connect` gives a connection to the server under test, and one to the server that is right.
+async fn compare(usual_seeds: Range<u64>, variety: Variety, connect: impl AsyncFn() -> [Resp; 2]) {
+    let chosen = std::env::var("SEEDS").ok().map(|seeds| {
+        let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..12");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    for seed in chosen.unwrap_or(usual_seeds) {
+        let mut random = Random(fastrand::Rng::with_seed(seed), variety);
+        let [mut ours, mut theirs] = connect().await;
         for client in [&mut ours, &mut theirs] {
             assert_eq!(client.run_all([&format!("HELLO {}", 2 + seed % 2), "FLUSHALL"]).await[1], Value::ok());
         }
@@ -37,7 +63,7 @@ async fn redis_agrees_on_random_pipelines() {
             };
             let history: Vec<_> = commands[..=at].iter().map(spell).collect();
             let [got, expected] = [&got[at], &expected[at]].map(|reply| reply.escape_ascii().to_string());
-            panic!("seed {seed}:\n{}\nbitshard: {got:.500}\nRedis:    {expected:.500}", history.join("\n"));
+            panic!("seed {seed}:\n{}\ngot:      {got:.500}\nexpected: {expected:.500}", history.join("\n"));
         }
     }
 }

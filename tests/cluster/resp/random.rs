@@ -9,6 +9,8 @@ pub type Command = Vec<Vec<u8>>;
 /// Some share a slot, and the others are spread over the shards.
 const KEYS: &[&str] = &["a", "b", "c", "d", "e", "f", "{t}a", "{t}b", "{t}c"];
 const EDGES: &[i64] = &[0, 0, 64, 4096, 65_536, 65_536, 131_072, 262_144];
+/// Stripes 64 and 65 are in the same lanes as the first two.
+const STRIPE_EDGES: &[i64] = &[0, 1 << 18, 1 << 18, 2 << 18, 3 << 18, 5 << 18, 64 << 18, 65 << 18];
 const JUNK: &[&str] = &[
     "",
     "x",
@@ -28,13 +30,23 @@ const JUNK: &[&str] = &[
 /// Values that are used again and again, so that conditions are met, with their digests.
 const WORDS: &[(&str, &str)] = &[("abc", "78af5f94892f3950"), ("plum", "3de0acf5d9716562"), ("", "2d06800538d394c2")];
 
-pub struct Random(pub Rng);
+pub struct Random(pub Rng, pub Variety);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variety {
+    Chunks,
+    /// Offsets are around the edges of stripes instead.
+    Stripes,
+    /// With the commands that Redis lacks too.
+    StripesAndOwnCommands,
+}
 
 impl Random {
     /// A command whose reply must be Redis's to the byte.
     pub fn command(&mut self) -> Command {
         let (key, other) = (self.pick(KEYS), self.pick(KEYS));
-        let line = match self.0.u32(0..48) {
+        let line = match self.0.u32(0..if self.1 == Variety::StripesAndOwnCommands { 64 } else { 48 }) {
+            48.. => self.own_command(key, other),
             0..=5 => format!("SETBIT {key} {} {}", self.offset(), self.pick(&["0", "1", "1"])),
             6 => format!("GETBIT {key} {}", self.offset()),
             7..=9 => format!("BITCOUNT {key} {}", self.range()),
@@ -80,6 +92,30 @@ impl Random {
         command
     }
 
+    fn own_command(&mut self, key: &str, other: &str) -> String {
+        let (offsets, bit) =
+            (self.offset().to_string() + " " + &self.some(4, |random| random.offset().to_string()), self.0.u8(..2));
+        let operator = self.pick(&["|", "&", "^", "&~", "|~"]);
+        let expression = format!("\"{key}\"{operator}(\"{other}\"^\"{}\")", self.pick(KEYS));
+        match self.0.u8(..12) {
+            0 => format!("GETBITS {key} {offsets}"),
+            1 => format!("SETBITS {key} {bit} {offsets}"),
+            2 => format!("SETBITRANGE {key} {bit} {} {}", self.offset(), self.offset()),
+            3 | 4 => {
+                let (start, end, zeros) = (self.index(1), self.index(1), self.pick(&["", "ZEROS"]));
+                format!("BITRANGEINTARRAY {key} {start} {end} BIT LIMIT {} {zeros}", self.pick(&[1, 5, 300]))
+            }
+            5 => format!("BITCLAIM {key} LIMIT {} COUNT {}", self.offset(), self.pick(&[1, 3, 80])),
+            6 | 7 => format!("BITQUERY COUNT {expression}"),
+            8 => format!("BITQUERY LIST {expression} START {} LIMIT 20", self.offset()),
+            9 => format!("BITQUERY STORE {} {expression}", self.pick(KEYS)),
+            10 => format!("BITDICT MARK {} {key} {bit} ann bob", self.pick(&["users", "users", "f"])),
+            _ => {
+                self.pick(&["BITDICT OF a", "BITDICT OF b", "BITDICT FORGET users CLEAR * NAMES bob", "FLUSHDB"]).into()
+            }
+        }
+    }
+
     /// A command whose reply may differ from Redis's in its order, or by the time between the two.
     pub fn inexact_command(&mut self) -> Command {
         let name = self.pick(&["KEYS", "TTL", "PTTL", "EXPIRETIME", "PEXPIRETIME"]);
@@ -97,7 +133,7 @@ impl Random {
 
     fn offset(&mut self) -> i64 {
         let spread = self.pick(&[2, 9, 70]);
-        (self.pick(EDGES) + self.0.i64(-spread..=spread)).abs()
+        (self.pick(if self.1 == Variety::Chunks { EDGES } else { STRIPE_EDGES }) + self.0.i64(-spread..=spread)).abs()
     }
 
     fn index(&mut self, unit_bits: i64) -> i64 {

@@ -10,7 +10,8 @@ use std::{
 };
 
 use bitshard_node::{Audit, MemoryDisk};
-use bitshard_tests::history::{Client, History, Protocol};
+use bitshard_proto::v1::{AddSpreadPrefixRequest, RemoveSpreadPrefixRequest, admin_client::AdminClient};
+use bitshard_tests::history::{Client, History, Protocol, Reach};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
@@ -37,6 +38,8 @@ struct Run {
     nodes: usize,
     layout: Layout,
     skew: Duration,
+    /// Whether keys are spread, and converted during the faults.
+    spreads: bool,
     history: Arc<History>,
     /// Each node's disk at the start of the last round.
     old_disks: BTreeMap<Host, MemoryDisk>,
@@ -53,6 +56,9 @@ pub fn run(seed: u64) -> (Arc<History>, u64) {
             clients.push(Client::new(number, protocol, &routers, &run.history, run.random.u64(..)));
         }
         for _ in 0..ROUNDS {
+            if run.spreads {
+                eventually("every key to be spread", async || run.set_spread(0, true).await.ok()).await;
+            }
             eventually("the cluster to serve", async || clients[0].touch_everything().await.then_some(())).await;
             clients = run.round(clients).await;
             run.recover().await;
@@ -62,8 +68,9 @@ pub fn run(seed: u64) -> (Arc<History>, u64) {
             }
         }
         eventually("the cluster to serve", async || clients[0].touch_everything().await.then_some(())).await;
+        eventually("the keys to go", async || clients[0].delete_everything().await.then_some(())).await;
         (0..run.nodes).for_each(|host| run.cluster.set_clock_ahead(host, 2 * STAGE_LIFETIME_MS));
-        run.settle(|audit| !audit.has_transactions() && !audit.has_stages()).await;
+        run.settle(|audit| !audit.has_transactions() && !audit.has_stages() && !audit.has_spread_keys()).await;
         (run.history, run.cluster.network.trace())
     })
 }
@@ -78,16 +85,17 @@ impl Run {
         cluster.settings.longest_job_ms = [0, 3, 12][random.usize(..3)];
         cluster.network.set_jitter(Duration::from_millis([0, 10, 60][random.usize(..3)]));
         let skew = Duration::from_millis([0, 0, 200, 5000][random.usize(..4)]);
-        let history = Arc::new(History::new(START_MS as i64, skew + Duration::from_millis(5)));
+        let (spreads, reach) = (random.u8(..3) > 0, [Reach::OneLane, Reach::AnyLane][random.usize(..2)]);
+        let history = Arc::new(History::new(START_MS as i64, skew + Duration::from_millis(5), reach));
 
         let layout: Layout = (0..random.usize(2..=MOST_SHARDS))
             .map(|shard| (0..replicas).map(|place| shard * replicas + place).collect())
             .collect();
-        tracing::info!(?layout, ?skew, "simulating");
+        tracing::info!(?layout, ?skew, spreads, ?reach, "simulating");
         (0..nodes).for_each(|host| cluster.start(host));
         cluster.apply(&layout).await;
         ROUTERS.into_iter().for_each(|host| cluster.start(host));
-        Self { cluster, nodes, layout, skew, history, old_disks: BTreeMap::new(), random }
+        Self { cluster, nodes, layout, skew, spreads, history, old_disks: BTreeMap::new(), random }
     }
 
     async fn round(&mut self, clients: Vec<Client>) -> Vec<Client> {
@@ -111,13 +119,32 @@ impl Run {
             let _ = self.cluster.try_apply(&self.layout, false).await;
             std::future::pending().await
         };
+        let (mut random, nemesis_random) = (self.random.fork(), self.random.fork());
+        let converting = async {
+            for is_listed in [false, true].into_iter().cycle().take_while(|_| self.spreads) {
+                sleep(Duration::from_millis(random.u64(300..3000))).await;
+                let _ = self.set_spread(random.usize(..ROUTERS.len()), is_listed).await;
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             biased;
-            () = Nemesis::new(&self.cluster, nodes, leaders, self.skew).strike(self.random.fork()) => {}
+            () = Nemesis::new(&self.cluster, nodes, leaders, self.skew).strike(nemesis_random) => {}
+            () = converting => {}
             () = resizing => {}
         }
         stop.cancel();
         join_all(working).await.into_iter().map(Result::unwrap).collect()
+    }
+
+    /// Adds or removes the empty prefix.
+    async fn set_spread(&self, router: usize, is_listed: bool) -> tonic::Result<()> {
+        tracing::info!(is_listed, "changing the spread prefix");
+        let mut admin = AdminClient::new(self.cluster.routers().channel(router));
+        match is_listed {
+            true => admin.add_spread_prefix(AddSpreadPrefixRequest::default()).await.map(drop),
+            false => admin.remove_spread_prefix(RemoveSpreadPrefixRequest::default()).await.map(drop),
+        }
     }
 
     /// Perhaps restarts a replica on an empty disk, or on an old one. No store survives the loss of a majority's disks, so

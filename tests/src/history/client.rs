@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Answer, History, Routers,
     call::Request,
-    command::{Command, KEYS, some_keys},
+    command::{Command, KEYS, Reach, some_keys},
     grpc_door::GrpcDoor,
     redis_door::RedisDoor,
 };
@@ -62,8 +62,13 @@ impl Client {
     pub async fn touch_everything(&mut self) -> bool {
         let keys = 0..KEYS.len();
         let reads = [Command::GetMany(keys.clone().collect()), Command::LookUpNames];
-        let commands = reads.into_iter().chain(keys.map(Command::Increment)).collect();
+        let commands = reads.into_iter().chain(keys.map(|key| Command::Increment(key, 8))).collect();
         self.call(Protocol::Redis, Request::Multi(commands, None)).await
+    }
+
+    /// Returns whether that has worked.
+    pub async fn delete_everything(&mut self) -> bool {
+        self.call(Protocol::Redis, Request::One(Command::Delete((0..KEYS.len()).collect()))).await
     }
 
     /// Returns whether the call got a reply.
@@ -71,8 +76,15 @@ impl Client {
         let (protocol, random) = (self.protocol, &mut self.random);
         let speaks_redis = matches!(protocol, Protocol::Redis);
         let may_write = !speaks_redis || self.history.doubts() < MOST_DOUBTS;
+        let reach = self.history.reach;
+        let read = |command| match command {
+            Command::Get(_) | Command::List(_) | Command::Count(_) if reach == Reach::AnyLane => {
+                Request::Multi(vec![command], None)
+            }
+            command => Request::One(command),
+        };
         let request = match random.u8(..100) {
-            _ if !may_write => Request::One(Command::random_read(random)),
+            _ if !may_write => read(Command::random_read(random)),
             0..2 => return self.call(Protocol::Grpc, Request::Backup).await,
             2..10 => return self.watch_and_write().await,
             10..30 => Request::Multi(self.some_commands(), None),
@@ -80,8 +92,8 @@ impl Client {
                 let deadline = self.history.now().time_ms + random.i64(-50..400);
                 Request::One(Command::ExpireAt(random.usize(..KEYS.len()), deadline))
             }
-            33..70 if speaks_redis => Request::One(Command::random_read(random)),
-            _ => Request::One(Command::random_write(random)),
+            33..70 if speaks_redis => read(Command::random_read(random)),
+            _ => Request::One(Command::random_write(random, reach)),
         };
         self.call(protocol, request).await
     }
@@ -103,12 +115,12 @@ impl Client {
 
     fn some_commands(&mut self) -> Vec<Command> {
         let (random, may_read) = (&mut self.random, matches!(self.protocol, Protocol::Redis));
-        let (count, is_simple) = (random.usize(2..=4), random.bool());
+        let (count, is_simple, reach) = (random.usize(2..=4), random.bool(), self.history.reach);
         let command = |_| match random.u8(..3) {
             // These are what a router merges.
-            _ if is_simple => Command::Increment(random.usize(..KEYS.len())),
+            _ if is_simple => Command::random_increment(random, reach),
             0 if may_read => Command::random_read(random),
-            _ => Command::random_write(random),
+            _ => Command::random_write(random, reach),
         };
         (0..count).map(command).collect()
     }

@@ -15,6 +15,20 @@ pub const PAGE: usize = 32;
 /// Too large to travel with its command, so it is staged.
 const LARGE_BYTES: usize = 66 << 10;
 
+const STRIPE_BITS: usize = 1 << 18;
+
+/// How much of the keys the workload uses.
+///
+/// Outside a MULTI, a read of a spread key takes each shard's share at its own instant. One machine can explain that only if
+/// the writes that stay within a lane all use the same lane.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Writes stay within the first stripe, or span several.
+    OneLane,
+    /// Writes go to any stripe, and every read of bits is in a MULTI.
+    AnyLane,
+}
+
 /// An index into [`KEYS`].
 pub type Key = usize;
 /// An index into [`NAMES`].
@@ -30,8 +44,8 @@ pub enum Operator {
 #[derive(Clone, Debug)]
 pub enum Command {
     SetBit(Key, usize, bool),
-    /// Adds one to the key's second byte.
-    Increment(Key),
+    /// Adds one to the eight bits from this offset on.
+    Increment(Key, usize),
     Set(Key, Blob),
     Get(Key),
     /// In Unix milliseconds.
@@ -65,11 +79,17 @@ pub enum Command {
     Flush,
 }
 
-/// Returns three random bytes, now and then followed by many zeros.
+/// Returns three random bytes. Now and then many zeros follow, with a few bits in each stripe.
 fn some_value(random: &mut Rng) -> Blob {
-    let mut bytes = vec![0; if random.u8(..24) == 0 { LARGE_BYTES } else { 3 }];
+    let mut bytes = vec![0; if random.u8(..12) == 0 { LARGE_BYTES } else { 3 }];
+    bytes.iter_mut().step_by(STRIPE_BITS / 8).for_each(|byte| *byte = random.u8(..4));
     random.fill(&mut bytes[..3]);
     Blob::new(&bytes)
+}
+
+/// Returns the offset of some stripe's first bit.
+fn some_stripe(random: &mut Rng, reach: Reach) -> usize {
+    if reach == Reach::AnyLane { random.usize(..3) * STRIPE_BITS } else { 0 }
 }
 
 /// Returns two or three different keys.
@@ -93,12 +113,18 @@ impl Command {
         }
     }
 
-    pub fn random_write(random: &mut Rng) -> Self {
+    /// Returns an increment that stays within a stripe, or now and then crosses an edge.
+    pub fn random_increment(random: &mut Rng, reach: Reach) -> Self {
+        let offset = if random.u8(..6) == 0 { STRIPE_BITS - 7 } else { some_stripe(random, reach) + 8 };
+        Self::Increment(random.usize(..KEYS.len()), offset)
+    }
+
+    pub fn random_write(random: &mut Rng, reach: Reach) -> Self {
         let (keys, name, replace) = (some_keys(random), random.usize(..NAMES.len()), random.u8(..4) > 0);
         let (from, to) = (keys[0], keys[1]);
         match random.u8(..64) {
-            0..6 => Self::SetBit(to, random.usize(..24), random.bool()),
-            6..18 => Self::Increment(to),
+            0..6 => Self::SetBit(to, some_stripe(random, reach) + random.usize(..24), random.bool()),
+            6..18 => Self::random_increment(random, reach),
             18..24 => Self::Set(to, some_value(random)),
             24..27 => Self::Delete(keys),
             27..41 => Self::SetMany {
@@ -126,7 +152,9 @@ impl Command {
     pub fn keys(&self) -> Vec<Key> {
         use Command::*;
         match self {
-            SetBit(key, ..) | Increment(key) | Set(key, _) | Get(key) | ExpireAt(key, _) | Mark(key, _) => vec![*key],
+            SetBit(key, ..) | Increment(key, _) | Set(key, _) | Get(key) | ExpireAt(key, _) | Mark(key, _) => {
+                vec![*key]
+            }
             Delete(keys) | Exists(keys) | GetMany(keys) | List(keys) | Count(keys) | BitOp(_, _, keys) => keys.clone(),
             SetMany { pairs, .. } => pairs.iter().map(|(key, _)| *key).collect(),
             Rename { from, to, .. } | Copy { from, to, .. } => vec![*from, *to],
@@ -149,7 +177,7 @@ impl Command {
                 return with_values(if *if_all_missing { "MSETNX" } else { "MSET" }, pairs);
             }
             Self::SetBit(key, offset, bit) => format!("SETBIT {} {offset} {}", KEYS[*key], u8::from(*bit)),
-            Self::Increment(key) => format!("BITFIELD {} INCRBY u8 8 1", KEYS[*key]),
+            Self::Increment(key, offset) => format!("BITFIELD {} INCRBY u8 {offset} 1", KEYS[*key]),
             Self::Get(key) => format!("GET {}", KEYS[*key]),
             Self::ExpireAt(key, time) => format!("PEXPIREAT {} {time}", KEYS[*key]),
             Self::Delete(keys) => format!("DEL {}", named(keys)),

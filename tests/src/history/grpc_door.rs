@@ -138,9 +138,13 @@ fn message_of(command: &Command, id: &str) -> v1::Command {
         Command::SetBit(key, offset, value) => {
             rpc!(SetBit(SetBitRequest { key: name(key), offset: offset as u64, value }))
         }
-        Command::Increment(key) => {
-            let field =
-                v1::FieldOperation { bits: 8, offset: 8, change: Some(Change::Increment(1)), ..Default::default() };
+        Command::Increment(key, offset) => {
+            let field = v1::FieldOperation {
+                bits: 8,
+                offset: offset as u64,
+                change: Some(Change::Increment(1)),
+                ..Default::default()
+            };
             rpc!(BitField(BitFieldRequest { key: name(key), operations: vec![field] }))
         }
         Command::Set(key, value) => rpc!(Set(SetRequest { key: name(key), value: value.bytes() })),

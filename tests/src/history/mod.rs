@@ -38,6 +38,7 @@ use self::{
 };
 pub use self::{
     client::{Client, Protocol},
+    command::Reach,
     search::Verdict,
 };
 use crate::{Resp, Value};
@@ -54,6 +55,7 @@ pub struct History {
     start_ms: i64,
     /// How far any clock of the cluster may be from the true time.
     skew_ms: i64,
+    reach: Reach,
     record: Mutex<Record>,
 }
 
@@ -83,8 +85,14 @@ enum Answer {
 
 impl History {
     /// Takes the true time, in Unix milliseconds. The cluster must be empty.
-    pub fn new(now_ms: i64, skew: Duration) -> Self {
-        Self { start: Instant::now(), start_ms: now_ms, skew_ms: skew.as_millis() as i64, record: Mutex::default() }
+    pub fn new(now_ms: i64, skew: Duration, reach: Reach) -> Self {
+        Self {
+            start: Instant::now(),
+            start_ms: now_ms,
+            skew_ms: skew.as_millis() as i64,
+            reach,
+            record: Mutex::default(),
+        }
     }
 
     /// Declares that the writes whose outcome is unknown have taken effect by now, if they ever do.

@@ -37,9 +37,11 @@ impl Store {
         let flag = |is_set: bool| Value::Int(is_set.into());
         match command {
             Command::SetBit(key, offset, bit) => flag(self.set_bit(*key, *offset, *bit)),
-            Command::Increment(key) => {
-                let sum = (8..16).fold(0, |byte, at| byte << 1 | u8::from(self.value(*key).get(at))).wrapping_add(1);
-                self.write(*key, 8, &[7, 6, 5, 4, 3, 2, 1, 0].map(|place| sum >> place & 1 == 1));
+            Command::Increment(key, offset) => {
+                let sum = (*offset..offset + 8)
+                    .fold(0, |byte, at| byte << 1 | u8::from(self.value(*key).get(at)))
+                    .wrapping_add(1);
+                self.write(*key, *offset, &[7, 6, 5, 4, 3, 2, 1, 0].map(|place| sum >> place & 1 == 1));
                 Value::Array(vec![Value::Int(sum.into())])
             }
             Command::Set(key, value) => {

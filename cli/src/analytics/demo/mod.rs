@@ -13,10 +13,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use bitshard_proto::v1::{DeleteRequest, ExistsRequest, GetRangeRequest, SetRequest};
+use bitshard_proto::v1::{
+    AddSpreadPrefixRequest, DeleteRequest, ExistsRequest, GetRangeRequest, RemoveSpreadPrefixRequest, SetRequest,
+    admin_client::AdminClient,
+};
 use futures_util::future::try_join_all;
 use jiff::{ToSpan, civil::Date};
 use serde_json::{Value, json};
+use tonic::Code;
 
 use self::population::{DAYS, EVENTS, FIRST_DAY, Population, SEGMENTS};
 use super::{
@@ -53,7 +57,7 @@ pub struct Demo {
     #[arg(long, default_value = "demo:", value_parser = prefix)]
     prefix: String,
     /// How many users to make up
-    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
     users: u32,
     /// The same seed gives the same activity
     #[arg(long, default_value_t = 1)]
@@ -81,6 +85,7 @@ impl Demo {
     pub async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
         self.check_keys_are_ours(&mut client).await?;
+        self.set_spread(!self.remove).await?;
         if self.remove {
             return self.remove(&mut client).await;
         }
@@ -144,6 +149,26 @@ impl Demo {
         let taken = client.api.exists(request).await.map_err(refused)?.into_inner().count;
         ensure!(taken == 0, "{} holds keys that the demo did not write: choose another --prefix", self.prefix);
         Ok(())
+    }
+
+    /// Adds or removes the demo's spread prefix. The demo works without one, so it goes on if it may not change them.
+    async fn set_spread(&self, spreads: bool) -> Result<()> {
+        let (mut admin, prefix, database) =
+            (AdminClient::new(self.client.connect().await?), self.prefix.clone(), self.client.db);
+        let changed = match spreads {
+            true => admin
+                .add_spread_prefix(AddSpreadPrefixRequest { prefix, database, ..Default::default() })
+                .await
+                .map(drop),
+            false => admin
+                .remove_spread_prefix(RemoveSpreadPrefixRequest { prefix, database, ..Default::default() })
+                .await
+                .map(drop),
+        };
+        changed.or_else(|status| match status.code() {
+            Code::PermissionDenied | Code::FailedPrecondition | Code::Unimplemented => Ok(()),
+            _ => Err(refused(status)),
+        })
     }
 
     async fn remove(&self, client: &mut Client) -> Result<()> {

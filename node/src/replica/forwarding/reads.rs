@@ -66,7 +66,7 @@ impl Reads {
             }
             if !batch.commands.iter().any(Command::is_heavy) && !state.transactions.block(&batch.commands, |_| false) {
                 let reader = state.reader(now);
-                let result = state.admit(&batch.commands).and_then(|()| reader.run_all(&batch.commands));
+                let result = admit(state, &batch, now).and_then(|()| reader.run_all(&batch.commands));
                 if !reader.saw_due_key() {
                     return Some(self.answers.answer(&batch, result));
                 }
@@ -92,10 +92,15 @@ impl Reads {
     /// Clones what the batch reads, and runs it without the state's lock: on the thread pool if it is heavy.
     async fn read_slowly(&self, batch: Arc<ShardBatch>, now: UnixMs) -> BatchResult {
         let detach =
-            |state: &State, reader: &Reader| state.admit(&batch.commands).map(|()| reader.detach(&batch.commands));
+            |state: &State, reader: &Reader| admit(state, &batch, now).map(|()| reader.detach(&batch.commands));
         let keys = self.barrier.read_at(now, None, |_| Claim::of_commands(&batch.commands), detach).await?;
         let is_heavy = batch.commands.iter().any(Command::is_heavy);
         let _turn = if is_heavy { Some(self.heavy_work.take_turn().await?) } else { None };
         self.threads.compute(is_heavy, move || keys.reader().run_all(&batch.commands)).await
     }
+}
+
+fn admit(state: &State, batch: &ShardBatch, now: UnixMs) -> Result<(), Refusal> {
+    state.admit(&batch.commands)?;
+    state.check_layouts(&batch.commands, now)
 }

@@ -168,7 +168,7 @@ impl Writes {
 
     fn allowance(&self, state: &State) -> Option<Allowance> {
         let limit = self.room.max_memory_bytes().filter(|_| state.level >= FeatureLevel::TWO)?;
-        Some(Allowance::under(limit, state.memory_bytes(), state.keys.own_records()))
+        Some(Allowance::under(limit, state.memory_bytes(), state.keys.receipts()))
     }
 
     /// Returns each batch with its verdict, or with why the entry has none.

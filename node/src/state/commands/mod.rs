@@ -27,9 +27,14 @@ use super::keyspace::RecordKey;
 /// Returns every key that a command within one slot can read or change.
 pub fn keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
     let slot = command.key.slot();
-    let others = command.other_keys().map(move |(db, name)| RecordKey { slot, namespace: db.into(), name });
     let receipts = command.receipt.iter().flat_map(move |receipt| receipt_keys(slot, receipt));
-    others.chain(receipts).chain([(&command.key).into()])
+    other_keys_of(command).chain(receipts).chain([(&command.key).into()])
+}
+
+/// Returns the keys that a command names besides its own.
+pub fn other_keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
+    let own = &command.key;
+    command.other_keys().map(move |(db, name)| RecordKey { slot: own.slot(), namespace: own.namespace_in(db), name })
 }
 
 /// A command's reply, as the state machine gives and keeps it. A value in it has not been expanded to bytes yet.

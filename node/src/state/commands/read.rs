@@ -6,11 +6,16 @@ use bitshard_core::{
     command::{Command, Inspect, ListBits, Op, ReadOp},
     limits,
     shard_batch::ShardReply,
+    spread::Layout,
 };
 use bytes::Bytes;
 
 use super::{LazyReply, Reader};
-use crate::state::{dictionary::Dictionary, keyspace::RecordKey};
+use crate::state::{
+    dictionary::Dictionary,
+    keyspace::{Record, RecordKey},
+    value::Value,
+};
 
 impl Reader<'_> {
     /// Runs a command that does not write.
@@ -29,7 +34,7 @@ impl Reader<'_> {
             }
             ReadOp::GetFields(get) => {
                 let bits = self.bits(key)?;
-                ShardReply::Integers(get.fields().map(|field| Some(bits.field(field))).collect()).into()
+                ShardReply::Integers(get.ops().iter().map(|op| Some(bits.field(op.field()))).collect()).into()
             }
             ReadOp::BitCount(count) => {
                 let bits = self.bits(key)?;
@@ -55,16 +60,31 @@ impl Reader<'_> {
             }
             ReadOp::ResolveOffsets(list) => resolve(self.names(key)?, &list.offsets)?,
             ReadOp::GetIdSpace(_) => match self.ids(key) {
-                ids if ids.is_raw() && self.bits(key).map_or(0, Bitmap::count) == 0 => LazyReply::NIL,
+                ids if ids.is_raw() && !self.record(key).is_some_and(may_have_bits) => LazyReply::NIL,
                 ids => ShardReply::Names(ids.dictionaries().iter().cloned().map(Some).collect()).into(),
             },
             ReadOp::LastBit(_) => {
                 self.bits(key).ok().and_then(Bitmap::last_one).map_or(LazyReply::NIL, LazyReply::integer)
             }
             ReadOp::GetVersion(_) => ShardReply::Value(self.watched_version(key).to_vec().into()).into(),
+            ReadOp::GetLayout(_) => ShardReply::Value(self.layout(key, command).encode()).into(),
             // These two act on their whole batch.
             ReadOp::Expect(_) | ReadOp::LockDatabase(_) => LazyReply::OK,
         })
+    }
+
+    fn layout(&self, key: RecordKey, command: &Command) -> Layout {
+        let (record, value) = (self.record(key), self.record(key).map(|record| &record.value));
+        Layout {
+            kind: value.map(Value::kind),
+            lanes: value.map(Value::lanes).unwrap_or_default(),
+            whole_len: self.bits(key).map_or(0, Bitmap::len),
+            deadline: record.and_then(|record| record.deadline),
+            ids: self.ids(key),
+            version: self.watched_version(key).to_vec().into(),
+            clock: self.now(),
+            has_receipt: self.recall(key.slot, command).is_some(),
+        }
     }
 
     fn inspect(&self, key: RecordKey, fact: Inspect) -> Result<LazyReply, Fault> {
@@ -86,9 +106,12 @@ impl Reader<'_> {
     }
 }
 
+fn may_have_bits(record: &Record) -> bool {
+    record.value.is_head() || record.value.bitmap().is_ok_and(|bits| bits.count() > 0)
+}
+
 fn list_bits(bits: &Bitmap, list: &ListBits) -> Result<LazyReply, Fault> {
-    let limit = list.limit.unwrap_or(u64::MAX).min(limits::ITEMS as u64 + 1) as usize;
-    let offsets = bits.offsets_in(list.bit, list.span.unwrap_or_default(), limit);
+    let offsets = bits.offsets_in(list.bit, list.span.unwrap_or_default(), list.most_offsets());
     if offsets.len() > limits::ITEMS { Err(Fault::ReplyTooLarge) } else { Ok(LazyReply::integers(offsets)) }
 }
 

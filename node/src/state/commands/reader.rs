@@ -112,13 +112,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Returns a key's record, unless the key is missing or has expired.
+    /// Returns a key's record, unless the key is missing or has expired. A head or a lane outlasts its deadline.
     pub fn record(&self, key: RecordKey) -> Option<&'a Record> {
         if let Some(own) = self.transaction.and_then(|(_, workspace)| workspace.own_record(key)) {
             return own;
         }
-        let record = self.keys.get(key).filter(|record| !record.is_expired_at(self.clock))?;
-        if record.is_expired_at(self.now) {
+        let record = self.keys.get(key).filter(|record| !record.is_gone_at(self.clock))?;
+        if record.is_gone_at(self.now) {
             self.saw_due_key.set(true);
         }
         Some(record)

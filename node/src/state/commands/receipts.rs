@@ -26,9 +26,13 @@ impl Reader<'_> {
     pub fn recall(&self, slot: Slot, command: &Command) -> Option<LazyReply> {
         let [reply, value] = receipt_keys(slot, command.receipt.as_ref()?).map(|key| self.bitmap(key).ok().flatten());
         let Some(reply) = reply else { return Some(LazyReply::whole(Some(value?))) };
-        let message = pb::Reply::decode(&reply.to_bytes(0..reply.len())[..]).ok()?;
-        Wire::from_message(message).ok().map(LazyReply::Reply)
+        decode_reply(reply)
     }
+}
+
+pub(super) fn decode_reply(encoded: &Bitmap) -> Option<LazyReply> {
+    let message = pb::Reply::decode(&encoded.to_bytes(0..encoded.len())[..]).ok()?;
+    Wire::from_message(message).ok().map(LazyReply::Reply)
 }
 
 impl Writer<'_> {

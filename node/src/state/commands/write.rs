@@ -1,22 +1,22 @@
 //! The meaning of each command that goes through the log.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bitshard_bitmap::{Bitmap, MAX_LEN};
 use bitshard_core::{
-    Deadline, Expiry, Fault, FeatureLevel, IdSpace, Incarnation, Kind, UnixMs,
+    Deadline, Expiry, Fault, FeatureLevel, IdSpace, Incarnation, Key, Kind, Malformed, UnixMs,
     command::{
-        BitField, Claim, Command, Condition, CopyFrom, Delete, Expire, FieldAction, FieldOp, Flush, Growth, IncrBy, Op,
-        Put, SetBit, SetBits, Store, WriteOp, WriteRange,
+        BitField, Claim, Command, CopyFrom, Delete, Expire, FieldOp, FillBits, Flush, Growth, IncrBy, Op, Put, SetBit,
+        SetBits, Store, WriteOp, WriteRange,
     },
     fragment::LogPosition,
-    limits, parse_integer,
+    parse_integer,
     shard_batch::ShardReply,
+    spread::{self, stripes},
 };
 use bytes::Bytes;
-use xxhash_rust::xxh3::Xxh3;
 
-use super::{LazyReply, Reader};
+use super::{LazyReply, Reader, receipts::decode_reply};
 use crate::state::{
     budget::Budget,
     creations::Creations,
@@ -72,10 +72,7 @@ impl Writer<'_> {
         let reply = match op {
             WriteOp::SetBit(set) => LazyReply::integer(self.set_bit(key, set)?),
             WriteOp::SetBits(set) => LazyReply::integer(self.set_bits(key, set)?),
-            WriteOp::FillBits(fill) => {
-                let (first, last) = fill.ends();
-                LazyReply::integer(self.edit_bits(key, |bits| bits.fill(first.0, last.0, fill.value))?)
-            }
+            WriteOp::FillBits(fill) => LazyReply::integer(self.fill_bits(&command.key, fill)?),
             WriteOp::BitField(fields) => self.bit_field(key, fields)?,
             WriteOp::Claim(claim) => self.claim(key, claim)?,
             WriteOp::Put(put) => self.put(key, put)?,
@@ -88,15 +85,23 @@ impl Writer<'_> {
             },
             WriteOp::Expire(expire) => LazyReply::integer(self.expire(key, expire)),
             WriteOp::Persist(_) => LazyReply::integer(self.persist(key)),
-            WriteOp::CopyFrom(copy) => self.copy(key, copy),
+            WriteOp::CopyFrom(copy) => self.copy(&command.key, copy),
             WriteOp::Flush(flush) => self.flush(command, flush),
             WriteOp::Store(store) => self.store(key, store)?,
             WriteOp::AssignNames(assign) => self.assign(key, &assign.names)?,
             WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
             WriteOp::ChangeIdSpace(change) => LazyReply::integer(self.change_ids(key, &change.remove, &change.add)),
             WriteOp::SkipOffsets(skip) => LazyReply::integer(self.skip_offsets(key, skip.to)?),
+            WriteOp::PutHead(head) => {
+                self.replace(key, Value::Head(Arc::new((head.lanes, head.ids.clone()))), head.deadline);
+                LazyReply::OK
+            }
             WriteOp::Remember(remember) => {
-                let recorded = LazyReply::whole(Some(self.reader().source(&remember.source)?.bitmap()?));
+                let value = self.reader().source(&remember.source)?;
+                let recorded = match remember.is_reply {
+                    true => decode_reply(value.bitmap()?).ok_or(Malformed::Invalid("a recorded reply"))?,
+                    false => LazyReply::whole(Some(value.bitmap()?)),
+                };
                 self.leave_receipt(key.slot, command, &recorded);
                 return Ok(LazyReply::OK);
             }
@@ -143,13 +148,14 @@ impl Writer<'_> {
     fn edit_names<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Dictionary) -> T) -> Result<T, Fault> {
         self.edit(key, Kind::Dictionary, |value| match value {
             Value::Dictionary(names) => edit(Arc::make_mut(names)),
-            Value::Bitmap(_) | Value::Attached(_) => unreachable!("the kind was checked"),
+            Value::Bitmap(_) | Value::Attached(_) | Value::Head(_) => unreachable!("the kind was checked"),
         })
     }
 
-    /// Gives a key a value and a deadline, or removes the key if that deadline has passed.
+    /// Gives a key a value and a deadline, or removes a whole key if that deadline has passed.
     fn replace(&mut self, key: RecordKey, value: Value, deadline: Option<Deadline>) {
-        if deadline.is_some_and(|deadline| deadline.has_passed(self.clock)) {
+        let is_spread = value.is_head() || spread::lane_db(key.namespace).is_some();
+        if !is_spread && deadline.is_some_and(|deadline| deadline.has_passed(self.clock)) {
             self.keys.remove(key);
             return;
         }
@@ -164,7 +170,7 @@ impl Writer<'_> {
     fn skippable(&self, key: RecordKey) -> Option<&Value> {
         self.keys
             .get(key)
-            .filter(|record| self.level >= FeatureLevel::TWO && !record.is_expired_at(self.clock))
+            .filter(|record| self.level >= FeatureLevel::TWO && !record.is_gone_at(self.clock))
             .map(|record| &record.value)
     }
 
@@ -199,6 +205,17 @@ impl Writer<'_> {
         Ok(changed)
     }
 
+    fn fill_bits(&mut self, key: &Key, fill: &FillBits) -> Result<u64, Fault> {
+        let fill_range =
+            |bits: &mut Bitmap, range: Range<u64>| bits.fill(range.start as u32, (range.end - 1) as u32, fill.value);
+        self.edit_bits(key.into(), |bits| match key.lane() {
+            None => fill_range(bits, fill.bits()),
+            Some(own) => {
+                stripes(fill.bits()).filter(|(lane, _)| *lane == own).map(|(_, part)| fill_range(bits, part)).sum()
+            }
+        })
+    }
+
     /// Returns whether the key is a bitmap whose id space has changed.
     fn change_ids(&mut self, key: RecordKey, remove: &IdSpace, add: &IdSpace) -> bool {
         let Some(value) = self.reader().record(key).map(|record| &record.value) else { return false };
@@ -215,12 +232,7 @@ impl Writer<'_> {
         let (results, has_changed) = self.edit_bits(key, |bits| {
             let (len, mut has_changed) = (bits.len(), false);
             let mut run = |op: &FieldOp| {
-                let before = bits.field(op.field());
-                let result = match op.action {
-                    FieldAction::Get => return Some(before),
-                    FieldAction::Set(number) => bits.set_field(op.field(), number, op.overflow),
-                    FieldAction::Add(increment) => bits.add_field(op.field(), increment, op.overflow),
-                };
+                let (before, result) = (bits.field(op.field()), op.run(bits));
                 has_changed = has_changed || bits.field(op.field()) != before;
                 result
             };
@@ -246,20 +258,8 @@ impl Writer<'_> {
     fn put(&mut self, key: RecordKey, put: &Put) -> Result<LazyReply, Fault> {
         let reader = self.reader();
         let old = if put.get { Some(LazyReply::whole(reader.bitmap(key)?)) } else { None };
-        let equals = |source| -> Result<bool, Fault> {
-            let Some(current) = reader.bitmap(key)? else { return Ok(false) };
-            Ok(current == reader.source(source)?.bitmap()?)
-        };
-        let digests_to = |digest| reader.bitmap(key)?.map_or(Ok(false), |current| has_digest(current, digest));
-        let holds = match &put.condition {
-            Condition::Always => true,
-            Condition::IfMissing => reader.record(key).is_none(),
-            Condition::IfPresent => reader.record(key).is_some(),
-            Condition::IfEqual(source) => equals(source)?,
-            Condition::IfNotEqual(source) => !equals(source)?,
-            Condition::IfDigestEqual(digest) => digests_to(digest)?,
-            Condition::IfDigestNotEqual(digest) => !digests_to(digest)?,
-        };
+        let current = reader.record(key).map(|record| record.value.bitmap());
+        let holds = put.condition.holds(current, |source| reader.source(source)?.bitmap().cloned())?;
         if holds {
             let value = reader.source(&put.source)?;
             self.replace(key, value, self.deadline(key, put.expiry));
@@ -301,14 +301,7 @@ impl Writer<'_> {
     fn expire(&mut self, key: RecordKey, expire: &Expire) -> bool {
         let Some(Record { value, deadline: old, .. }) = self.reader().record(key).cloned() else { return false };
         let new = self.deadline(key, expire.expiry);
-        let is_refused = (expire.if_none && old.is_some())
-            || (expire.if_some && old.is_none())
-            || (expire.if_later && (old.is_none() || new <= old))
-            || (expire.if_earlier && old.is_some() && new >= old);
-        if !is_refused {
-            self.replace(key, value, new);
-        }
-        !is_refused
+        expire.allows(old, new).then(|| self.replace(key, value, new)).is_some()
     }
 
     fn persist(&mut self, key: RecordKey) -> bool {
@@ -316,8 +309,9 @@ impl Writer<'_> {
         record.map(|record| self.replace(key, record.value, None)).is_some()
     }
 
-    fn copy(&mut self, key: RecordKey, copy: &CopyFrom) -> LazyReply {
-        let from = RecordKey { slot: key.slot, namespace: copy.from_db.into(), name: &copy.from_key };
+    fn copy(&mut self, to: &Key, copy: &CopyFrom) -> LazyReply {
+        let key = RecordKey::from(to);
+        let from = RecordKey { slot: key.slot, namespace: to.namespace_in(copy.from_db), name: &copy.from_key };
         let Some(record) = self.reader().record(from).cloned() else { return LazyReply::NIL };
         if !copy.replace && self.reader().record(key).is_some() {
             return LazyReply::integer(0);
@@ -387,21 +381,10 @@ impl Writer<'_> {
         }
         for slot in slots.iter() {
             if self.reader().recall(slot, command).is_none() {
-                self.keys.retain(slot, |record| !record.db().is_some_and(is_flushed));
+                self.keys.retain(slot, |record| !record.owning_db().is_some_and(is_flushed));
                 self.leave_receipt(slot, command, &LazyReply::OK);
             }
         }
         ShardReply::Slots(slots).into()
     }
-}
-
-fn has_digest(value: &Bitmap, digest: &Bytes) -> Result<bool, Fault> {
-    if digest.len() != 16 {
-        return Err(Fault::BadDigest);
-    }
-    let mut hasher = Xxh3::new();
-    for start in (0..value.len()).step_by(limits::PIECE_BYTES) {
-        hasher.update(&value.to_bytes(start..start + limits::PIECE_BYTES as u64));
-    }
-    Ok(digest.eq_ignore_ascii_case(format!("{:016x}", hasher.digest()).as_bytes()))
 }

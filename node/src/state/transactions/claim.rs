@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bitshard_core::{
-    Db, DbSet, Key,
+    DbSet, Key,
     command::Command,
     slot::{Slot, SlotSet},
 };
@@ -30,7 +30,7 @@ impl Address {
 
     /// A receipt is in no database.
     pub fn is_in(&self, databases: DbSet) -> bool {
-        Db::new(self.name.namespace().into()).is_some_and(|db| databases.contains(db))
+        self.name.owning_db().is_some_and(|db| databases.contains(db))
     }
 }
 

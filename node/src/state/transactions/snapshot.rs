@@ -105,6 +105,7 @@ fn fragments_of((address, holding): (Address, Holding)) -> Box<dyn Iterator<Item
             change: Change::Remove,
             piece: Bytes::new(),
             ids: Default::default(),
+            lanes: Default::default(),
         })),
     }
 }

@@ -45,7 +45,7 @@ impl Shard {
     /// Returns the reply to a part's one command, or `None` if the part has met a lock.
     fn part(&mut self, serial: u64, is_first: bool, decides: bool, op: impl Into<Op>) -> Option<Result<i64, Refusal>> {
         let decision = decides.then(|| Decision { others: vec![OTHER], epoch: 1 });
-        let part = Part { age: 0, is_first, is_alone: false, is_at_home: true, decision };
+        let part = Part { age: 0, is_first, is_alone: false, is_at_home: true, knows_layouts: false, decision };
         let Verdict::Final(result) = self.take_step(serial, StepKind::Part(part), vec![op.into()]) else { return None };
         Some((*result).clone().map(|replies| match &replies[0] {
             LazyReply::Reply(ShardReply::Integers(integers)) => integers[0].unwrap(),

@@ -4,6 +4,7 @@
 //! decision or never will.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     mem,
     time::Duration,
@@ -21,7 +22,13 @@ use prost::Message;
 use tokio::time::timeout;
 
 use super::{Footprint, Halt};
-use crate::dispatch::{Dispatcher, attempts::Undelivered, deliver::Manner, large_values::has_large_source};
+use crate::dispatch::{
+    Dispatcher,
+    attempts::Undelivered,
+    deliver::Manner,
+    large_values::has_large_source,
+    spread::{Layouts, Translator},
+};
 
 /// A shard's commands of one round go in several parts if they are larger than this.
 const PART_BYTES: usize = 8 << 20;
@@ -36,6 +43,8 @@ pub struct Transaction<'a> {
     contested: Option<ShardId>,
     /// How long a shard may take over a part that decides nothing, if that is less than the router's timeout.
     pub part_patience: Option<Duration>,
+    /// If this is there, every command goes through its key's head.
+    pub layouts: Option<Layouts>,
     /// The commands that take the declared locks. They go with the first round.
     unsent_locks: Vec<Command>,
     /// Whether an evaluation finds its operands locked.
@@ -43,6 +52,8 @@ pub struct Transaction<'a> {
     /// The keys that are unlocked as soon as they are cloned, and the shards that have other keys too.
     inputs: Vec<Key>,
     kept_shards: BTreeSet<ShardId>,
+    /// Whether all that the transaction does is one evaluation, and it has written nothing.
+    has_only_inputs: bool,
     /// The shards that may hold locks.
     joined: BTreeSet<ShardId>,
     /// What those shards are told in the end. It is `None` while only the home knows.
@@ -64,6 +75,8 @@ impl<'a> Transaction<'a> {
             rank,
             contested,
             part_patience: None,
+            layouts: None,
+            has_only_inputs: false,
             unsent_locks: Vec::new(),
             holds_operands: false,
             inputs: Vec::new(),
@@ -79,12 +92,13 @@ impl<'a> Transaction<'a> {
         self.holds_operands = locks_inputs || footprint.inputs.is_empty();
         self.inputs = if locks_inputs { footprint.inputs.clone() } else { Vec::new() };
         self.kept_shards = footprint.kept_shards(&self.owners);
+        self.has_only_inputs = self.kept_shards.is_empty();
     }
 
     /// Takes the declared locks, and returns what makes a read a part of this transaction. With `holds_keys`, the read
     /// is refused unless the transaction still has its keys locked.
     pub async fn within(&mut self, holds_keys: bool) -> Result<Within, Halt> {
-        self.run(Vec::new()).await?;
+        self.round(Vec::new(), false).await?;
         Ok(Within { id: self.rank.id, age: self.rank.age, holds_keys })
     }
 
@@ -106,14 +120,40 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// Frees every key and lane once an evaluation has cloned them, if nothing else needs any.
+    pub fn unlock_all_if_only_inputs(&mut self) {
+        if self.has_only_inputs {
+            self.end(Some(StepKind::Commit));
+        }
+    }
+
+    /// Returns whether any of the keys is spread. It asks their heads only if there is reason to think so.
+    pub async fn has_spread(&mut self, keys: Vec<Key>) -> Result<bool, Halt> {
+        if self.layouts.is_none() && !self.dispatcher.may_be_spread(keys.iter().cloned()) {
+            return Ok(false);
+        }
+        Box::pin(Translator::within(self).has_spread(keys)).await
+    }
+
     /// Runs commands, whose writes only this transaction sees until it commits. Returns one outcome for each.
     pub async fn run(&mut self, commands: Vec<Command>) -> Result<Vec<Outcome>, Halt> {
+        if self.needs_heads(&commands) {
+            return Box::pin(Translator::within(self).run(commands)).await;
+        }
         self.round(commands, false).await
     }
 
     /// Runs the last commands, and commits. The home's commands and the decision are one log entry.
     pub async fn commit(mut self, commands: Vec<Command>) -> Result<Vec<Outcome>, Halt> {
+        if self.needs_heads(&commands) {
+            return Box::pin(Translator::within(&mut self).commit(commands)).await;
+        }
         self.round(commands, true).await
+    }
+
+    /// A transaction uses no lane without its head, even for a command that could otherwise go straight there.
+    fn needs_heads(&self, commands: &[Command]) -> bool {
+        self.layouts.is_some() || !matches!(self.dispatcher.without_heads(commands), Some(Cow::Borrowed(_)))
     }
 
     /// Ends a transaction that has written nothing, and whose reads need no further proof that its locks have held.
@@ -123,7 +163,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Sends a round in this order: the contested shard's share, the other shares, and last the home's if it `decides`.
-    async fn round(&mut self, commands: Vec<Command>, decides: bool) -> Result<Vec<Outcome>, Halt> {
+    pub async fn round(&mut self, commands: Vec<Command>, decides: bool) -> Result<Vec<Outcome>, Halt> {
         // A large value is staged for nothing if its part then meets a lock.
         if !self.unsent_locks.is_empty() && commands.iter().any(has_large_source) {
             Box::pin(self.round(Vec::new(), false)).await?;
@@ -132,7 +172,13 @@ impl<'a> Transaction<'a> {
         let mut outcomes = vec![Ok(Reply::Nil); locks + commands.len()];
         let mut shares = BTreeMap::<ShardId, Share>::new();
         for (index, command) in mem::take(&mut self.unsent_locks).into_iter().chain(commands).enumerate() {
-            let share = shares.entry(self.owners.of(command.routing_slot())).or_default();
+            let shard = self.owners.of(command.routing_slot());
+            // A footprint knows neither a key's lanes, nor that looking a key up may remove it.
+            if command.writes() || command.key.lane().is_some() {
+                self.kept_shards.insert(shard);
+            }
+            self.has_only_inputs &= !command.writes();
+            let share = shares.entry(shard).or_default();
             share.commands.push(command);
             share.indexes.push(index);
         }
@@ -225,7 +271,8 @@ impl<'a> Transaction<'a> {
 
     fn part(&self, shard: ShardId, is_first: bool, is_alone: bool, decision: Option<Decision>) -> Step {
         let Rank { age, id } = self.rank;
-        Step { id, kind: StepKind::Part(Part { age, is_first, is_alone, is_at_home: shard == id.home, decision }) }
+        let (is_at_home, knows_layouts) = (shard == id.home, self.layouts.is_some());
+        Step { id, kind: StepKind::Part(Part { age, is_first, is_alone, is_at_home, decision, knows_layouts }) }
     }
 
     /// Returns whether the shard is new to the transaction.
@@ -242,14 +289,19 @@ impl<'a> Transaction<'a> {
     fn tell(&self, shard: ShardId, kind: StepKind) {
         self.dispatcher.link(shard).tell(Step { id: self.rank.id, kind });
     }
+
+    fn end(&mut self, ending: Option<StepKind>) {
+        while let Some(&shard) = self.joined.first() {
+            ending.iter().for_each(|ending| self.tell(shard, ending.clone()));
+            self.leave(shard);
+        }
+    }
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        while let Some(&shard) = self.joined.first() {
-            self.ending.iter().for_each(|ending| self.tell(shard, ending.clone()));
-            self.leave(shard);
-        }
+        let ending = self.ending.take();
+        self.end(ending);
     }
 }
 

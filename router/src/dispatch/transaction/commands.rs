@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use bitshard_cluster::Backoff;
 use bitshard_core::{
-    Error, ShardId,
+    Error, Refusal, ShardId,
     command::{Command, GetVersion},
     limits,
     request::Outcome,
@@ -27,8 +27,11 @@ impl Dispatcher {
             return Ok(Vec::new());
         }
         let mut backoff = Backoff::lasting(self.0.patience);
-        while let Some(shard) = self.one_batch_for(&commands, bytes) {
-            match self.deliver(shard, &commands, Manner::Atomic).await {
+        while let Some(direct) = self.without_heads(&commands)
+            && let Some(shard) = self.one_batch_for(&direct, bytes)
+        {
+            match self.deliver(shard, &direct, Manner::Atomic).await {
+                Err(Undelivered::Refused(Refusal::Spread)) => break,
                 Ok(outcomes) => return Ok(outcomes),
                 Err(Undelivered::Failed(error)) => return Err(error),
                 Err(Undelivered::Refused(refusal)) => self.prepare_retry(refusal, shard, &mut backoff).await?,
@@ -39,6 +42,15 @@ impl Dispatcher {
         {
             return Ok(outcomes);
         }
+        self.run_with_locks(commands, bytes).await
+    }
+
+    /// Runs commands of about `bytes` bytes in a transaction, which they may share with other clients' commands.
+    pub(in crate::dispatch) async fn run_with_locks(
+        &self,
+        commands: Vec<Command>,
+        bytes: usize,
+    ) -> Result<Vec<Outcome>, Error> {
         if bytes <= limits::INLINE_VALUE_BYTES
             && commands.iter().all(Work::may_share)
             && let Some(result) = self.merged(Work::Commands(commands.clone()), bytes).await
@@ -69,9 +81,10 @@ impl Dispatcher {
     async fn read_twice(&self, commands: &[Command]) -> Result<Option<Vec<Outcome>>, Error> {
         let keys: BTreeSet<_> = commands.iter().flat_map(keys_of).collect();
         let versions: Vec<Command> = keys.into_iter().map(|key| Command::new(key, GetVersion)).collect();
-        // A slot's commands stay in one shard batch, so each version is of the same instant as its key's replies.
-        let mut outcomes = self.forward([commands, &versions].concat()).await;
-        let before = outcomes.split_off(commands.len()).into_iter().collect::<Result<Vec<_>, _>>()?;
+        // A key's commands keep their order, so each version is read no later than the key's replies.
+        let mut before = self.forward([&versions, commands].concat()).await;
+        let outcomes = before.split_off(versions.len());
+        let before = before.into_iter().collect::<Result<Vec<_>, _>>()?;
         if let Some(error) =
             outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).find(|error| !error.is_the_commands_own())
         {

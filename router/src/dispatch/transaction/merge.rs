@@ -218,7 +218,7 @@ impl Dispatcher {
             transaction.part_patience = Some(PATIENCE);
             match attempt(transaction, &members).await {
                 Ok(outcomes) => break Ok(outcomes),
-                Err(halt @ Halt::Refused(_, Refusal::Outranked(_))) => {
+                Err(halt @ Halt::Refused(_, Refusal::Outranked(_) | Refusal::Spread)) => {
                     if tries.after(halt).await.is_err() {
                         break Ok(None);
                     }

@@ -26,10 +26,9 @@ use bitshard_core::{
 use bytes::Bytes;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
-use self::footprint::keys_of;
 pub(super) use self::{
     attempt::Transaction,
-    footprint::{Footprint, key_of, slots_by_owner},
+    footprint::{Footprint, key_of, keys_of, slots_by_owner},
     merge::{Merger, Work},
     tries::{Halt, Tries},
 };
@@ -78,6 +77,7 @@ pub(super) struct Counters {
     commits: Counter,
     restarts: Counter,
     merged: Counter,
+    pub conversions: Counter,
 }
 
 impl Counters {
@@ -86,6 +86,7 @@ impl Counters {
             ("transactions", "Transactions that took locks and committed", &self.commits),
             ("transaction_restarts", "Attempts at a transaction that a shard refused", &self.restarts),
             ("merged_requests", "Clients' transactions that ran in a group", &self.merged),
+            ("key_conversions", "Existing keys that this router has spread, or made whole again", &self.conversions),
         ] {
             registry.register(format!("bitshard_router_{name}"), help, counter.clone());
         }

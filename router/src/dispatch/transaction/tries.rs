@@ -1,11 +1,12 @@
 //! The attempts at one transaction: beginning each, and deciding after one has stopped whether there is another.
 
-use bitshard_cluster::Backoff;
+use bitshard_cluster::{Backoff, peers::cause};
 use bitshard_core::{
-    Error, Fault, Refusal, ShardId, limits,
+    Error, Fault, Refusal, ShardId, Unreachable, limits,
     transaction::{Rank, TransactionId},
 };
 use tokio::time::Instant;
+use tonic::Status;
 
 use super::{Footprint, Transaction};
 use crate::dispatch::{Dispatcher, attempts::Undelivered};
@@ -36,6 +37,12 @@ impl Halt {
             refusal => Self::Refused(shard, refusal),
         }
     }
+
+    /// For the stream of such a call, which may also just break.
+    pub fn of_stream(shard: ShardId, status: &Status) -> Self {
+        let broken = || Refusal::Unreachable(Unreachable { shard, cause: cause(status) });
+        Self::of_call(shard, Refusal::of(status).unwrap_or_else(broken))
+    }
 }
 
 impl From<Error> for Halt {
@@ -58,6 +65,8 @@ pub struct Tries<'a> {
     footprint: &'a Footprint,
     /// Whether the attempts lock the footprint's inputs. They do once an input has changed while it was being read.
     locks_inputs: bool,
+    /// Whether the attempts go through every key's head. They do once a shard has said that a key is spread.
+    translates: bool,
     /// Every attempt keeps the age, so the transaction is in time the oldest, and then gives way to none.
     age: u64,
     contested: Option<ShardId>,
@@ -68,7 +77,16 @@ pub struct Tries<'a> {
 impl<'a> Tries<'a> {
     pub fn new(dispatcher: &'a Dispatcher, footprint: &'a Footprint, locks_inputs: bool) -> Self {
         let (age, backoff) = (dispatcher.environment().clock.now().0, Backoff::lasting(dispatcher.0.patience));
-        Self { dispatcher, footprint, locks_inputs, age, contested: None, backoff, latest_start: Instant::now() }
+        Self {
+            dispatcher,
+            footprint,
+            locks_inputs,
+            translates: false,
+            age,
+            contested: None,
+            backoff,
+            latest_start: Instant::now(),
+        }
     }
 
     /// Begins an attempt, whose first round locks the footprint.
@@ -97,6 +115,10 @@ impl<'a> Tries<'a> {
             Refusal::Changed if !self.locks_inputs && !self.footprint.inputs.is_empty() => {
                 tracing::debug!("an operand has changed; locking the operands");
                 self.locks_inputs = true;
+                return Ok(());
+            }
+            Refusal::Spread if !self.translates => {
+                (self.translates, self.contested) = (true, None);
                 return Ok(());
             }
             // A router whose clock is ahead would otherwise lose to every newcomer.
@@ -135,6 +157,8 @@ impl<'a> Tries<'a> {
         let incarnation = map.shard(home).ok_or(Halt::Refused(home, Refusal::SHARD_GONE))?.incarnation;
         let id = TransactionId { home, incarnation, epoch: map.epoch, session, serial };
         self.latest_start = Instant::now();
-        Ok(Transaction::new(dispatcher, owners, Rank { age: self.age, id }, self.contested.take()))
+        let mut transaction = Transaction::new(dispatcher, owners, Rank { age: self.age, id }, self.contested.take());
+        transaction.layouts = self.translates.then(Default::default);
+        Ok(transaction)
     }
 }

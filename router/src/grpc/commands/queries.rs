@@ -64,6 +64,7 @@ fn plan<R: Report + 'static>(request: R::Request) -> Result<(Request, impl Finis
 }
 
 fn explain(counts: Counts) -> Explanation {
+    let (spread_keys, spreading_would_help) = (counts.spread_keys, counts.would_spreading_help());
     let shards = counts.gathered.into_iter().map(|gathered| ShardRead {
         shard: gathered.shard.number(),
         keys: gathered.keys,
@@ -71,5 +72,12 @@ fn explain(counts: Counts) -> Explanation {
         cached: gathered.cached,
     });
     let (missing_keys, missing_binary_keys) = replies::split_keys(counts.missing);
-    Explanation { evaluator: counts.evaluator.number(), shards: shards.collect(), missing_keys, missing_binary_keys }
+    Explanation {
+        evaluator: counts.evaluator.number(),
+        shards: shards.collect(),
+        missing_keys,
+        missing_binary_keys,
+        spread_keys,
+        spreading_would_help,
+    }
 }

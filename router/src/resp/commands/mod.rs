@@ -13,6 +13,7 @@ mod keys;
 mod queries;
 mod reports;
 mod server;
+mod spread;
 mod strings;
 mod table;
 

@@ -71,7 +71,9 @@ pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
             ("evaluator", counts.evaluator.number().into()),
             ("bytes_moved", counts.gathered.iter().map(|gathered| gathered.bytes).sum::<u64>().into()),
             ("shards", Value::array(counts.gathered.iter().map(shard))),
-            ("missing", Value::array(counts.missing)),
+            ("missing", Value::array(counts.missing.clone())),
+            ("spread_keys", counts.spread_keys.into()),
+            ("spreading_would_help", Value::Boolean(counts.would_spreading_help())),
         ]);
         with_mixed(explanation, mixed)
     })

@@ -9,7 +9,7 @@ use bitshard_core::command::{self as op, Operation};
 
 use super::{
     Action, Control, Definition, ErrorReply, Translate, bits, connection, dictionary, expiry, fields, info, introspect,
-    keys, queries, reports, server, strings,
+    keys, queries, reports, server, spread, strings,
 };
 use crate::auth::Role;
 
@@ -100,6 +100,9 @@ pub static TABLE: &[Definition] = &[
     runs::<op::ChangeIdSpace>("bitdict|attach", 4, dictionary::attach, "dictionary pattern"),
     runs::<op::ChangeIdSpace>("bitdict|detach", 4, dictionary::detach, "dictionary pattern"),
     runs::<op::GetIdSpace>("bitdict|of", 3, dictionary::of, "key"),
+    command("bitspread|add", 3, ADMIN, |cx, args| spread::set(cx, args, true), "prefix"),
+    command("bitspread|remove", 3, ADMIN, |cx, args| spread::set(cx, args, false), "prefix"),
+    command("bitspread|list", 2, READ, spread::list, ""),
 
     command("ping", -1, READ, connection::ping, "[message]"),
     command("echo", 2, READ, connection::echo, "message"),
@@ -130,6 +133,7 @@ pub static TABLE: &[Definition] = &[
     command("bitquery", -2, READ, introspect::help, ""),
     command("bitreport", -2, READ, introspect::help, ""),
     command("bitdict", -2, READ, introspect::help, ""),
+    command("bitspread", -2, READ, introspect::help, ""),
     command("client", -2, READ, introspect::help, ""),
     command("config", -2, READ, introspect::help, ""),
     command("script", -2, READ, introspect::help, ""),

@@ -1,0 +1,36 @@
+//! Making a spread key behave as one key. `docs/spread-keys.md` explains the design.
+//!
+//! A command within one lane goes straight to that lane's shard. Any other command goes *through the head*: the router
+//! reads the key's layout, and translates the command into commands on lanes. A write does that in a transaction, and a
+//! read checks afterwards that the head has not changed.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `hints`, `routing` | Guess which keys are spread, and send each command by that guess. |
+//! | `translator` | Runs commands through their keys' heads. |
+//! | `reads`, `writes`, `fields`, `whole_keys`, `expressions` | What each command becomes. |
+//! | `shares` | Has every shard evaluate its own lanes of a query. |
+//! | `receipts` | Keeps a write's receipt with the head, where a retry finds it whatever the layout is by then. |
+//! | `prefixes`, `chores` | Say which keys should be spread, and convert the others. |
+//! | `dump` | Puts keys together for a backup. |
+
+mod chores;
+mod dump;
+mod expressions;
+mod fields;
+mod hints;
+mod prefixes;
+mod reads;
+mod receipts;
+mod routing;
+mod shares;
+mod translator;
+mod whole_keys;
+mod writes;
+
+pub use self::prefixes::Progress;
+pub(super) use self::{
+    dump::{SpreadDump, join_dumps},
+    hints::Hints,
+    translator::{Layouts, Translator},
+};
