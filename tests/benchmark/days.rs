@@ -1,17 +1,20 @@
 //! Synthetic daily bitmaps, as Redis's bytes, and the plain arithmetic that answers are checked against.
 
-use bitshard_tests::{Resp, Value};
+use bitshard_tests::{Resp, Value, spreads_every_key};
 use fastrand::Rng;
 
 pub const USERS: usize = 100_000_000;
 pub const DENSE: f64 = 0.25;
 pub const MEDIUM: f64 = 0.02;
 pub const SPARSE: f64 = 0.0005;
+const STRIPE_BITS: usize = 1 << 18;
+const LANES: usize = 64;
 
 #[derive(Clone)]
 pub struct Days {
     pub keys: Vec<String>,
     pub values: Vec<Vec<u8>>,
+    union: Vec<u8>,
     random: Rng,
 }
 
@@ -36,11 +39,9 @@ impl Days {
             bytes
         };
         let dates = jiff::civil::date(2026, 3, 1).series(jiff::Span::new().days(1)).take(days);
-        Self {
-            keys: dates.map(|date| format!("dau:{date}")).collect(),
-            values: (0..days).map(|_| day()).collect(),
-            random,
-        }
+        let (values, mut union): (Vec<Vec<u8>>, _) = ((0..days).map(|_| day()).collect(), vec![0; users / 8]);
+        values.iter().for_each(|value| union.iter_mut().zip(value).for_each(|(all, one)| *all |= one));
+        Self { keys: dates.map(|date| format!("dau:{date}")).collect(), values, union, random }
     }
 
     pub fn month(density: f64) -> Self {
@@ -54,11 +55,7 @@ impl Days {
     }
 
     pub fn union_count(&self) -> i64 {
-        let mut union = self.values[0].clone();
-        for value in &self.values {
-            union.iter_mut().zip(value).for_each(|(all, one)| *all |= one);
-        }
-        count(union.into_iter())
+        count(self.union.iter().copied())
     }
 
     pub fn both_count(&self, first: usize, second: usize) -> i64 {
@@ -68,15 +65,31 @@ impl Days {
     /// Commands that set some random bits of a day, as is done here.
     pub fn scatter(&mut self, day: usize, bits: usize) -> Vec<String> {
         let offsets: Vec<usize> = (0..bits).map(|_| self.random.usize(..self.values[day].len() * 8)).collect();
-        offsets.iter().for_each(|&offset| set(&mut self.values[day], offset));
-        // Setting a bit that is set already would leave the key's version as it is.
-        let set_anew = |offset| [0, 1].map(|bit| format!("SETBIT {} {offset} {bit}", self.keys[day]));
-        offsets.iter().flat_map(set_anew).collect()
+        self.set_anew(day, &offsets)
     }
 
-    /// Commands that change every day, so that no cache has seen the data.
+    /// Commands that change every day on every shard that has some of it, so that no cache has seen the data.
     pub fn touch_all(&mut self) -> Vec<String> {
+        if !spreads_every_key() {
+            return self.touch_once_each();
+        }
+        let mut in_lane = |lane: usize| lane * STRIPE_BITS + self.random.usize(..STRIPE_BITS);
+        let offsets: Vec<usize> = (0..LANES).map(&mut in_lane).collect();
+        (0..self.keys.len()).flat_map(|day| self.set_anew(day, &offsets)).collect()
+    }
+
+    pub fn touch_once_each(&mut self) -> Vec<String> {
         (0..self.keys.len()).flat_map(|day| self.scatter(day, 1)).collect()
+    }
+
+    fn set_anew(&mut self, day: usize, offsets: &[usize]) -> Vec<String> {
+        for &offset in offsets {
+            set(&mut self.values[day], offset);
+            set(&mut self.union, offset);
+        }
+        // Setting a bit that is set already would leave the key's version as it is.
+        let both_ways = |offset| [0, 1].map(|bit| format!("SETBIT {} {offset} {bit}", self.keys[day]));
+        offsets.iter().flat_map(both_ways).collect()
     }
 }
 

@@ -11,6 +11,7 @@ mod month;
 mod pair;
 mod rpc;
 mod scale_out;
+mod single_keys;
 mod small;
 mod soak;
 mod table;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
+/// With SPREAD_EVERY_KEY=1, every key is spread.
 #[derive(Parser)]
 struct Args {
     /// What to measure [default: the comparisons with Redis]
@@ -43,6 +45,8 @@ enum Part {
     Real,
     /// GETBIT and BITFIELD, by redis-benchmark
     Small,
+    /// GETBIT and SETBIT on one large key, and what keys with few bits cost
+    SingleKeys,
     /// A MULTI of four SETBITs on hot keys, alone and beside queries
     Events,
     /// Loading ids
@@ -75,6 +79,7 @@ async fn main() {
             Part::Medium => month::other("Month at 2%", days::MEDIUM).await,
             Part::Real => loading::real_sets(real_data.as_deref().expect("clap requires it")).await,
             Part::Small => small::beside_redis().await,
+            Part::SingleKeys => single_keys::run().await,
             Part::Events => events::run().await,
             Part::Import => loading::import().await,
             Part::Grpc => rpc::run().await,

@@ -49,7 +49,7 @@ async fn unions(title: &str, density: f64) -> (Pair, Days) {
     compare_times("BITQUERY COUNT, first time asked", pair.race(TRIALS, &mut unseen, query, bitop).await);
     assert_eq!(node_metric(&pair.cluster, "cache_hits_total").await, 0.0, "a cache had seen the data");
     let mut second = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..TRIALS {
         pair.race(1, || (days.touch_all(), days.union_count()), query, bitop).await;
         second.push(pair.race(1, || (days.scatter(keys.len() - 1, 1000), days.union_count()), query, bitop).await);
     }
@@ -104,7 +104,7 @@ async fn getbit_during_bitops(address: &str, days: &mut Days) -> Duration {
     let combine = async {
         for _ in 0..BUSY_BITOPS {
             let bitop = format!("BITOP OR union {}", days.keys.join(" "));
-            let replies = combiner.run_all(days.touch_all().into_iter().chain([bitop])).await;
+            let replies = combiner.run_all(days.touch_once_each().into_iter().chain([bitop])).await;
             assert_eq!(replies.last(), Some(&Value::Int(days.values[0].len() as i64)));
         }
         is_done.set(true);

@@ -9,7 +9,7 @@ use crate::table::{median, timed};
 
 pub const TRIALS: usize = 9;
 /// Lets what one side does in the background end before the other is timed.
-const BETWEEN_TRIALS: Duration = Duration::from_millis(300);
+pub const BETWEEN_TRIALS: Duration = Duration::from_millis(300);
 /// Memory is read this long after a load.
 pub const SETTLING: Duration = Duration::from_secs(10);
 
