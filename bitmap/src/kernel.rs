@@ -159,28 +159,27 @@ for_each_cpu! {
     }
 }
 
-/// Changes the word that holds each offset. Neighbouring offsets often share a word, and the second would wait for the
-/// first. So this takes them in turn from eight parts of the list.
+/// Changes the word that holds each offset, which takes fewer instructions than changing its byte.
 #[inline(always)]
-fn change_words(target: &mut Block, offsets: &[[u8; 2]], change: impl Fn(u64, u64) -> u64) {
-    const PARTS: usize = 8;
+fn change_words(target: &mut Block, offsets: &[[u8; 2]], change: impl Fn(u32, u32) -> u32) {
     let words = target.as_chunks_mut().0;
-    let mut change_at = |offset: [u8; 2]| {
-        let offset = u32::from(u16::from_le_bytes(offset));
-        let word = &mut words[offset as usize / 64];
+    for offset in offsets {
+        let offset = u32::from(u16::from_le_bytes(*offset));
+        let word = &mut words[offset as usize / 32];
         // A little-endian word has its bytes in order, and the bits of each byte in reverse.
-        *word = change(u64::from_le_bytes(*word), 1u64.wrapping_shl(offset ^ 7)).to_le_bytes();
+        *word = change(u32::from_le_bytes(*word), 1u32.wrapping_shl(offset ^ 7)).to_le_bytes();
+    }
+}
+
+/// Has the CPU fetch the start of each payload, all at once. Fetched one after the other, short payloads cost mostly the
+/// wait for memory.
+#[inline]
+pub fn prefetch<'a>(payloads: impl Iterator<Item = &'a [u8]>) {
+    const CACHE_LINE: usize = 64;
+    let two_lines = |payload: &[u8]| {
+        payload.first().unwrap_or(&0) | payload[..payload.len().min(CACHE_LINE + 1)].last().unwrap_or(&0)
     };
-    let part_len = offsets.len() / PARTS;
-    let parts: [&[[u8; 2]]; PARTS] = std::array::from_fn(|part| &offsets[part * part_len..][..part_len]);
-    for at in 0..part_len {
-        for part in parts {
-            change_at(part[at]);
-        }
-    }
-    for &offset in &offsets[PARTS * part_len..] {
-        change_at(offset);
-    }
+    std::hint::black_box(payloads.map(two_lines).fold(0, BitOr::bitor));
 }
 
 /// Adds eight inputs to three binary digits, in each bit apart, and returns the carry. These are carry-save adders.

@@ -1,6 +1,7 @@
 //! Choosing a chunk's form. The smallest form wins, except that runs are the slowest to read, and so are used only if
-//! they take at most half the space of the next best form.
+//! they take at most half the space of the next best form. Nor is a list of offsets made if it would save no memory.
 
+use crate::chunk::ARC_HEADER;
 use crate::kernel::{self, Block};
 use crate::view::{self, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
@@ -8,6 +9,9 @@ use crate::{CHUNK_BITS, CHUNK_BYTES};
 /// The most uncompressed bytes that are stored without the chunk's trailing zeros. A chunk that needs more is stored as
 /// a whole block, which is faster to process.
 pub const MAX_PREFIX: usize = CHUNK_BYTES / 2;
+
+/// The allocator rounds a longer payload up to the size of a block.
+const MAX_SAVING_PAYLOAD: usize = CHUNK_BYTES * 7 / 8 - ARC_HEADER;
 
 /// Returns the uncompressed size of a chunk whose set bits all lie in its first `extent` bytes.
 pub fn plain_size(extent: usize) -> usize {
@@ -33,7 +37,7 @@ impl Packer {
             View::FULL
         } else if kernel::has_few_runs(block, plain_size.min(sparse_size) as u32 / 8) {
             View::Runs(self.list_runs(block))
-        } else if sparse_size < plain_size {
+        } else if sparse_size < plain_size && sparse_size <= MAX_SAVING_PAYLOAD {
             View::Sparse(kernel::list_ones(block, count as usize, &mut self.offsets))
         } else {
             View::Bytes(&block[..plain_size])

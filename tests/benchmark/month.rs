@@ -44,16 +44,20 @@ async fn unions(title: &str, density: f64) -> (Pair, Days) {
     let keys = days.keys.clone();
     let bitop = async |client: &mut Resp| union_by_bitop(client, &keys).await;
     let query = async |client: &mut Resp| union_by_query(client, &keys).await;
-    let mut unseen = || (days.touch_all(), days.union_count());
-    compare_times("BITOP OR + BITCOUNT, first time asked", pair.race(TRIALS, &mut unseen, bitop, bitop).await);
-    compare_times("BITQUERY COUNT, first time asked", pair.race(TRIALS, &mut unseen, query, bitop).await);
+    let unseen = || (days.touch_all(), days.union_count());
+    compare_times("BITOP OR + BITCOUNT, first time asked", pair.race(TRIALS, unseen, bitop, bitop).await);
     assert_eq!(node_metric(&pair.cluster, "cache_hits_total").await, 0.0, "a cache had seen the data");
-    let mut second = Vec::new();
+    let (mut first, mut second) = (Vec::new(), Vec::new());
     for _ in 0..TRIALS {
-        pair.race(1, || (days.touch_all(), days.union_count()), query, bitop).await;
+        let hits = node_metric(&pair.cluster, "cache_hits_total").await;
+        first.push(pair.race(1, || (days.touch_all(), days.union_count()), query, bitop).await);
+        assert_eq!(node_metric(&pair.cluster, "cache_hits_total").await, hits, "a cache had seen the data");
         second.push(pair.race(1, || (days.scatter(keys.len() - 1, 1000), days.union_count()), query, bitop).await);
     }
-    compare_times("BITQUERY COUNT a second time, after 1,000 writes to today", median(&second));
+    let medians =
+        |pairs: Vec<[Duration; 2]>| [0, 1].map(|side| median(&Vec::from_iter(pairs.iter().map(|pair| pair[side]))));
+    compare_times("BITQUERY COUNT, first time asked", medians(first));
+    compare_times("BITQUERY COUNT a second time, after 1,000 writes to today", medians(second));
     let today = || (days.scatter(keys.len() - 1, 1000), days.union_count());
     compare_times("BITQUERY COUNT each time after that, likewise", pair.race(TRIALS, today, query, bitop).await);
     (pair, days)

@@ -284,6 +284,7 @@ impl<'a> Values<'a> {
 
     /// Folds the steps' values into `target`. Uncompressed values are folded several at a time.
     fn fold(&self, how: Fold, target: &mut Block, steps: &[u32], spare: &mut Option<Box<Scratch>>) {
+        kernel::prefetch(steps.iter().map(|&step| self.view(step).payload()));
         let (mut blocks, mut waiting) = ([&[0; CHUNK_BYTES]; BLOCKS_PER_PASS], 0);
         for &step in steps {
             let view = self.cheapest_view(step);

@@ -164,6 +164,19 @@ impl Command {
         self.op.effects().cost.work.is_heavy()
     }
 
+    /// Returns about the size of the command's message. It spares the most frequent commands from being encoded for that.
+    #[inline]
+    pub fn rough_bytes(&self) -> usize {
+        const ITEM_BYTES: usize = 16;
+        let fields = match &self.op {
+            Op::Read(ReadOp::GetBit(_)) | Op::Write(WriteOp::SetBit(_)) => 0,
+            Op::Read(ReadOp::GetFields(get)) => get.ops().len(),
+            Op::Write(WriteOp::BitField(fields)) => fields.ops.len(),
+            _ => return prost::Message::encoded_len(&self.to_message()),
+        };
+        self.key.name().len() + self.receipt.as_ref().map_or(0, Bytes::len) + (1 + fields) * ITEM_BYTES
+    }
+
     #[inline]
     pub fn check_limits(&self) -> Result<(), Error> {
         Key::check_length(self.key.name())?;

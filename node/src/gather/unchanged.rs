@@ -21,6 +21,9 @@ use super::{
 const MIN_KEYS: usize = 4;
 /// How many of one program's combinations are remembered.
 const COMBINATIONS: usize = 8;
+/// Combining waits this many times as long as the query took here. Other shards that have the same cores can then finish
+/// their shares of the query first.
+const PAUSE_RATIO: u32 = 4;
 
 /// A combination that is worth making, with all that it is made from.
 pub struct ToCombine {
@@ -79,14 +82,13 @@ impl Gatherer {
     }
 
     /// Makes the combinations in the background, unless others are being made; a later query then asks for them again.
-    /// The pause lets other shards finish their shares of the same query, in case they have the same cores.
-    pub(super) fn combine_later(&self, all: Vec<ToCombine>, pause: Duration) {
+    pub(super) fn combine_later(&self, all: Vec<ToCombine>, query_time: Duration) {
         if !all.is_empty()
             && let Ok(turn) = self.combining.clone().try_lock_owned()
         {
             let cache = self.cache.clone();
             tokio::spawn(async move {
-                sleep(pause).await;
+                sleep(query_time * PAUSE_RATIO).await;
                 for to_combine in all {
                     to_combine.make(&cache).await;
                 }

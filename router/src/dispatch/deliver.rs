@@ -58,12 +58,12 @@ struct Payload<'a> {
 impl<'a> Payload<'a> {
     fn new(commands: &'a [Command]) -> Self {
         let messages: Vec<pb::Command> = commands.iter().map(Wire::to_message).collect();
-        Self {
-            commands,
-            bytes: messages.iter().map(Message::encoded_len).sum(),
-            messages: Some(messages),
-            has_stages: false,
-        }
+        let bytes = match commands.iter().map(Command::rough_bytes).sum() {
+            // No limit is near, so the size need not be exact.
+            bytes @ ..=limits::INLINE_VALUE_BYTES => bytes,
+            _ => messages.iter().map(Message::encoded_len).sum(),
+        };
+        Self { commands, messages: Some(messages), bytes, has_stages: false }
     }
 
     fn messages(&mut self) -> Vec<pb::Command> {

@@ -5,14 +5,13 @@
 use std::mem;
 
 use bitshard_core::{
-    Error, Key, Wire,
+    Error, Key,
     command::{self as op, Command, Op},
     evaluation::Query,
     request::{Counts, Outcome, Reply, Request},
     slot::Slot,
     source::Source,
 };
-use prost::Message;
 
 use super::{
     evaluate::{one_past, page_of},
@@ -191,7 +190,7 @@ impl PlainRequests {
     fn add(&mut self, fold: Fold, commands: impl IntoIterator<Item = Command>, id: &RequestId) {
         self.folds.push(fold);
         for (command, step) in commands.into_iter().zip(0..) {
-            self.bytes += command.to_message().encoded_len();
+            self.bytes += command.rough_bytes();
             self.commands.push(id.sign(command, step));
         }
     }

@@ -100,3 +100,10 @@ async fn a_key_outlasts_a_crash_of_every_process_and_resizes() {
     }
     assert_eq!(client.run("BITSPREAD LIST").await.array(), [Value::bulk("s:")]);
 }
+
+#[tokio::test]
+async fn a_range_in_lanes_that_are_missing_reads_as_zeros() {
+    let (_cluster, mut client) = start(Options::patient()).await;
+    client.run(&format!("SETBIT s:k {} 1", 9 * STRIPE)).await;
+    assert_eq!(client.run("GETRANGE s:k 40000 40002").await, Value::bulk("\0\0\0"));
+}

@@ -1,6 +1,6 @@
 //! Queries over spread keys: what moves, what is seen together, and what a missing shard does.
 
-use bitshard_tests::{Options, Value, noise, set};
+use bitshard_tests::{Cluster, Hooks, Options, Value, assert_holds, noise, set, wait_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{LONG, STRIPE, is_spread, ones, start};
@@ -34,12 +34,62 @@ async fn only_whole_operands_move_and_explain_says_so() {
 
 #[tokio::test]
 async fn a_repeated_query_sees_every_write() {
-    let (_cluster, mut client) = start(Options::patient()).await;
+    let (cluster, mut client) = start(Options::patient()).await;
     let set_bit = |day: usize, offset: usize| format!("SETBIT s:{day} {offset} 1");
     client.run_all((0..6).map(|day| set_bit(day, 70 * STRIPE))).await;
     for (count, day) in (2..).zip([5, 5, 5, 5, 0, 5, 5, 3, 3, 3, 5]) {
         client.run(&set_bit(day, count as usize * STRIPE)).await;
-        assert_eq!(client.run("BITQUERY COUNT any(s:0,s:1,s:2,s:3,s:4,s:5)").await.int(), count);
+        let before = cache_hits(&cluster).await;
+        let is_reused = async || {
+            assert_eq!(client.run("BITQUERY COUNT any(s:0,s:1,s:2,s:3,s:4,s:5)").await.int(), count);
+            cache_hits(&cluster).await.iter().zip(before).any(|(now, before)| *now > before)
+        };
+        wait_until("a shard to reuse its unchanged keys", is_reused).await;
+    }
+}
+
+async fn cache_hits(cluster: &Cluster) -> [f64; 3] {
+    let mut hits = [0.0; 3];
+    for (hits, node) in hits.iter_mut().zip(&cluster.nodes) {
+        *hits = node.http.metric("bitshard_node_cache_hits_total", &[]).await;
+    }
+    hits
+}
+
+#[tokio::test]
+async fn an_operand_that_has_just_expired_is_missing() {
+    let (_cluster, mut client) = start(Options::patient()).await;
+    let far = |key: &str| format!("SETBIT {key} {} 1", 3 * STRIPE);
+    client
+        .run_all([far("s:gone"), "SETBIT near 1 1".into(), "PEXPIRE s:gone 50".into(), "SET timer x PX 100".into()])
+        .await;
+    wait_until("the deadline to pass", async || client.run("EXISTS timer").await == Value::Int(0)).await;
+    assert_eq!(client.run_all(["BITOP OR both near s:gone", "DBSIZE"]).await, [1, 2].map(Value::Int));
+}
+
+#[tokio::test]
+async fn a_bitop_on_lanes_outlives_a_leader_and_is_applied_once() {
+    let hooks = Hooks::default();
+    let mut cluster = Cluster::start_with(2, 3, hooks.on(Options::patient())).await;
+    let (mut client, mut value, mask) = (cluster.resp().await, noise(1, LONG), noise(2, LONG));
+    client.run("BITSPREAD ADD s:").await;
+    set(&mut client, "s:key", &value).await;
+    set(&mut client, "s:mask", &mask).await;
+    for (step, shard) in [("prepared", 0), ("decided", 0), ("decided", 1)] {
+        hooks.pause_at(step);
+        let kill = async {
+            hooks.reached(step).await;
+            let leader = cluster.leader(shard).await;
+            cluster.nodes[leader].kill();
+            hooks.resume(step);
+            leader
+        };
+        let (reply, killed) = tokio::join!(client.run("BITOP XOR s:key s:key s:mask"), kill);
+        assert_eq!(reply, Value::Int(LONG as i64));
+        value.iter_mut().zip(&mask).for_each(|(byte, mask)| *byte ^= mask);
+        assert_holds(&mut client, "s:key", &value).await;
+        cluster.nodes[killed].start();
+        cluster.nodes[killed].ready().await;
     }
 }
 

@@ -9,14 +9,13 @@ use std::{
 };
 
 use bitshard_core::{
-    Error, Key, Wire,
+    Error, Key,
     command::{Command, GetLayout},
     request::{Outcome, Reply},
     slot::{Slot, SlotSet},
     spread::{Layout, Prefixes},
 };
 use futures_util::{FutureExt, future::join_all};
-use prost::Message;
 
 use super::hints::{Guide, Way};
 use crate::dispatch::{Dispatcher, forward::Numbered, transaction::keys_of};
@@ -133,7 +132,7 @@ impl Dispatcher {
                 outcomes => return outcomes,
             }
         }
-        let bytes = commands.iter().map(|command| command.to_message().encoded_len()).sum();
+        let bytes = commands.iter().map(Command::rough_bytes).sum();
         self.run_with_locks(commands, bytes).await
     }
 }

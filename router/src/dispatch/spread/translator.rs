@@ -196,7 +196,8 @@ impl<'a, 'b> Translator<'a, 'b> {
         mem::replace(&mut self.replies[place], Ok(Reply::Nil))
     }
 
-    pub(super) async fn flush(&mut self) -> Result<(), Halt> {
+    /// Sends all that has been held back.
+    pub async fn flush(&mut self) -> Result<(), Halt> {
         self.send(false).await
     }
 

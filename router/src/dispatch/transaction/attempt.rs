@@ -12,13 +12,12 @@ use std::{
 
 use bitshard_cluster::map::Owners;
 use bitshard_core::{
-    Error, Key, Refusal, ShardId, Unreachable, Wire,
+    Error, Key, Refusal, ShardId, Unreachable,
     command::Command,
     request::{Outcome, Reply},
     transaction::{Decision, Part, Rank, Step, StepKind, Within},
 };
 use futures_util::future::join_all;
-use prost::Message;
 use tokio::time::timeout;
 
 use super::{Footprint, Halt};
@@ -132,7 +131,10 @@ impl<'a> Transaction<'a> {
         if self.layouts.is_none() && !self.dispatcher.may_be_spread(keys.iter().cloned()) {
             return Ok(false);
         }
-        Box::pin(Translator::within(self).has_spread(keys)).await
+        let mut translator = Translator::within(self);
+        let has_spread = Box::pin(translator.has_spread(keys)).await?;
+        // The look-up may have found keys that have expired, whose removal must not be dropped with the translator.
+        Box::pin(translator.flush()).await.map(|()| has_spread)
     }
 
     /// Runs commands, whose writes only this transaction sees until it commits. Returns one outcome for each.
@@ -312,7 +314,7 @@ fn parts(mut commands: &[Command]) -> Vec<&[Command]> {
         let mut bytes = 0;
         let fits = |command: &&Command| {
             let has_room = bytes < PART_BYTES;
-            bytes += command.to_message().encoded_len();
+            bytes += command.rough_bytes();
             has_room
         };
         let count = commands.iter().take_while(fits).count();
