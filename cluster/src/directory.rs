@@ -111,7 +111,7 @@ impl Directory {
             let (mut new, mut hints) = (new.clone(), self.hints());
             self.owners.send_replace(new.owners.clone());
             if let Some(old) = current {
-                new.keep_levels_of(old);
+                new.keep_later_fields_of(old);
                 for readdressed in new.members().filter(|&member| old.members().all(|before| before != member)) {
                     hints.addresses.remove(&readdressed.id);
                 }

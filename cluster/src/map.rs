@@ -178,7 +178,7 @@ impl ClusterMap {
 
     /// Raises this map's feature levels, its last backup and its spread prefixes to those of an earlier map. They never
     /// fall, but a map that has passed through the first release's `cluster apply` has lost them.
-    pub fn keep_levels_of(&mut self, earlier: &Self) {
+    pub fn keep_later_fields_of(&mut self, earlier: &Self) {
         self.level = self.level.max(earlier.level);
         self.last_backup = self.last_backup.max(earlier.last_backup);
         if self.spread.generation < earlier.spread.generation {
@@ -395,7 +395,7 @@ mod tests {
 
         let mut stripped = ClusterMap::from_message(message).unwrap();
         stripped.shards[1].incarnation = Incarnation(99);
-        stripped.keep_levels_of(&ClusterMap { last_backup: Some(UnixMs(7)), ..map_of(2, 1, FeatureLevel::TWO) });
+        stripped.keep_later_fields_of(&ClusterMap { last_backup: Some(UnixMs(7)), ..map_of(2, 1, FeatureLevel::TWO) });
         assert_eq!(stripped.last_backup, Some(UnixMs(7)));
         let levels = [stripped.level, stripped.shards[0].level, stripped.shards[1].level];
         assert_eq!(levels.map(FeatureLevel::number), [2, 2, 1], "a new incarnation has yet to tell its level");

@@ -121,12 +121,12 @@ wire_struct!(Share = pb::Share { lanes, operands, end_chunk });
 #[derive(Clone, Copy, Debug)]
 pub struct OperandLayout {
     /// Whether the shard gathers the key from its owner, and ignores the other fields.
-    pub is_whole: bool,
+    pub is_gathered: bool,
     pub lanes: LaneSet,
     /// A length, in bytes, that the key has at least.
     pub len: u64,
 }
-wire_struct!(OperandLayout = pb::OperandLayout { is_whole, lanes, len });
+wire_struct!(OperandLayout = pb::OperandLayout { is_gathered, lanes, len });
 
 impl EvaluateRequest {
     pub fn new(query: Query, goal: Goal) -> Self {
@@ -138,8 +138,8 @@ impl EvaluateRequest {
         self.share.as_ref().map_or(LaneSet::ALL, |share| share.lanes)
     }
 
-    pub fn is_whole(&self, operand: usize) -> bool {
-        self.share.as_ref().is_none_or(|share| share.operands[operand].is_whole)
+    pub fn is_gathered(&self, operand: usize) -> bool {
+        self.share.as_ref().is_none_or(|share| share.operands[operand].is_gathered)
     }
 }
 

@@ -185,8 +185,8 @@ pub struct Census {
     pub spread: Vec<u64>,
     pub to_spread: Vec<u64>,
     /// How many keys are spread and have no prefix.
-    pub to_gather: u64,
+    pub to_make_whole: u64,
     /// Some of the keys that must be converted, or that are spread and have expired.
     pub chores: Vec<Key>,
 }
-wire_struct!(Census = pb::Census { spread, to_spread, to_gather, chores });
+wire_struct!(Census = pb::Census { spread, to_spread, to_make_whole, chores });

@@ -32,9 +32,9 @@ impl Gatherer {
     ) -> Result<Opened<'_>, Refusal> {
         let keys: Vec<Key> = request.query.operands().collect();
         let mut shards = self.other_shard_of_each(&keys).await;
-        let is_local = |&operand: &usize| shards[operand].is_none() && request.is_whole(operand);
+        let is_local = |&operand: &usize| shards[operand].is_none() && request.is_gathered(operand);
         let local_operands: Vec<usize> = (0..keys.len()).filter(is_local).collect();
-        (0..keys.len()).filter(|&operand| !request.is_whole(operand)).for_each(|operand| shards[operand] = None);
+        (0..keys.len()).filter(|&operand| !request.is_gathered(operand)).for_each(|operand| shards[operand] = None);
         let local_keys: Vec<Key> = local_operands.iter().map(|&operand| keys[operand].clone()).collect();
         let clone_local = async |is_its_turn: bool| match is_its_turn && !local_keys.is_empty() {
             true => self

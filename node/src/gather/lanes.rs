@@ -23,7 +23,8 @@ impl Gatherer {
     pub(super) async fn clone_lanes(&self, request: &EvaluateRequest) -> Result<Vec<ClonedLanes>, Refusal> {
         let Some(share) = &request.share else { return Ok(Vec::new()) };
         let all = request.query.operands().zip(&share.operands).enumerate();
-        let operands: Vec<(usize, (Key, &OperandLayout))> = all.filter(|(_, (_, layout))| !layout.is_whole).collect();
+        let operands: Vec<(usize, (Key, &OperandLayout))> =
+            all.filter(|(_, (_, layout))| !layout.is_gathered).collect();
         let own_lanes = |layout: &OperandLayout| -> LaneSet { layout.lanes & share.lanes };
         let claim = |_: &State| {
             let lanes =

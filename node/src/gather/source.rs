@@ -40,7 +40,7 @@ impl Gatherer {
             let (mut cloned, mut stamp) = (Cloned::default(), Xxh3::new());
             for key in keys {
                 state.ownership.check(key.slot())?;
-                if reader.record(key.into()).is_some_and(Record::is_spread) {
+                if reader.record(key.into()).is_some_and(Record::is_head_or_lane) {
                     return Err(Refusal::Spread);
                 }
                 cloned.values.push(reader.bits(key.into())?.clone());

@@ -107,7 +107,7 @@ impl KeyAccess {
         };
         let is_heavy = keys.memory_bytes() > Threads::LIGHT_BYTES as u64;
         let spread = keys.has_spread_keys().then(|| keys.clone().into_spread_fragments(clock));
-        let is_whole_key = move |record: &Record| record.db().is_some() && !record.is_spread();
+        let is_whole_key = move |record: &Record| record.db().is_some() && !record.is_head_or_lane();
         let whole = keys.into_fragments(move |record| is_whole_key(record) && !record.is_expired_at(clock));
         let groups = in_groups(whole).chain(in_groups(spread.into_iter().flatten()));
         let end = DumpResponse::End(DumpEnd { slots, incarnation: self.incarnation });
@@ -116,7 +116,7 @@ impl KeyAccess {
 
     pub async fn take_census(&self, request: CensusRequest) -> Result<Census, Refusal> {
         let state = self.barrier.acknowledged_state().await?;
-        let (tables, now) = (state.keys.tables_with_long_keys(), state.clock.max(self.clock.now()));
+        let (tables, now) = (state.keys.tables_for_census(), state.clock.max(self.clock.now()));
         drop(state);
         Ok(self.threads.compute(!tables.is_empty(), move || take_census(tables, &request, now)).await)
     }
@@ -171,7 +171,7 @@ impl KeyAccess {
             state.ownership.check(key.slot())?;
             let mut keys = Keyspace::new(reader.hasher());
             if let Some(record) = reader.record(key.into()) {
-                if record.is_spread() {
+                if record.is_head_or_lane() {
                     return Err(Refusal::Spread);
                 }
                 keys.put(key.into(), record.value.clone(), record.deadline, record.changed_at);

@@ -205,7 +205,7 @@ impl Shard for Service {
         if put.map.cluster != before.cluster {
             return Err(Refusal::WrongNode.into());
         }
-        put.map.keep_levels_of(&before);
+        put.map.keep_later_fields_of(&before);
         replica.proposer.propose(&Action::PutMap(put.into())).await?;
         Ok(Response::new(current().await?.to_message()))
     }

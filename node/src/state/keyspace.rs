@@ -67,15 +67,14 @@ impl Record {
     /// Returns whether the record counts as removed at this time. Only a transaction removes a spread key.
     #[inline]
     pub fn is_gone_at(&self, time: UnixMs) -> bool {
-        self.is_expired_at(time) && !self.is_spread()
+        self.is_expired_at(time) && !self.is_head_or_lane()
     }
 
     pub fn is_lane(&self) -> bool {
         spread::lane_db(self.name.namespace()).is_some()
     }
 
-    /// Returns whether this is a head or a lane.
-    pub fn is_spread(&self) -> bool {
+    pub fn is_head_or_lane(&self) -> bool {
         self.value.is_head() || self.is_lane()
     }
 
@@ -168,7 +167,7 @@ impl Table {
     }
 
     /// Returns whether any key is spread, or is long enough for that.
-    pub fn has_long_keys(&self) -> bool {
+    pub fn has_heads_or_long_keys(&self) -> bool {
         self.heads + self.long_keys > 0
     }
 
@@ -185,7 +184,7 @@ impl Table {
     }
 
     fn insert(&mut self, record: Record) {
-        if let Some(deadline) = record.deadline.filter(|_| !record.is_spread()) {
+        if let Some(deadline) = record.deadline.filter(|_| !record.is_head_or_lane()) {
             self.deadlines.insert((deadline, record.name.clone()));
         }
         self.heads += u32::from(record.value.is_head());

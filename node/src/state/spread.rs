@@ -19,7 +19,7 @@ use super::{
     keyspace::{Keyspace, Table},
 };
 
-/// The most keys that one census names.
+/// The most keys that one census names for removal, and the most for conversion.
 const CHORES: usize = 256;
 
 impl State {
@@ -52,34 +52,39 @@ impl State {
 
 impl Keyspace {
     /// Returns the tables that have a head, or a bitmap that is long enough to be spread.
-    pub fn tables_with_long_keys(&self) -> Vec<(Slot, Arc<Table>)> {
+    pub fn tables_for_census(&self) -> Vec<(Slot, Arc<Table>)> {
         let tables = Slot::all().filter_map(|slot| Some((slot, self.table(slot)?)));
-        tables.filter(|(_, table)| table.has_long_keys()).map(|(slot, table)| (slot, table.clone())).collect()
+        tables.filter(|(_, table)| table.has_heads_or_long_keys()).map(|(slot, table)| (slot, table.clone())).collect()
     }
 }
 
 pub fn take_census(mut tables: Vec<(Slot, Arc<Table>)>, request: &CensusRequest, now: UnixMs) -> Census {
     let counts = vec![0; request.prefixes.list().len()];
     let mut census = Census { spread: counts.clone(), to_spread: counts, ..Census::default() };
+    let mut to_convert = Vec::new();
     let first = tables.partition_point(|(slot, _)| *slot < request.first_slot);
     tables.rotate_left(first);
     for (_, table) in tables {
         for (db, record) in table.records().filter_map(|record| Some((record.db()?, record))) {
             let (is_spread, name) = (record.value.is_head(), record.name.bytes());
-            let is_chore = if record.is_expired_at(now) {
-                is_spread
+            let add_to = |keys: &mut Vec<Key>| {
+                keys.extend((keys.len() < CHORES).then(|| Key::new(db, Bytes::copy_from_slice(name))))
+            };
+            if record.is_expired_at(now) {
+                if is_spread {
+                    add_to(&mut census.chores);
+                }
             } else if is_spread || record.is_long() {
                 let counts = if is_spread { &mut census.spread } else { &mut census.to_spread };
                 let is_wanted = request.prefixes.matching(db, name).map(|place| counts[place] += 1).count() > 0;
-                census.to_gather += u64::from(is_spread && !is_wanted);
-                is_spread != is_wanted
-            } else {
-                false
-            };
-            if is_chore && census.chores.len() < CHORES {
-                census.chores.push(Key::new(db, Bytes::copy_from_slice(name)));
+                census.to_make_whole += u64::from(is_spread && !is_wanted);
+                if is_spread != is_wanted {
+                    add_to(&mut to_convert);
+                }
             }
         }
     }
+    // Removals go first, since conversions may need the room.
+    census.chores.extend(to_convert);
     census
 }

@@ -53,33 +53,33 @@ impl ValueBudget {
 
     /// Takes room for a value that the router puts together itself.
     pub async fn reserve(&self, bytes: u64, has_locks: bool) -> Result<OwnedSemaphorePermit, Error> {
-        self.take(bytes, &mut Share::new(has_locks)).await
+        self.take(bytes, &mut Taken::new(has_locks)).await
     }
 
     /// Waits a while for room. A value that is larger than the budget takes all of it.
-    async fn take(&self, bytes: u64, share: &mut Share) -> Result<OwnedSemaphorePermit, Error> {
+    async fn take(&self, bytes: u64, taken: &mut Taken) -> Result<OwnedSemaphorePermit, Error> {
         let kib = (bytes >> 10).min(self.kib.into()) as u32;
         // A batch would wait in vain for its own values to be read.
-        if kib > self.kib - share.kib {
+        if kib > self.kib - taken.kib {
             let what = "the size of the large values that are read together, in bytes,";
             return Err(Error::OverLimit { what, limit: (self.kib as usize) << 10 });
         }
-        let deadline = *share.deadline.get_or_insert_with(|| Instant::now() + share.patience);
+        let deadline = *taken.deadline.get_or_insert_with(|| Instant::now() + taken.patience);
         let permits = timeout_at(deadline, self.permits.clone().acquire_many_owned(kib)).await;
         let permits = permits.ok().and_then(Result::ok).ok_or(Error::Busy("large values being read"))?;
-        share.kib += kib;
+        taken.kib += kib;
         Ok(permits)
     }
 }
 
 /// What one shard batch has taken of the budget, and how long it waits for more.
-struct Share {
+struct Taken {
     kib: u32,
     patience: Duration,
     deadline: Option<Instant>,
 }
 
-impl Share {
+impl Taken {
     fn new(has_locks: bool) -> Self {
         Self { kib: 0, patience: if has_locks { BUDGET_PATIENCE_WITH_LOCKS } else { BUDGET_PATIENCE }, deadline: None }
     }
@@ -208,7 +208,7 @@ impl Dispatcher {
         has_locks: bool,
     ) -> Result<Vec<Outcome>, String> {
         let mut outcomes = Vec::with_capacity(replies.len());
-        let mut share = Share::new(has_locks);
+        let mut taken = Taken::new(has_locks);
         for (command, reply) in commands.iter().zip(replies) {
             outcomes.push(match reply {
                 ShardReply::Nil => Ok(Reply::Nil),
@@ -221,7 +221,7 @@ impl Dispatcher {
                 ShardReply::Slots(slots) => Ok(Reply::Slots(slots)),
                 ShardReply::Fault(fault) => Err(Error::from_fault(fault, route.shard)),
                 ShardReply::Handle(handle) => {
-                    let fetched = Box::pin(self.fetch_value(route, handle, command.writes(), &mut share));
+                    let fetched = Box::pin(self.fetch_value(route, handle, command.writes(), &mut taken));
                     fetched.await.map_err(|status| cause(&status))?
                 }
             });
@@ -234,12 +234,12 @@ impl Dispatcher {
         route: &Route,
         handle: ValueHandle,
         wrote: bool,
-        share: &mut Share,
+        taken: &mut Taken,
     ) -> Result<Outcome, Status> {
         let mut client = self.0.directory.peers().shard(&route.address, Traffic::Bulk, route.target)?;
         let mut stream = client.read_value(pb::ValueHandle { id: handle.0, may_compress: true }).await?.into_inner();
         let StreamedBlock { mut block, total, total_sent } = next_message(&mut stream).await?;
-        let mut permits = match self.0.value_budget.take(total_sent, share).await {
+        let mut permits = match self.0.value_budget.take(total_sent, taken).await {
             Ok(permits) => Some(permits),
             // An error would tell the client that nothing changed, so a write's reply goes over the budget instead.
             Err(_) if wrote => None,

@@ -99,6 +99,11 @@ impl Link {
         self.stream.lock().expect("no holder panics").as_ref().is_some_and(|(stream, _)| stream.is_up())
     }
 
+    /// The same, but begins to connect if the leader is not.
+    pub fn is_up_or_dial(&self) -> bool {
+        self.stream().is_some_and(|stream| stream.is_up())
+    }
+
     /// Waits until the leader is on the line and there is a session, unless the caller's keys turn out to be elsewhere.
     /// Returns the session, and a number that is higher than any before it.
     pub async fn get_ready(

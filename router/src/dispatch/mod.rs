@@ -139,6 +139,7 @@ impl Dispatcher {
             retries: Counter::default(),
             _map_follower: AbortOnDropHandle::new(map_follower),
         }));
+        tokio::spawn(this.forget_hints_after_losses());
         tokio::spawn(Self::keep_doing_chores(Arc::downgrade(&this.0)));
         this
     }

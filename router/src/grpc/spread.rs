@@ -31,5 +31,5 @@ pub async fn list(context: Context, _: ListSpreadPrefixesRequest) -> Result<List
         spread_keys,
         keys_to_spread,
     });
-    Ok(ListSpreadPrefixesResponse { prefixes: prefixes.collect(), keys_to_make_whole: census.to_gather })
+    Ok(ListSpreadPrefixesResponse { prefixes: prefixes.collect(), keys_to_make_whole: census.to_make_whole })
 }

@@ -1,6 +1,7 @@
 //! Keys that are spread over all shards behave as one key. `resp::differential` compares their replies with whole keys'.
 
 mod conversion;
+mod failures;
 mod one_key;
 mod queries;
 

@@ -118,6 +118,30 @@ async fn no_write_is_seen_half_done() {
 }
 
 #[tokio::test]
+async fn no_transaction_is_seen_half_done() {
+    let (mut cluster, mut client) = start(Options::patient()).await;
+    let other = cluster.add_router().await;
+    let (mut writer, stop) = (cluster.routers[other].resp().await, CancellationToken::new());
+    let set_bit = |stripe: usize, bit: u8| format!("SETBIT s:k {} {bit}", stripe * STRIPE);
+    writer.run_all((1..=6).map(|stripe| set_bit(stripe, (stripe == 1).into()))).await;
+    let write = async {
+        for from in (1..=6).cycle().take(600) {
+            let replies =
+                writer.run_all(["MULTI".into(), set_bit(from, 0), set_bit(from % 6 + 1, 1), "EXEC".into()]).await;
+            assert_eq!(replies[3].ints(), [1, 0]);
+        }
+        stop.cancel();
+    };
+    let read = async {
+        while !stop.is_cancelled() {
+            assert_eq!(client.run("BITRANGEINTARRAY s:k 0 -1").await.array().len(), 1);
+            assert_eq!(client.run("BITQUERY COUNT s:k").await, Value::Int(1));
+        }
+    };
+    tokio::join!(write, read);
+}
+
+#[tokio::test]
 async fn a_missing_shard_is_an_error_for_what_needs_it_and_for_nothing_else() {
     let (mut cluster, mut client) = start(Options::with_timeout("1s")).await;
     let key = cluster.key_on(0, "s:").await;

@@ -85,10 +85,10 @@ impl Demo {
     pub async fn run(self) -> Result<()> {
         let mut client = Client::connect(&self.client).await?;
         self.check_keys_are_ours(&mut client).await?;
-        self.set_spread(!self.remove).await?;
         if self.remove {
             return self.remove(&mut client).await;
         }
+        self.set_spread(true).await?;
         self.fill(&client).await?;
 
         let reports = [
@@ -177,6 +177,7 @@ impl Demo {
             let request = DeleteRequest { keys, database: client.database, ..Default::default() };
             removed += client.api.delete(request).await.map_err(refused)?.into_inner().deleted;
         }
+        self.set_spread(false).await?;
         Ok(match self.client.json {
             true => writeln!(io::stdout(), "{}", json!({"prefix": self.prefix, "removed": removed})),
             false => writeln!(io::stdout(), "Removed {removed} keys under {}", self.prefix),

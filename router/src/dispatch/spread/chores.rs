@@ -15,6 +15,7 @@ use crate::dispatch::{
     transaction::{Footprint, Halt},
 };
 
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 /// The least pause after a round that has found nothing to do.
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// A census reads every long key, so the pause is also this many times as long as the census was, up to the limit.
@@ -37,25 +38,27 @@ impl Dispatcher {
                     }
                 }
             }
-            pause =
-                if done > 0 { Duration::ZERO } else { (start.elapsed() * IDLE_RATIO).clamp(IDLE_PAUSE, LONGEST_PAUSE) };
+            pause = if done > 0 { BUSY_PAUSE } else { (start.elapsed() * IDLE_RATIO).clamp(IDLE_PAUSE, LONGEST_PAUSE) };
         }
     }
 
-    /// Returns how many keys it has changed.
+    /// Returns how many keys it has changed. One key's failure stops the rest only if they would all wait for a shard.
     async fn do_chores(&self, shard: ShardId) -> Result<usize, Error> {
-        let mut done = 0;
+        let (mut done, mut failure) = (0, None);
         for key in self.take_census(shard, &self.spread_prefixes()).await?.chores {
             let footprint = Footprint { kept: vec![key.clone()], ..Footprint::default() };
-            done +=
-                usize::from(self.work_with_locks(&footprint, |translator| translator.tidy(key.clone()).boxed()).await?);
+            match self.work_with_locks(&footprint, |translator| translator.tidy(key.clone()).boxed()).await {
+                Ok(has_changed) => done += usize::from(has_changed),
+                Err(error @ (Error::Unavailable { .. } | Error::OutcomeUnknown { .. })) => return Err(error),
+                Err(error) => failure = Some(error),
+            }
         }
-        Ok(done)
+        failure.filter(|_| done == 0).map_or(Ok(done), Err)
     }
 }
 
 impl Translator<'_, '_> {
-    /// Gives a key the layout that it should have. Returns false if it is there, and has that layout already.
+    /// Gives a key the layout that it should have. Returns whether it has converted the key, or found it gone.
     async fn tidy(&mut self, key: Key) -> Result<bool, Halt> {
         // Looking a key up removes it if it has expired.
         let layout = self.current_layout(&key).await?;

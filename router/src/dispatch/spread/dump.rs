@@ -18,10 +18,10 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tonic::Streaming;
 
-use super::{translator::Translator, whole_keys::Contents};
+use super::{all_lanes::Contents, translator::Translator};
 use crate::dispatch::{Dispatcher, dump::Sink, transaction::Halt};
 
-/// One shard's dump, with the heads and lanes that have been read from it and not yet used.
+/// One shard's dump. Its whole keys are passed on as they come, and its heads and lanes wait here until they are joined.
 pub struct SpreadDump {
     shard: ShardId,
     stream: Streaming<pb::DumpResponse>,

@@ -5,15 +5,17 @@
 
 use bitshard_core::{
     Error, IdSpace, Key, Kind,
-    command::{BitCount, Store},
+    command::{BitCount, Command, Expression, Store},
     evaluation::{ListGoal, StoreGoal},
-    spread::{LaneSet, Layout},
+    source::{Operand, Source},
+    spread::{Lane, LaneSet, Layout},
 };
+use bytes::Bytes;
 
 use super::{
+    all_lanes::Contents,
     shares::Question,
     translator::{Pending, Translator},
-    whole_keys::Contents,
 };
 use crate::dispatch::transaction::Halt;
 
@@ -50,7 +52,10 @@ impl Translator<'_, '_> {
         }
 
         let goal = StoreGoal { expiry: deadline.into(), reply_count: false };
-        let stores = self.push_on_lanes(key, lanes, Store { expression: store.expression.clone(), goal });
+        let on_lane =
+            |lane| Command::new(key.in_lane(lane), Store { expression: self.in_lane(key, store, lane), goal });
+        let stores: Vec<Command> = lanes.iter().map(on_lane).collect();
+        let stores = self.push_all(stores);
         let counted = if store.goal.reply_count { lanes } else { LaneSet::NONE };
         let counts = self.push_on_lanes(key, counted, BitCount { span: None });
         let lens: Vec<u64> = self.replies(stores).await?;
@@ -62,5 +67,19 @@ impl Translator<'_, '_> {
         } else {
             Pending::integer(lens.into_iter().max().unwrap_or(0))
         })
+    }
+
+    /// Returns the expression with an empty value for each operand whose head does not list the lane. Such a lane may
+    /// still be there, if an earlier head was lost with its shard.
+    fn in_lane(&self, destination: &Key, store: &Store, lane: Lane) -> Expression {
+        let mut expression = store.expression.clone();
+        for operand in &mut expression.operands {
+            if let Operand::Key(name) = operand
+                && !self.layout(&Key::new(destination.db(), name.clone())).lanes.contains(lane)
+            {
+                *operand = Operand::Result(Source::Raw(Bytes::new()));
+            }
+        }
+        expression
     }
 }

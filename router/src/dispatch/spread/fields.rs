@@ -1,4 +1,4 @@
-//! BITFIELD on a spread key, where a field may cross the edge of a stripe and overlap others.
+//! BITFIELD in several lanes of a spread key, where a field may cross the edge of a stripe and overlap others.
 //!
 //! The router reads the fields' bits, runs the operations on a bitmap of its own, and writes back what they have set.
 

@@ -1,6 +1,7 @@
 //! What a router believes about which keys are spread. There is no I/O here.
 //!
 //! A hint only saves time. A shard refuses a command that was sent by a wrong one, and the router then asks the head.
+//! The exception is a lane whose head was lost with its shard, so the router drops its hints after any such loss.
 
 use std::{
     collections::HashMap,
@@ -54,6 +55,10 @@ impl Hints {
         } else {
             hints.insert(hash, lanes)
         };
+    }
+
+    pub fn forget_all(&self) {
+        self.0.write().expect("no holder panics").clear();
     }
 
     pub fn guide(&self, prefixes: Prefixes) -> Guide<'_> {

@@ -7,30 +7,34 @@
 //! | module | its job |
 //! |---|---|
 //! | `hints`, `routing` | Guess which keys are spread, and send each command by that guess. |
-//! | `translator` | Runs commands through their keys' heads. |
-//! | `reads`, `writes`, `fields`, `whole_keys`, `expressions` | What each command becomes. |
+//! | `translator`, `layouts` | Run commands through their keys' heads, and know what those heads say. |
+//! | `retries` | Gives work a translator, with locks or without. |
+//! | `reads`, `writes`, `fields`, `all_lanes`, `expressions` | What each command becomes. |
 //! | `shares` | Has every shard evaluate its own lanes of a query. |
 //! | `receipts` | Keeps a write's receipt with the head, where a retry finds it whatever the layout is by then. |
 //! | `prefixes`, `chores` | Say which keys should be spread, and convert the others. |
 //! | `dump` | Puts keys together for a backup. |
 
+mod all_lanes;
 mod chores;
 mod dump;
 mod expressions;
 mod fields;
 mod hints;
+mod layouts;
 mod prefixes;
 mod reads;
 mod receipts;
+mod retries;
 mod routing;
 mod shares;
 mod translator;
-mod whole_keys;
 mod writes;
 
 pub use self::prefixes::Progress;
 pub(super) use self::{
     dump::{SpreadDump, join_dumps},
     hints::Hints,
-    translator::{Layouts, Translator},
+    layouts::Layouts,
+    translator::Translator,
 };

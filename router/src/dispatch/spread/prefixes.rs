@@ -42,7 +42,7 @@ impl Dispatcher {
         for more in try_join_all(shards.map(|shard| self.take_census(shard, &prefixes)).collect::<Vec<_>>()).await? {
             census.spread.iter_mut().zip(more.spread).for_each(|(total, count)| *total += count);
             census.to_spread.iter_mut().zip(more.to_spread).for_each(|(total, count)| *total += count);
-            census.to_gather += more.to_gather;
+            census.to_make_whole += more.to_make_whole;
         }
         Ok(Progress { prefixes, census })
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Error, Fault, Key, Offsets,
-    command::{BitCount, Command, GetBits, GetVersion, Inspect, LastBit, ReadOp, Span, Unit},
+    command::{BitCount, Command, GetBits, GetVersion, Inspect, LastBit, Op, ReadOp, Span, Unit},
     evaluation::ListGoal,
     limits,
     program::Operator,
@@ -31,7 +31,10 @@ impl Translator<'_, '_> {
                 Pending::sum(self.push_on_lanes(key, lanes & lane, get.clone()))
             }
             ReadOp::GetBits(get) => self.get_bits(key, get),
-            ReadOp::GetFields(get) => self.run_fields(key, get.ops()).await?,
+            ReadOp::GetFields(get) => match Op::from(get.clone()).only_lane().filter(|&lane| lanes.contains(lane)) {
+                Some(lane) => Pending::Same(self.push(Command::new(key.in_lane(lane), get.clone()))),
+                None => self.run_fields(key, get.ops()).await?,
+            },
             ReadOp::BitCount(BitCount { span: None }) => {
                 Pending::sum(self.push_on_lanes(key, lanes, BitCount { span: None }))
             }

@@ -6,6 +6,8 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
 };
 
 use bitshard_core::{
@@ -15,10 +17,10 @@ use bitshard_core::{
     slot::{Slot, SlotSet},
     spread::{Layout, Prefixes},
 };
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 
 use super::hints::{Guide, Way};
-use crate::dispatch::{Dispatcher, forward::Numbered, transaction::keys_of};
+use crate::dispatch::{Dispatcher, forward::Numbered, only, transaction::keys_of};
 
 impl Dispatcher {
     /// Runs commands on users' keys, and returns one outcome for each.
@@ -37,10 +39,12 @@ impl Dispatcher {
 
     /// Returns the commands as a shard can run them, or `None` if any must go through a head.
     pub(in crate::dispatch) fn without_heads<'a>(&self, commands: &'a [Command]) -> Option<Cow<'a, [Command]>> {
-        let (guide, mut direct) = (self.guide(), Cow::Borrowed(commands));
+        let (guide, mut direct, mut written_lane) = (self.guide(), Cow::Borrowed(commands), None);
         for (at, command) in commands.iter().enumerate().take_while(|_| !guide.is_blank()) {
             match guide.way(command) {
                 Way::Plain | Way::Head => {}
+                // Only a new version of the head tells a reader that several lanes have changed together.
+                Way::Lane(lane) if command.writes() && *written_lane.get_or_insert(lane) != lane => return None,
                 Way::Lane(lane) => direct.to_mut()[at].key = command.key.in_lane(lane),
                 Way::ThroughHead => return None,
             }
@@ -51,6 +55,22 @@ impl Dispatcher {
     pub(in crate::dispatch) fn may_be_spread(&self, keys: impl IntoIterator<Item = Key>) -> bool {
         let guide = self.guide();
         !guide.is_blank() && keys.into_iter().any(|key| guide.may_be_spread(&key))
+    }
+
+    /// A loss of data retires an incarnation of a shard. This runs until the dispatcher is dropped.
+    pub(in crate::dispatch) fn forget_hints_after_losses(&self) -> impl Future<Output = ()> + use<> {
+        let (shared, mut maps, mut retired) = (Arc::downgrade(&self.0), self.0.directory.watch_map(), None);
+        async move {
+            while maps.changed().await.is_ok()
+                && let Some(shared) = shared.upgrade()
+            {
+                let before =
+                    mem::replace(&mut retired, maps.borrow_and_update().as_ref().map(|map| map.retired.clone()));
+                if before != retired {
+                    shared.hints.forget_all();
+                }
+            }
+        }
     }
 
     pub(super) fn spread_prefixes(&self) -> Prefixes {
@@ -118,8 +138,15 @@ impl Dispatcher {
         let mut by_slot = BTreeMap::<Slot, (Vec<usize>, Vec<Command>)>::new();
         commands.into_iter().for_each(|numbered| by_slot.entry(numbered.1.key.slot()).or_default().extend([numbered]));
         let run = |(indexes, commands): (Vec<usize>, Vec<Command>)| async move {
-            let outcomes = Box::pin(self.run_through_heads(commands)).await;
-            let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); indexes.len()]);
+            let outcomes = match Box::pin(self.run_through_heads(commands.clone())).await {
+                Ok(outcomes) => outcomes,
+                // A full shard still runs reads and deletes.
+                Err(Error::OutOfMemory { .. } | Error::DiskFull { .. }) if commands.len() > 1 => {
+                    let run_alone = |command| self.run_through_heads(vec![command]).map(|outcomes| only(outcomes?));
+                    Box::pin(stream::iter(commands).then(run_alone).collect()).await
+                }
+                Err(error) => vec![Err(error); indexes.len()],
+            };
             indexes.into_iter().zip(outcomes)
         };
         join_all(by_slot.into_values().map(run)).await.into_iter().flatten().collect()

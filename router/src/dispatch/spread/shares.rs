@@ -133,8 +133,8 @@ impl Translator<'_, '_> {
             false => keys.iter().map(|key| self.layout(key).whole_len).collect(),
         };
         let layout_of = |(key, len): (&Key, u64)| match self.layout(key).lanes {
-            LaneSet::NONE => OperandLayout { is_whole: true, lanes: LaneSet::covering(0..len * 8), len },
-            lanes => OperandLayout { is_whole: false, lanes, len: len.max(*min_len) },
+            LaneSet::NONE => OperandLayout { is_gathered: true, lanes: LaneSet::covering(0..len * 8), len },
+            lanes => OperandLayout { is_gathered: false, lanes, len: len.max(*min_len) },
         };
         let operands: Vec<OperandLayout> = keys.iter().zip(lens).map(layout_of).collect();
         let reach = |operand: &OperandLayout| match has_complement {
@@ -154,11 +154,11 @@ impl Translator<'_, '_> {
         let end_chunk = end.div_ceil(CHUNK_BITS).min(CHUNKS.into()) as u32;
         let share = |lanes: LaneSet| {
             // Of a whole key that has no bit in the share, only the length matters.
-            let unless_apart = |&operand: &OperandLayout| match (operand.lanes & lanes).is_empty() {
-                true => OperandLayout { is_whole: false, ..operand },
+            let fetch_only_if_needed = |&operand: &OperandLayout| match (operand.lanes & lanes).is_empty() {
+                true => OperandLayout { is_gathered: false, ..operand },
                 false => operand,
             };
-            Share { lanes, operands: operands.iter().map(unless_apart).collect(), end_chunk }
+            Share { lanes, operands: operands.iter().map(fetch_only_if_needed).collect(), end_chunk }
         };
         Ok(by_shard.into_iter().map(|(shard, lanes)| (shard, share(lanes))).collect())
     }

@@ -4,43 +4,31 @@
 //! the commands that it makes until it needs a reply, so most lists of commands take two rounds.
 //!
 //! In a transaction, reading a layout locks the head. Without one, a translator only reads. It then looks at the heads
-//! again in the end, since every write that spans lanes gives its head a new version.
+//! again in the end, since every transaction that writes in several lanes gives its keys' heads new versions.
+//!
+//! A translation must answer as the node's `state::commands` does for a whole key. A differential test compares the two.
 
-use std::{collections::BTreeMap, mem, ops::Range};
+use std::{mem, ops::Range};
 
-use bitshard_cluster::Backoff;
 use bitshard_core::{
     Error, Key,
-    command::{Command, GetLayout, Inspect, Need, Op, WriteOp},
+    command::{Command, Need, Op, WriteOp},
     request::{FromReply, Outcome, Reply},
-    spread::{LaneSet, Layout, Prefixes},
+    spread::{LaneSet, Prefixes},
 };
-use futures_util::future::BoxFuture;
 
-use super::receipts::Receipts;
+use super::{layouts::Layouts, receipts::Receipts};
 use crate::dispatch::{
     Dispatcher,
     large_values::has_large_source,
     scope::Scope,
-    transaction::{Footprint, Halt, Transaction, Tries, keys_of},
+    transaction::{Halt, Transaction, keys_of},
 };
-
-/// What a translator knows of each key. A transaction keeps this from one list of commands to the next.
-#[derive(Default)]
-pub struct Layouts(BTreeMap<Key, Known>);
-
-struct Known {
-    layout: Layout,
-    /// Whether the key's own shard has run a write since. That never changes the lanes, but may change the rest.
-    is_stale: bool,
-    /// A spread key's length, if it has been measured. In a transaction that has locked the lanes.
-    len: Option<u64>,
-}
 
 pub struct Translator<'a, 'b> {
     pub(super) scope: Scope<'a, 'b>,
     pub(super) prefixes: Prefixes,
-    layouts: Layouts,
+    pub(super) layouts: Layouts,
     unsent: Vec<Command>,
     /// One for each command that has been sent.
     replies: Vec<Outcome>,
@@ -83,6 +71,10 @@ impl<'a, 'b> Translator<'a, 'b> {
         Self::new(Scope::Within(transaction), layouts)
     }
 
+    pub(super) fn without_locks(dispatcher: &'b Dispatcher) -> Self {
+        Self::new(Scope::Direct(dispatcher), Layouts::default())
+    }
+
     fn new(scope: Scope<'a, 'b>, layouts: Layouts) -> Self {
         let prefixes = scope.dispatcher().spread_prefixes();
         Self { scope, prefixes, layouts, unsent: Vec::new(), replies: Vec::new(), rounds: 0 }
@@ -108,7 +100,7 @@ impl<'a, 'b> Translator<'a, 'b> {
         let mut receipts = Receipts::look_up(&commands, self);
         let mut pending = Vec::with_capacity(commands.len());
         for (at, command) in commands.iter().enumerate() {
-            if command.op.need() != Need::Nothing && keys_of(command).any(|key| !self.layouts.0.contains_key(&key)) {
+            if command.op.need() != Need::Nothing && keys_of(command).any(|key| !self.layouts.has(&key)) {
                 let rest = commands[at..].iter().filter(|command| command.op.need() != Need::Nothing);
                 self.look_up(&rest.flat_map(keys_of).collect::<Vec<_>>()).await?;
             }
@@ -122,6 +114,7 @@ impl<'a, 'b> Translator<'a, 'b> {
                 },
             });
         }
+        self.renew_heads().await?;
         // The home's part of a decision goes last, so long work is better done by all the shards at once before it.
         let is_long = self.unsent.iter().any(|command| command.is_heavy() || has_large_source(command));
         let decides_now = commits && !is_long && !receipts.are_owed();
@@ -149,7 +142,7 @@ impl<'a, 'b> Translator<'a, 'b> {
 
     fn pass(&mut self, command: Command) -> Pending {
         match &command.op {
-            Op::Write(WriteOp::Flush(_)) => self.layouts.0.clear(),
+            Op::Write(WriteOp::Flush(_)) => self.layouts.forget_all(),
             Op::Write(_) => keys_of(&command).for_each(|key| self.mark_stale(&key)),
             _ => {}
         }
@@ -220,154 +213,16 @@ impl<'a, 'b> Translator<'a, 'b> {
         self.replies.extend(replies);
         Ok(())
     }
-
-    /// Returns the layout of a key that has been looked up. Only its lanes are sure to be current.
-    pub(super) fn layout(&self, key: &Key) -> &Layout {
-        &self.layouts.0[key].layout
-    }
-
-    /// Notes what a key's layout is once the commands so far have run.
-    pub(super) fn set_layout(&mut self, key: &Key, layout: Layout) {
-        self.scope.dispatcher().0.hints.note(key, layout.lanes);
-        self.layouts.0.insert(key.clone(), Known { layout, is_stale: false, len: None });
-    }
-
-    pub(super) fn mark_stale(&mut self, key: &Key) {
-        self.layouts.0.get_mut(key).into_iter().for_each(|known| known.is_stale = true);
-    }
-
-    pub(super) async fn current_layout(&mut self, key: &Key) -> Result<Layout, Halt> {
-        self.look_up(std::slice::from_ref(key)).await?;
-        Ok(self.layout(key).clone())
-    }
-
-    /// Makes the keys' layouts current. It removes a spread key that has expired.
-    pub(super) async fn look_up(&mut self, keys: &[Key]) -> Result<(), Halt> {
-        let mut keys: Vec<&Key> =
-            keys.iter().filter(|key| self.layouts.0.get(key).is_none_or(|known| known.is_stale)).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let places = self.push_all(keys.iter().map(|&key| Command::new(key.clone(), GetLayout)));
-        if places.is_empty() {
-            return Ok(());
-        }
-        for (key, layout) in keys.into_iter().zip(self.replies::<Layout>(places).await?) {
-            let has_expired = layout.is_spread() && layout.has_passed(layout.deadline);
-            self.set_layout(key, layout);
-            match self.scope {
-                Scope::Direct(_) if has_expired => return Err(NEEDS_LOCKS),
-                Scope::Within(_) if has_expired => {
-                    tracing::debug!("removing a spread key that has expired");
-                    self.remove(key);
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns the length of each key, whose layout must be current. In a transaction this locks all their lanes.
-    pub(super) async fn lens(&mut self, keys: &[Key]) -> Result<Vec<u64>, Halt> {
-        let mut asked = Vec::new();
-        for key in keys {
-            if let Known { layout: Layout { lanes, .. }, len: None, .. } = self.layouts.0[key] {
-                asked.push((key, self.push_on_lanes(key, lanes, Inspect::Length)));
-            }
-        }
-        for (key, places) in asked.into_iter().filter(|(_, places)| !places.is_empty()) {
-            let len = self.replies::<u64>(places).await?.into_iter().max();
-            self.layouts.0.get_mut(key).into_iter().for_each(|known| known.len = len);
-        }
-        Ok(keys.iter().map(|key| self.layouts.0[key].len.unwrap_or(self.layout(key).whole_len)).collect())
-    }
-
-    pub(super) async fn len(&mut self, key: &Key) -> Result<u64, Halt> {
-        self.current_layout(key).await?;
-        Ok(self.lens(std::slice::from_ref(key)).await?[0])
-    }
-
-    /// Refuses what has been read without locks, if a head or a length that it rests on has changed.
-    async fn check_unchanged(&mut self) -> Result<(), Halt> {
-        if self.rounds <= 1 {
-            return Ok(());
-        }
-        let mut asked = Vec::new();
-        for (key, Known { layout, len, .. }) in mem::take(&mut self.layouts.0) {
-            let lens =
-                self.push_on_lanes(&key, if len.is_some() { layout.lanes } else { LaneSet::NONE }, Inspect::Length);
-            asked.push((self.push_all([Command::new(key, GetLayout)]), layout.version, lens, len));
-        }
-        for (head, version, lens, len) in asked {
-            let is_same_head = self.replies::<Layout>(head).await?[0].version == version;
-            if !is_same_head || self.replies::<u64>(lens).await?.into_iter().max() != len {
-                tracing::debug!("a head has changed while its lanes were read");
-                return Err(NEEDS_LOCKS);
-            }
-        }
-        Ok(())
-    }
 }
 
-/// Ends a read without locks, which then runs again in a transaction.
+/// Ends a read without locks, which then runs again in a transaction. A failed watch has the same error, and so is only
+/// checked once more.
 pub(super) const NEEDS_LOCKS: Halt = Halt::Fatal(Error::KeyChanged);
 
 impl Drop for Translator<'_, '_> {
     fn drop(&mut self) {
         if let Scope::Within(transaction) = &mut self.scope {
             transaction.layouts = Some(mem::take(&mut self.layouts));
-        }
-    }
-}
-
-impl Dispatcher {
-    /// Reads through heads. Fails with [`Error::KeyChanged`] if the read must take locks instead.
-    pub(in crate::dispatch) async fn read_without_locks<T>(
-        &self,
-        read: impl for<'t> Fn(&'t mut Translator<'_, '_>) -> BoxFuture<'t, Result<T, Halt>>,
-    ) -> Result<T, Error> {
-        let mut backoff = Backoff::lasting(self.0.patience);
-        loop {
-            let mut translator = Translator::new(Scope::Direct(self), Layouts::default());
-            match read(&mut translator).await {
-                Err(Halt::Refused(shard, refusal)) => self.prepare_retry(refusal, shard, &mut backoff).await?,
-                Err(Halt::Fatal(error)) => return Err(error),
-                result => return Ok(translator.check_unchanged().await.and(result)?),
-            }
-        }
-    }
-
-    /// Reads through heads, and with locks only if that fails. The read may evaluate once, after which its keys are free.
-    pub(in crate::dispatch) async fn read_through_heads<T>(
-        &self,
-        keys: Vec<Key>,
-        read: impl for<'t> Fn(&'t mut Translator<'_, '_>) -> BoxFuture<'t, Result<T, Halt>>,
-    ) -> Result<T, Error> {
-        match self.read_without_locks(&read).await {
-            Err(Error::KeyChanged) => {}
-            result => return result,
-        }
-        self.work_with_locks(&Footprint { inputs: keys, ..Footprint::default() }, read).await
-    }
-
-    pub(super) async fn work_with_locks<T>(
-        &self,
-        footprint: &Footprint,
-        work: impl for<'t> Fn(&'t mut Translator<'_, '_>) -> BoxFuture<'t, Result<T, Halt>>,
-    ) -> Result<T, Error> {
-        let mut tries = Tries::new(self, footprint, true);
-        loop {
-            let mut transaction = tries.begin().await?;
-            let mut translator = Translator::within(&mut transaction);
-            let halt = match work(&mut translator).await {
-                Ok(result) => match translator.commit(Vec::new()).await {
-                    Ok(_) => return Ok(result),
-                    Err(halt) => halt,
-                },
-                Err(halt) => halt,
-            };
-            drop(translator);
-            drop(transaction);
-            tries.after(halt).await?;
         }
     }
 }

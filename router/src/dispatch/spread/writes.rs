@@ -42,11 +42,8 @@ impl Translator<'_, '_> {
         self.current_layout(key).await?;
         let on_lanes = |lanes: LaneSet| lanes.iter().map(|lane| (lane, command.op.clone())).collect();
         Ok(match op {
-            WriteOp::SetBit(_) => Pending::sum(self.write_lanes(
-                key,
-                on_lanes(command.op.only_lane().into_iter().collect()),
-                &IdSpace::RAW,
-            )),
+            WriteOp::SetBit(_) => self.write_one_lane(command),
+            WriteOp::BitField(_) if command.op.only_lane().is_some() => self.write_one_lane(command),
             WriteOp::SetBits(set) => Pending::sum(self.set_bits(key, set)),
             WriteOp::FillBits(fill) => {
                 Pending::sum(self.write_lanes(key, on_lanes(LaneSet::covering(fill.bits())), &IdSpace::RAW))
@@ -75,6 +72,11 @@ impl Translator<'_, '_> {
         })
     }
 
+    fn write_one_lane(&mut self, Command { key, op, .. }: &Command) -> Pending {
+        let lane = op.only_lane().expect("the command is within one lane");
+        Pending::Same(self.write_lanes(key, vec![(lane, op.clone())], &IdSpace::RAW).start)
+    }
+
     /// Runs operations that each create their lane if it is missing. The key then remembers `ids` too. Returns the
     /// operations' places.
     pub(super) fn write_lanes(&mut self, key: &Key, writes: Vec<(Lane, Op)>, ids: &IdSpace) -> Range<usize> {
@@ -88,12 +90,10 @@ impl Translator<'_, '_> {
             self.push_on_lanes(key, new, Expire { expiry: before.deadline.into(), ..Expire::default() });
         }
         let ids: IdSpace = before.ids.dictionaries().iter().chain(ids.dictionaries()).collect();
-        if written.len() > 1 || !new.is_empty() || (ids != before.ids && !written.is_empty()) {
+        if !new.is_empty() || (ids != before.ids && !written.is_empty()) {
             self.put_head(key, before.lanes | written, before.deadline, ids);
-        } else {
-            // This forgets the key's length.
-            self.set_layout(key, before);
         }
+        self.layouts.note_write(key, written);
         places
     }
 

@@ -61,7 +61,7 @@ pub struct Transaction<'a> {
 
 /// One shard's commands of a round, with each one's index in the round.
 #[derive(Default)]
-struct Share {
+struct Portion {
     commands: Vec<Command>,
     indexes: Vec<usize>,
 }
@@ -164,7 +164,7 @@ impl<'a> Transaction<'a> {
         self.ending = Some(StepKind::Commit);
     }
 
-    /// Sends a round in this order: the contested shard's share, the other shares, and last the home's if it `decides`.
+    /// Sends a round in this order: the contested shard's portion, the other portions, and last the home's if it `decides`.
     pub async fn round(&mut self, commands: Vec<Command>, decides: bool) -> Result<Vec<Outcome>, Halt> {
         // A large value is staged for nothing if its part then meets a lock.
         if !self.unsent_locks.is_empty() && commands.iter().any(has_large_source) {
@@ -172,7 +172,7 @@ impl<'a> Transaction<'a> {
         }
         let (locks, home) = (self.unsent_locks.len(), self.rank.id.home);
         let mut outcomes = vec![Ok(Reply::Nil); locks + commands.len()];
-        let mut shares = BTreeMap::<ShardId, Share>::new();
+        let mut portions = BTreeMap::<ShardId, Portion>::new();
         for (index, command) in mem::take(&mut self.unsent_locks).into_iter().chain(commands).enumerate() {
             let shard = self.owners.of(command.routing_slot());
             // A footprint knows neither a key's lanes, nor that looking a key up may remove it.
@@ -180,22 +180,24 @@ impl<'a> Transaction<'a> {
                 self.kept_shards.insert(shard);
             }
             self.has_only_inputs &= !command.writes();
-            let share = shares.entry(shard).or_default();
-            share.commands.push(command);
-            share.indexes.push(index);
+            let portion = portions.entry(shard).or_default();
+            portion.commands.push(command);
+            portion.indexes.push(index);
         }
         if let Some(first) =
-            self.contested.take().filter(|_| shares.len() > 1).and_then(|shard| shares.remove_entry(&shard))
+            self.contested.take().filter(|_| portions.len() > 1).and_then(|shard| portions.remove_entry(&shard))
         {
             self.send_all([first].into(), &mut outcomes).await?;
         }
-        let last = decides.then(|| shares.remove(&home).unwrap_or_default());
-        self.send_all(shares, &mut outcomes).await?;
+        let last = decides.then(|| portions.remove(&home).unwrap_or_default());
+        self.send_all(portions, &mut outcomes).await?;
         if let Some(mut last) = last.filter(|last| !last.commands.is_empty() || !self.joined.is_empty()) {
             // Only the last of the home's parts carries the decision.
             let cut = last.commands.len() - parts(&last.commands).last().map_or(0, |part| part.len());
-            let leading =
-                Share { commands: last.commands.drain(..cut).collect(), indexes: last.indexes.drain(..cut).collect() };
+            let leading = Portion {
+                commands: last.commands.drain(..cut).collect(),
+                indexes: last.indexes.drain(..cut).collect(),
+            };
             self.send_all((cut > 0).then_some((home, leading)).into_iter().collect(), &mut outcomes).await?;
             let replies = self.decide(&last.commands).await?;
             last.indexes.into_iter().zip(replies).for_each(|(index, outcome)| outcomes[index] = outcome);
@@ -203,19 +205,28 @@ impl<'a> Transaction<'a> {
         Ok(outcomes.split_off(locks))
     }
 
-    /// Sends each shard its share, all at once.
-    async fn send_all(&mut self, shares: BTreeMap<ShardId, Share>, outcomes: &mut [Outcome]) -> Result<(), Halt> {
-        let is_alone = self.joined.is_empty() && shares.len() == 1;
-        let are_first: Vec<bool> = shares.keys().map(|&shard| self.join(shard)).collect();
-        let sent = shares
+    /// Sends each shard its portion, all at once.
+    async fn send_all(&mut self, portions: BTreeMap<ShardId, Portion>, outcomes: &mut [Outcome]) -> Result<(), Halt> {
+        // The shards of a key's lanes become known only now. The next attempt waits for one that is down, without locks.
+        if self.layouts.is_some() {
+            let down: Vec<ShardId> =
+                portions.keys().copied().filter(|&shard| !self.dispatcher.link(shard).is_up_or_dial()).collect();
+            if let Some(&shard) = down.first() {
+                let cause = "it is not connected".into();
+                return Err(Halt::Refused(shard, Refusal::Unreachable(Unreachable { shard, cause })));
+            }
+        }
+        let is_alone = self.joined.is_empty() && portions.len() == 1;
+        let are_first: Vec<bool> = portions.keys().map(|&shard| self.join(shard)).collect();
+        let sent = portions
             .iter()
             .zip(&are_first)
-            .map(|((&shard, share), &is_first)| self.send(shard, &share.commands, is_first, is_alone));
+            .map(|((&shard, portion), &is_first)| self.send(shard, &portion.commands, is_first, is_alone));
         let (answers, mut halt) = (join_all(sent).await, None);
-        for ((shard, share), answer) in shares.into_iter().zip(answers) {
+        for ((shard, portion), answer) in portions.into_iter().zip(answers) {
             match answer {
                 Ok(replies) => {
-                    share.indexes.into_iter().zip(replies).for_each(|(index, outcome)| outcomes[index] = outcome)
+                    portion.indexes.into_iter().zip(replies).for_each(|(index, outcome)| outcomes[index] = outcome)
                 }
                 Err(undelivered) => _ = halt.get_or_insert(Halt::undelivered(shard, undelivered)),
             }

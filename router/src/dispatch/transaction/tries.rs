@@ -1,6 +1,6 @@
 //! The attempts at one transaction: beginning each, and deciding after one has stopped whether there is another.
 
-use bitshard_cluster::{Backoff, peers::cause};
+use bitshard_cluster::{Backoff, map::Owners, peers::cause};
 use bitshard_core::{
     Error, Fault, Refusal, ShardId, Unreachable, limits,
     transaction::{Rank, TransactionId},
@@ -70,8 +70,11 @@ pub struct Tries<'a> {
     /// Every attempt keeps the age, so the transaction is in time the oldest, and then gives way to none.
     age: u64,
     contested: Option<ShardId>,
+    /// A shard that an attempt could not reach, and the owners by which it needed that shard.
+    unreached: Option<(ShardId, Owners)>,
     backoff: Backoff,
     latest_start: Instant,
+    latest_owners: Option<Owners>,
 }
 
 impl<'a> Tries<'a> {
@@ -84,8 +87,10 @@ impl<'a> Tries<'a> {
             translates: false,
             age,
             contested: None,
+            unreached: None,
             backoff,
             latest_start: Instant::now(),
+            latest_owners: None,
         }
     }
 
@@ -121,6 +126,7 @@ impl<'a> Tries<'a> {
                 (self.translates, self.contested) = (true, None);
                 return Ok(());
             }
+            Refusal::Unreachable(_) => self.unreached = self.latest_owners.take().map(|owners| (shard, owners)),
             // A router whose clock is ahead would otherwise lose to every newcomer.
             Refusal::Outranked(winner) => self.age = self.age.min(winner.saturating_add(1)),
             Refusal::Aborted if self.latest_start.elapsed() > limits::TRANSACTION_TIME => {
@@ -141,6 +147,7 @@ impl<'a> Tries<'a> {
         let home = footprint.home.filter(|home| shards.contains(home)).or(shards.last().copied());
         shards.extend(footprint.inputs.iter().map(|key| owners.of(key.slot())));
         let home = home.or(shards.last().copied()).unwrap_or(ShardId::FIRST);
+        shards.extend(self.unreached.take().filter(|(_, then)| *then == owners).map(|(shard, _)| shard));
         let get_ready = async |shard| {
             let is_elsewhere = || dispatcher.0.directory.owners() != owners;
             dispatcher
@@ -156,7 +163,7 @@ impl<'a> Tries<'a> {
         let map = dispatcher.0.directory.map().ok_or(Error::NoCluster)?;
         let incarnation = map.shard(home).ok_or(Halt::Refused(home, Refusal::SHARD_GONE))?.incarnation;
         let id = TransactionId { home, incarnation, epoch: map.epoch, session, serial };
-        self.latest_start = Instant::now();
+        (self.latest_start, self.latest_owners) = (Instant::now(), Some(owners.clone()));
         let mut transaction = Transaction::new(dispatcher, owners, Rank { age: self.age, id }, self.contested.take());
         transaction.layouts = self.translates.then(Default::default);
         Ok(transaction)

@@ -98,6 +98,8 @@ impl Translator<'_, '_> {
         if from == *key || (!copy.replace && self.layout(key).kind.is_some()) {
             return Ok(Pending::integer(copy.replace));
         }
+        // A lane that was lost with its shard is not copied, and must not leave the destination's old lane in its place.
+        self.push_on_lanes(key, source.lanes, DELETE);
         self.push_on_lanes(key, source.lanes, CopyFrom { replace: true, ..copy.clone() });
         self.put_head(key, source.lanes, source.deadline, source.ids);
         if copy.remove_source {
@@ -127,7 +129,7 @@ impl Translator<'_, '_> {
         len > STRIPE_BYTES && self.prefixes.cover(key)
     }
 
-    /// Spreads a bitmap, or makes it whole. Spreading an empty one only notes its deadline for the write that follows.
+    /// Spreads a bitmap, or makes it whole. An empty one is left as it is: the write that follows gives it a head.
     pub(super) async fn convert(&mut self, key: &Key, spreads: bool) -> Result<(), Halt> {
         let before = self.layout(key).clone();
         if before.is_spread() || before.whole_len > 0 {
