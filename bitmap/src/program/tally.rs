@@ -10,6 +10,8 @@ use crate::view::{self, View};
 /// Uncompressed inputs are added this many in one pass, if there are enough to repay the padding.
 const GROUP: usize = 8;
 const MIN_BLOCKS_TO_GROUP: usize = 3;
+/// More offsets than this are faster to add as a block than one by one.
+const FEW_OFFSETS: usize = 384;
 
 #[derive(Default)]
 pub struct Tally {
@@ -26,6 +28,7 @@ impl Tally {
         reached: &mut Block,
         carry: &mut Block,
     ) {
+        kernel::prefetch(inputs.clone().map(View::payload));
         let adds_in_groups = inputs.clone().filter_map(View::as_block).count() >= MIN_BLOCKS_TO_GROUP;
         let overflow = threshold.next_power_of_two().max(if adds_in_groups { GROUP } else { 1 });
         self.digits.resize_with(overflow.ilog2() as usize, Scratch::new);
@@ -36,8 +39,8 @@ impl Tally {
         let mut group = Vec::new();
         for input in inputs {
             match (input, input.as_block()) {
-                (View::Sparse(offsets), _) => {
-                    offsets.iter().for_each(|item| self.increment(view::offset(item), reached))
+                (View::Sparse(offsets), _) if offsets.len() <= FEW_OFFSETS => {
+                    increment(&mut self.digits, offsets, reached)
                 }
                 (_, Some(block)) if adds_in_groups => group.push(block),
                 _ => {
@@ -72,10 +75,13 @@ impl Tally {
         kernel::fold(Fold::AndNot, odd, &[target]);
         target.copy_from_slice(odd);
     }
+}
 
-    fn increment(&mut self, at: usize, reached: &mut Block) {
+/// Adds one to the counter at each offset, and notes those that overflow.
+fn increment(digits: &mut [Scratch], offsets: &[[u8; 2]], reached: &mut Block) {
+    for at in offsets.iter().map(view::offset) {
         let mut carry = kernel::mask(at);
-        for digit in &mut self.digits {
+        for digit in &mut *digits {
             let byte = &mut digit.0[at / 8];
             (*byte, carry) = (*byte ^ carry, *byte & carry);
         }
