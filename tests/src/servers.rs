@@ -197,16 +197,25 @@ deref_to_process!(Node, Router, Redis);
 #[derive(Clone, Debug)]
 pub struct Http(pub String);
 
+fn has_declared_length(response: &[u8]) -> bool {
+    let Some(end) = response.windows(4).position(|bytes| bytes == b"\r\n\r\n") else { return false };
+    let head = String::from_utf8_lossy(&response[..end]).to_ascii_lowercase();
+    head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()) == Some(response.len() - end - 4)
+}
+
 impl Http {
     /// The status code and the body.
     pub async fn try_get(&self, path: &str) -> io::Result<(u16, String)> {
-        let mut response = String::new();
+        let mut response = Vec::new();
         let exchange = async {
             let mut stream = TcpStream::connect(&self.0).await?;
             stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-            stream.read_to_string(&mut response).await
+            // SeaweedFS often leaves the connection open after its response.
+            while !has_declared_length(&response) && stream.read_buf(&mut response).await? > 0 {}
+            io::Result::Ok(())
         };
         tokio::time::timeout(Duration::from_secs(20), exchange).await??;
+        let response = String::from_utf8_lossy(&response);
         let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
         let code = head.split(' ').nth(1).and_then(|code| code.parse().ok()).ok_or(io::ErrorKind::InvalidData)?;
         Ok((code, body.to_owned()))
