@@ -161,7 +161,8 @@ impl KeyAccess {
     ) -> Result<Cloned, Refusal> {
         let clone = |state: &State, reader: &Reader| {
             let slots = state.ownership.served_of(slots);
-            Ok(Cloned { keys: reader.clone_slots(&slots), slots, clock: state.clock })
+            let (keys, clock) = reader.clone_slots(&slots);
+            Ok(Cloned { keys, slots, clock })
         };
         self.barrier.read(within, claim, clone).await
     }

@@ -101,15 +101,16 @@ impl<'a> Reader<'a> {
         Detached { keys, stages, creations, incarnation, clock, now }
     }
 
-    /// Returns a clone of these slots. Keys that have expired by the shard's clock are still among them.
-    pub fn clone_slots(&self, slots: &SlotSet) -> Keyspace {
+    /// Returns a clone of these slots, and the time by which some of its keys may have expired.
+    pub fn clone_slots(&self, slots: &SlotSet) -> (Keyspace, UnixMs) {
         if self.clock < self.now && self.keys.earliest_deadline() <= self.now {
             self.saw_due_key.set(true);
         }
-        match self.transaction {
-            Some((_, workspace)) => workspace.overlaid_on(self.keys.clone()).subset(slots),
-            None => self.keys.subset(slots),
-        }
+        let Some((_, workspace)) = self.transaction else { return (self.keys.subset(slots), self.clock) };
+        // The keys that a transaction has locked do not expire for it, whereas all others go by the shard's clock.
+        let mut keys = self.keys.clone();
+        keys.sweep(self.clock, usize::MAX);
+        (workspace.overlaid_on(keys).subset(slots), workspace.clock)
     }
 
     /// Returns a key's record, unless the key is missing or has expired. A head or a lane outlasts its deadline.

@@ -119,6 +119,11 @@ fn a_locked_key_does_not_expire_for_its_transaction() {
     shard.part(1, true, false, Inspect::Exists);
     shard.time = UnixMs(5000);
     shard.log(Action::Tick);
+    let scanned = |transaction| {
+        let (keys, clock) = shard.state.reader_within(shard.time, transaction).clone_slots(&SlotSet::full());
+        keys.into_tables().map(|(_, table)| table.count(key().db(), clock)).sum::<u64>()
+    };
+    assert_eq!([scanned(Some(id(1))), scanned(None)], [1, 0], "FORGET and KEYS find their keys by a scan");
     assert_eq!(shard.part(1, false, true, Persist), Some(Ok(1)));
     assert_eq!(shard.run(increment()), Ok(2));
 }
