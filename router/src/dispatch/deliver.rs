@@ -58,11 +58,7 @@ struct Payload<'a> {
 impl<'a> Payload<'a> {
     fn new(commands: &'a [Command]) -> Self {
         let messages: Vec<pb::Command> = commands.iter().map(Wire::to_message).collect();
-        let bytes = match commands.iter().map(Command::rough_bytes).sum() {
-            // No limit is near, so the size need not be exact.
-            bytes @ ..=limits::INLINE_VALUE_BYTES => bytes,
-            _ => messages.iter().map(Message::encoded_len).sum(),
-        };
+        let bytes = messages.iter().map(Message::encoded_len).sum();
         Self { commands, messages: Some(messages), bytes, has_stages: false }
     }
 

@@ -211,7 +211,7 @@ fn first_key(query: &Query) -> Key {
     Key::new(query.db, query.keys[0].clone())
 }
 
-fn copy(source: &Key, destination: Key, replace: bool, remove_source: bool) -> Command {
+pub fn copy(source: &Key, destination: Key, replace: bool, remove_source: bool) -> Command {
     let (from_db, from_key) = (source.db(), source.name().clone());
     Command::new(destination, op::CopyFrom { from_db, from_key, replace, remove_source })
 }

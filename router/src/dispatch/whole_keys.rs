@@ -3,7 +3,7 @@
 use bitshard_cluster::peers::{ShardConnection, Traffic};
 use bitshard_core::{
     Db, Error, Key, Wire,
-    command::{Command, CopyFrom, Delete, Flush, Inspect, Put, Recall},
+    command::{Command, Delete, Flush, Inspect, Put, Recall},
     fragment::{PullRequest, Pulled},
     request::{Outcome, Reply, reply_does_not_fit},
     slot::SlotSet,
@@ -51,8 +51,7 @@ impl Transaction<'_> {
         }
 
         if self.has_spread(vec![from.clone()]).await? {
-            let (from_db, from_key) = (from.db(), from.name().clone());
-            let copy = Command::new(to, CopyFrom { from_db, from_key, replace, remove_source: is_rename });
+            let copy = super::plain::copy(&from, to, replace, is_rename);
             return Ok(Finale { commands: vec![copy], outcome: Some(done(true)) });
         }
         let (shard, within) = (self.owners.of(to.slot()), Some(self.within(true).await?));

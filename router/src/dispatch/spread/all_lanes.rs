@@ -18,7 +18,7 @@ use super::{
 };
 use crate::dispatch::transaction::{Halt, keys_of};
 
-const DELETE: Delete = Delete { if_version: None };
+pub const DELETE: Delete = Delete { if_version: None };
 
 /// All that a bitmap's key holds.
 pub struct Contents {

@@ -52,8 +52,9 @@ impl Translator<'_, '_> {
         }
 
         let goal = StoreGoal { expiry: deadline.into(), reply_count: false };
-        let on_lane =
-            |lane| Command::new(key.in_lane(lane), Store { expression: self.in_lane(key, store, lane), goal });
+        let on_lane = |lane| {
+            Command::new(key.in_lane(lane), Store { expression: in_lane(&store.expression, &layouts, lane), goal })
+        };
         let stores: Vec<Command> = lanes.iter().map(on_lane).collect();
         let stores = self.push_all(stores);
         let counted = if store.goal.reply_count { lanes } else { LaneSet::NONE };
@@ -68,18 +69,15 @@ impl Translator<'_, '_> {
             Pending::integer(lens.into_iter().max().unwrap_or(0))
         })
     }
+}
 
-    /// Returns the expression with an empty value for each operand whose head does not list the lane. Such a lane may
-    /// still be there, if an earlier head was lost with its shard.
-    fn in_lane(&self, destination: &Key, store: &Store, lane: Lane) -> Expression {
-        let mut expression = store.expression.clone();
-        for operand in &mut expression.operands {
-            if let Operand::Key(name) = operand
-                && !self.layout(&Key::new(destination.db(), name.clone())).lanes.contains(lane)
-            {
-                *operand = Operand::Result(Source::Raw(Bytes::new()));
-            }
-        }
-        expression
+/// Returns the expression with an empty value for each operand whose head does not list the lane. Such a lane may still be
+/// there, if an earlier head was lost with its shard. There is one layout for each of the expression's keys.
+fn in_lane(expression: &Expression, layouts: &[&Layout], lane: Lane) -> Expression {
+    let mut expression = expression.clone();
+    let keys = expression.operands.iter_mut().filter(|operand| matches!(operand, Operand::Key(_)));
+    for (operand, _) in keys.zip(layouts).filter(|(_, layout)| !layout.lanes.contains(lane)) {
+        *operand = Operand::Result(Source::Raw(Bytes::new()));
     }
+    expression
 }

@@ -5,13 +5,14 @@ use std::ops::Range;
 use bitshard_bitmap::MAX_LEN;
 use bitshard_core::{
     Error, Fault, IdSpace, Key, Kind, Offset, Offsets,
-    command::{Claim, Command, Delete, Expire, Op, SetBits, WriteOp, WriteRange},
+    command::{Claim, Command, Expire, Op, SetBits, WriteOp, WriteRange},
     request::Reply,
     source::Source,
     spread::{Lane, LaneSet, Layout, STRIPE_BYTES, stripes},
 };
 
 use super::{
+    all_lanes::DELETE,
     reads::{by_lane, integers},
     receipts::own_error,
     translator::{Pending, Translator},
@@ -84,7 +85,7 @@ impl Translator<'_, '_> {
         let written: LaneSet = writes.iter().map(|(lane, _)| *lane).collect();
         let new = written & !before.lanes;
         // A head that was lost with its shard has left its lanes behind.
-        self.push_on_lanes(key, new, Delete { if_version: None });
+        self.push_on_lanes(key, new, DELETE);
         let places = self.push_all(writes.into_iter().map(|(lane, op)| Command::new(key.in_lane(lane), op)));
         if before.deadline.is_some() {
             self.push_on_lanes(key, new, Expire { expiry: before.deadline.into(), ..Expire::default() });
