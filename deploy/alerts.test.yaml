@@ -23,13 +23,27 @@ tests:
       - {series: 'bitshard_node_replica_lag_entries{instance="bad"}', values: 20000x40}
       - {series: 'bitshard_node_replica_lag_entries{instance="good"}', values: 0x35 20000x5}
 
-      - {series: 'bitshard_node_memory_bytes{instance="bad"}', values: 9e8x40}
-      - {series: 'bitshard_node_memory_bytes{instance="good"}', values: 8e8x40}
-      - {series: 'bitshard_node_memory_bytes{instance="unlimited"}', values: 9e8x40}
+      - {series: 'bitshard_node_fixed_memory_bytes{instance="bad"}', values: 9e8x40}
+      - {series: 'bitshard_node_fixed_memory_bytes{instance="good"}', values: 8e8x40}
+      - {series: 'bitshard_node_fixed_memory_bytes{instance="unlimited"}', values: 9e8x40}
       - {series: 'bitshard_node_max_memory_bytes{instance="bad"}', values: 1e9x40}
       - {series: 'bitshard_node_max_memory_bytes{instance="good"}', values: 1e9x40}
       - {series: 'bitshard_node_max_memory_bytes{instance="unlimited"}', values: 0x40}
 
+      - {series: 'bitshard_node_data_bytes{instance="bad"}', values: 9e9x40}
+      - {series: 'bitshard_node_data_bytes{instance="good"}', values: 8e9x40}
+      - {series: 'bitshard_node_data_bytes{instance="unlimited"}', values: 9e9x40}
+      - {series: 'bitshard_node_max_data_bytes{instance="bad"}', values: 1e10x40}
+      - {series: 'bitshard_node_max_data_bytes{instance="good"}', values: 1e10x40}
+      - {series: 'bitshard_node_max_data_bytes{instance="unlimited"}', values: 0x40}
+
+      - {series: 'bitshard_node_is_damaged{instance="bad"}', values: 0x30 1x10}
+      - {series: 'bitshard_node_is_damaged{instance="good"}', values: 0x30 1x0 0x9}
+
+      - {series: 'bitshard_node_memory_bytes{instance="bad"}', values: 1e8x40}
+      - {series: 'bitshard_node_memory_bytes{instance="good"}', values: 1e8x40}
+      - {series: 'bitshard_node_disk_bytes{instance="bad"}', values: 9e9x40}
+      - {series: 'bitshard_node_disk_bytes{instance="good"}', values: 8e9x40}
       - {series: 'bitshard_node_disk_free_bytes{instance="bad"}', values: 1e9x40}
       - {series: 'bitshard_node_disk_free_bytes{instance="good"}', values: 2e9x40}
 
@@ -68,6 +82,8 @@ tests:
           - {labels: '{alertname="BitshardTransactionStuck", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardReplicaLagging", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardMemoryNearLimit", instance="bad"}', value: 1}
+          - {labels: '{alertname="BitshardDataNearLimit", instance="bad"}', value: 1}
+          - {labels: '{alertname="BitshardSegmentDamaged", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardDiskNearlyFull", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardSnapshotsFailing", instance="bad"}', value: 1}
           - {labels: '{alertname="BitshardSlowDisk", instance="bad"}', value: 1}

@@ -1,6 +1,6 @@
 //! The [`Bitmap`] type, and access to single bits.
 //!
-//! A value of up to [`INLINE_LEN`] bytes is always stored inline, padded with zeros. A longer value is always chunked.
+//! A value of up to [`INLINE_LEN`] bytes is always stored inline, padded with zeros. A longer value has chunks.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use crate::chunk::Chunk;
 use crate::chunk_list::{ChunkList, Entry};
+use crate::chunks::Chunks;
 use crate::kernel::{self, Scratch};
+use crate::stored::Layout;
 use crate::view::View;
-use crate::{CHUNK_BITS, CHUNKS};
+use crate::{CHUNK_BITS, CHUNKS, MAX_FIELD_LEN};
 
 const INLINE_LEN: usize = 14;
 
@@ -38,6 +40,7 @@ pub struct Bitmap(Storage);
 enum Storage {
     Inline { len: u8, bytes: [u8; INLINE_LEN] },
     Chunked(Arc<ChunkList>),
+    Stored(Arc<Layout>),
 }
 
 const _: () = assert!(size_of::<Bitmap>() == 16);
@@ -59,6 +62,7 @@ impl Bitmap {
         match &self.0 {
             Storage::Inline { len, .. } => u64::from(*len),
             Storage::Chunked(list) => list.len(),
+            Storage::Stored(layout) => layout.len.into(),
         }
     }
 
@@ -72,6 +76,7 @@ impl Bitmap {
         match &self.0 {
             Storage::Inline { bytes, .. } => kernel::count(bytes).into(),
             Storage::Chunked(list) => list.count(),
+            Storage::Stored(layout) => layout.count,
         }
     }
 
@@ -81,6 +86,7 @@ impl Bitmap {
         match &self.0 {
             Storage::Inline { .. } => 0,
             Storage::Chunked(list) => list.heap_bytes(),
+            Storage::Stored(layout) => layout.heap_bytes(),
         }
     }
 
@@ -90,6 +96,7 @@ impl Bitmap {
         match &self.0 {
             Storage::Inline { .. } => 0,
             Storage::Chunked(list) => list.nominal_bytes(),
+            Storage::Stored(layout) => layout.nominal_bytes.into(),
         }
     }
 
@@ -117,17 +124,26 @@ impl Bitmap {
     /// Pads the value with zeros to `len` bytes, or to the greatest length that a value can have.
     pub fn lengthen(&mut self, len: u64) {
         if len > self.len() {
-            self.writable(len.min(crate::MAX_FIELD_LEN));
+            self.writable(len.min(MAX_FIELD_LEN));
         }
     }
 
     /// Grows the value to at least `min_len` bytes, and stops sharing its list of chunks.
     pub(crate) fn writable(&mut self, min_len: u64) -> Writable<'_> {
         let new_len = self.len().max(min_len);
-        if new_len > INLINE_LEN as u64 && matches!(self.0, Storage::Inline { .. }) {
-            let mut list = ChunkList::default();
-            list.edit([(0, self.view(0))], |chunk, view| *chunk = Chunk::from_view(view));
-            self.0 = Storage::Chunked(Arc::new(list));
+        match &self.0 {
+            Storage::Inline { .. } if new_len > INLINE_LEN as u64 => {
+                let mut list = ChunkList::default();
+                list.edit([(0, self.view(0))], |chunk, view| *chunk = Chunk::from_view(view));
+                self.0 = Storage::Chunked(Arc::new(list));
+            }
+            Storage::Stored(layout) => {
+                let (mut list, mut entries) = (ChunkList::default(), Vec::with_capacity(layout.rows as usize));
+                entries.extend(self.entries());
+                list.replace(0..CHUNKS, entries);
+                self.0 = Storage::Chunked(Arc::new(list));
+            }
+            Storage::Inline { .. } | Storage::Chunked(_) => {}
         }
         match &mut self.0 {
             Storage::Inline { len, bytes } => {
@@ -139,6 +155,7 @@ impl Bitmap {
                 list.resize(new_len);
                 Writable::Chunked(list)
             }
+            Storage::Stored(_) => unreachable!("its list was brought to the heap above"),
         }
     }
 
@@ -156,27 +173,77 @@ impl Bitmap {
         }
     }
 
-    /// Returns the chunk at `index`, or an empty view if no such chunk is stored.
+    /// Returns the chunk at `index`, or an empty view if the value has no such chunk.
     pub(crate) fn view(&self, index: u32) -> View<'_> {
         match &self.0 {
             Storage::Inline { bytes, .. } if index == 0 => View::Bytes(kernel::trim(bytes)),
             Storage::Inline { .. } => View::EMPTY,
             Storage::Chunked(list) => list.get(index).map_or(View::EMPTY, Chunk::view),
+            Storage::Stored(_) => self.views(index..index + 1).next().map_or(View::EMPTY, |(_, view)| view),
         }
     }
 
-    /// Returns the non-empty chunks in the range: a single view for an inline value, or the entries of a chunked value.
-    pub(crate) fn stored(&self, chunks: Range<u32>) -> (Option<View<'_>>, &[Entry]) {
+    /// Returns the non-empty chunks in the range.
+    #[inline]
+    pub(crate) fn chunks(&self, chunks: Range<u32>) -> Chunks<'_> {
         match &self.0 {
-            Storage::Inline { .. } => (Some(self.view(0)).filter(|view| chunks.contains(&0) && view.extent() > 0), &[]),
-            Storage::Chunked(list) => (None, list.within(chunks)),
+            Storage::Inline { .. } if chunks.contains(&0) && self.view(0).extent() > 0 => Chunks::Inline(self.view(0)),
+            Storage::Inline { .. } => Chunks::NONE,
+            Storage::Chunked(list) => Chunks::Entries(list.within(chunks)),
+            Storage::Stored(layout) => Chunks::Table(layout.table(chunks)),
         }
     }
 
     /// Yields the non-empty chunks in the range with their indexes, in ascending order.
     pub(crate) fn views(&self, chunks: Range<u32>) -> impl Iterator<Item = (u32, View<'_>)> {
-        let (inline, entries) = self.stored(chunks);
-        inline.map(|view| (0, view)).into_iter().chain(entries.iter().map(|entry| (entry.index, entry.chunk.view())))
+        self.chunks(chunks).map(|(index, chunk)| (index, chunk.view()))
+    }
+
+    /// Yields all the non-empty chunks, and shares their payloads.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.chunks(0..CHUNKS).map(|(index, chunk)| Entry { index, chunk: chunk.to_chunk() })
+    }
+
+    /// Returns an address that the value's clones share until one of them is written. An inline value has none.
+    pub(crate) fn address(&self) -> Option<usize> {
+        match &self.0 {
+            Storage::Inline { .. } => None,
+            Storage::Chunked(list) => Some(Arc::as_ptr(list).addr()),
+            Storage::Stored(layout) => Some(Arc::as_ptr(layout).addr()),
+        }
+    }
+}
+
+/// These are for values in [segments](crate::stored).
+#[doc(hidden)]
+impl Bitmap {
+    /// Returns `None` if no value can have this layout.
+    pub fn from_layout(layout: Layout) -> Option<Self> {
+        let has_table = (layout.table_segment as usize) < layout.segments.len() && layout.rows <= CHUNKS;
+        let has_chunks = (INLINE_LEN as u64 + 1..=MAX_FIELD_LEN).contains(&layout.len.into());
+        (has_table && has_chunks).then(|| Self(Storage::Stored(Arc::new(layout))))
+    }
+
+    /// Returns `None` unless the value is wholly in segments, with its list of chunks.
+    #[inline]
+    pub fn layout(&self) -> Option<&Layout> {
+        if let Storage::Stored(layout) = &self.0 { Some(layout) } else { None }
+    }
+
+    /// Returns what [`Self::heap_bytes`] would be if nothing of the value were in a segment.
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.layout().map_or_else(|| self.heap_bytes() + self.stored_bytes(), |layout| layout.size_bytes as usize)
+    }
+
+    /// Returns about how many bytes the value has in segments.
+    #[inline]
+    pub fn stored_bytes(&self) -> usize {
+        match &self.0 {
+            Storage::Inline { .. } => 0,
+            Storage::Chunked(list) => list.stored_bytes(),
+            Storage::Stored(layout) => layout.segments.iter().map(|&(_, bytes)| bytes as usize).sum(),
+        }
     }
 }
 

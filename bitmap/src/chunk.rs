@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::kernel::{self, Block, Fold, Scratch};
 use crate::pack::{self, MAX_PREFIX, Packer};
+use crate::stored::{Place, SegmentRef};
 use crate::view::{self, Form, MAX_OFFSETS, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
 
@@ -43,6 +44,18 @@ pub enum Chunk {
         count: u32,
         block: Arc<Box<Block>>,
     },
+    /// A write copies the payload to the heap.
+    Stored(SegmentRef, Place),
+}
+
+const _: () = assert!(size_of::<Chunk>() == 24);
+
+fn packed_bytes(payload_bytes: usize) -> usize {
+    allocated(ARC_HEADER + payload_bytes)
+}
+
+fn dense_bytes() -> usize {
+    allocated(ARC_HEADER + size_of::<Box<Block>>()) + CHUNK_BYTES
 }
 
 impl Chunk {
@@ -88,6 +101,7 @@ impl Chunk {
             Self::Full => View::FULL,
             Self::Packed { form, payload, .. } => View::new(*form, payload),
             Self::Dense { block, .. } => View::Bytes(block.as_slice()),
+            Self::Stored(segment, place) => place.view(segment),
         }
     }
 
@@ -97,6 +111,7 @@ impl Chunk {
             Self::Empty => 0,
             Self::Full => CHUNK_BITS as u32,
             Self::Packed { count, .. } | Self::Dense { count, .. } => *count,
+            Self::Stored(_, place) => place.count.into(),
         }
     }
 
@@ -110,9 +125,20 @@ impl Chunk {
 
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Empty | Self::Full => 0,
-            Self::Packed { payload, .. } => allocated(ARC_HEADER + payload.len()),
-            Self::Dense { .. } => allocated(ARC_HEADER + size_of::<Box<Block>>()) + CHUNK_BYTES,
+            Self::Empty | Self::Full | Self::Stored(..) => 0,
+            Self::Packed { payload, .. } => packed_bytes(payload.len()),
+            Self::Dense { .. } => dense_bytes(),
+        }
+    }
+
+    /// Returns what the payload would take on the heap, if it is in a segment.
+    pub fn stored_bytes(&self) -> usize {
+        match self {
+            Self::Stored(_, Place { form: Form::Bytes, size, .. }) if usize::from(*size) == CHUNK_BYTES => {
+                dense_bytes()
+            }
+            Self::Stored(_, place) => packed_bytes(place.size.into()),
+            _ => 0,
         }
     }
 
@@ -232,6 +258,9 @@ impl Chunk {
     /// Returns the chunk's bytes and its count of set bits for editing in place, if at least `len` bytes are stored
     /// uncompressed. Call `tidy` after the edit.
     fn plain_mut(&mut self, len: usize) -> Option<(&mut [u8], &mut u32)> {
+        if let Self::Stored(_, Place { form: Form::Bytes, .. }) = self {
+            *self = Self::copy(self.view(), self.count());
+        }
         match self {
             Self::Dense { count, block } => Some((Arc::make_mut(block).as_mut_slice(), count)),
             Self::Packed { form: Form::Bytes, count, payload } if len <= payload.len() => {

@@ -15,16 +15,17 @@ pub struct Entry {
 
 #[derive(Clone, Default)]
 pub struct ChunkList {
-    len: u64,
     totals: Totals,
     entries: Vec<Entry>,
 }
 
+/// A value of 512 MiB fits 32 bits. Wider totals would put every list into the allocator's next size class.
 #[derive(Clone, Default)]
 struct Totals {
     count: u64,
-    // A value of 512 MiB fits 32 bits. Wider totals would put every list into the allocator's next size class.
+    len: u32,
     heap_bytes: u32,
+    stored_bytes: u32,
     nominal_bytes: u32,
 }
 
@@ -32,19 +33,21 @@ impl Totals {
     fn add(&mut self, chunk: &Chunk) {
         self.count += u64::from(chunk.count());
         self.heap_bytes += chunk.heap_bytes() as u32;
+        self.stored_bytes += chunk.stored_bytes() as u32;
         self.nominal_bytes += chunk.nominal_bytes() as u32;
     }
 
     fn remove(&mut self, chunk: &Chunk) {
         self.count -= u64::from(chunk.count());
         self.heap_bytes -= chunk.heap_bytes() as u32;
+        self.stored_bytes -= chunk.stored_bytes() as u32;
         self.nominal_bytes -= chunk.nominal_bytes() as u32;
     }
 }
 
 impl ChunkList {
     pub fn len(&self) -> u64 {
-        self.len
+        self.totals.len.into()
     }
 
     pub fn count(&self) -> u64 {
@@ -56,10 +59,14 @@ impl ChunkList {
         allocated(ARC_HEADER + size_of::<Self>()) + entries + self.totals.heap_bytes as usize
     }
 
+    pub fn stored_bytes(&self) -> usize {
+        self.totals.stored_bytes as usize
+    }
+
     pub fn nominal_bytes(&self) -> u64 {
         const LIST_BYTES: u64 = 96;
         // A short value has only a part of a chunk. A long one pays about a hundredth for its entries.
-        LIST_BYTES + u64::from(self.totals.nominal_bytes).min(self.len + self.len / 128)
+        LIST_BYTES + u64::from(self.totals.nominal_bytes).min(self.len() + self.len() / 128)
     }
 
     pub fn get(&self, index: u32) -> Option<&Chunk> {
@@ -86,12 +93,12 @@ impl ChunkList {
 
     /// Sets the length, and clears all bits past the new end.
     pub fn resize(&mut self, len: u64) {
-        if len < self.len {
+        if len < self.len() {
             self.replace(chunks_in(len)..CHUNKS, Vec::new());
             let (last, kept) = (len / CHUNK_BYTES as u64, len as usize % CHUNK_BYTES);
             self.edit([(last as u32, kept * 8..CHUNK_BITS as usize)], |chunk, bits| chunk.fill(bits, false));
         }
-        self.len = len;
+        self.totals.len = len as u32;
     }
 
     /// Calls `change` on each chunk that `edits` names. The indexes must be strictly ascending, and an absent chunk

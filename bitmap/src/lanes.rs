@@ -5,7 +5,6 @@
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Not, Range};
 
-use crate::chunk::Chunk;
 use crate::chunk_list::Entry;
 use crate::{Bitmap, CHUNK_BITS, CHUNKS};
 
@@ -123,7 +122,7 @@ impl Not for LaneSet {
 #[derive(Clone, Debug)]
 pub struct Striped {
     len: u64,
-    pub(crate) lanes: Vec<(Lane, Bitmap)>,
+    lanes: Vec<(Lane, Bitmap)>,
 }
 
 impl Striped {
@@ -136,8 +135,10 @@ impl Striped {
         self.len
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        self.lanes.iter().map(|(_, bits)| bits.heap_bytes()).sum()
+    /// Yields the lanes that have any of these chunks.
+    pub fn lanes_within(&self, chunks: Range<u32>) -> impl Iterator<Item = &(Lane, Bitmap)> {
+        let wanted = LaneSet::covering(u64::from(chunks.start) * CHUNK_BITS..u64::from(chunks.end) * CHUNK_BITS);
+        self.lanes.iter().filter(move |(lane, _)| wanted.contains(*lane))
     }
 }
 
@@ -157,11 +158,6 @@ impl Bitmap {
         entries.sort_by_key(|entry| entry.index);
         entries.dedup_by_key(|entry| entry.index);
         Self::of_entries(parts.iter().map(Self::len).max().unwrap_or(0), entries)
-    }
-
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        let (inline, entries) = self.stored(0..CHUNKS);
-        inline.map(|view| Entry { index: 0, chunk: Chunk::from_view(view) }).into_iter().chain(entries.iter().cloned())
     }
 
     fn of_entries(len: u64, entries: Vec<Entry>) -> Self {

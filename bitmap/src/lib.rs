@@ -23,6 +23,7 @@ mod bitmap;
 mod bulk;
 mod chunk;
 mod chunk_list;
+mod chunks;
 mod error;
 mod field;
 mod kernel;
@@ -31,6 +32,8 @@ mod pack;
 mod piece;
 mod program;
 mod search;
+#[doc(hidden)]
+pub mod stored;
 mod string;
 mod transfer;
 mod view;

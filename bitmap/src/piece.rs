@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::chunks::ChunkRef;
 use crate::view::{self, Form, View};
 use crate::{CHUNK_BYTES, CHUNKS, Error, MAX_FIELD_LEN, kernel};
 
@@ -174,24 +175,24 @@ pub fn header_size(value_len: u64, chunks: Range<u32>) -> usize {
     header(value_len, chunks).into_iter().map(varint_size).sum()
 }
 
-fn descriptor(view: View) -> u64 {
-    (view.payload().len() / view.form().item_size() * 4) as u64 + view.form() as u64
+fn descriptor(form: Form, size: usize) -> u64 {
+    (size / form.item_size() * 4) as u64 + form as u64
 }
 
 /// Appends a chunk, unless it is empty.
 pub fn put_chunk(bytes: &mut Vec<u8>, index: u32, view: View) {
     if !view.payload().is_empty() {
         put_varint(bytes, index.into());
-        put_varint(bytes, descriptor(view));
+        put_varint(bytes, descriptor(view.form(), view.payload().len()));
         bytes.extend_from_slice(view.payload());
     }
 }
 
 /// How many bytes [`put_chunk`] appends.
-pub fn chunk_size(index: u32, view: View) -> usize {
-    match view.payload().len() {
+pub fn chunk_size(index: u32, chunk: ChunkRef) -> usize {
+    match chunk.size() {
         0 => 0,
-        size => varint_size(index.into()) + varint_size(descriptor(view)) + size,
+        size => varint_size(index.into()) + varint_size(descriptor(chunk.form(), size)) + size,
     }
 }
 

@@ -86,7 +86,7 @@ impl Bitmap {
 
     /// Returns the offset of the last set bit, if any bit is set.
     pub fn last_one(&self) -> Option<u64> {
-        let last_chunk = self.stored(0..CHUNKS).1.last().map_or(0, |entry| entry.index);
+        let last_chunk = self.chunks(0..CHUNKS).last_index().unwrap_or(0);
         self.ones_from(u64::from(last_chunk) * CHUNK_BITS).last()
     }
 
@@ -99,11 +99,10 @@ impl Bitmap {
             view.count_in(bits.start.saturating_sub(base) as usize..(bits.end - base).min(CHUNK_BITS) as usize)
         };
         let whole = bits.start.div_ceil(CHUNK_BITS) as u32..(bits.end / CHUNK_BITS) as u32;
-        let (inline, entries) = self.stored(chunks_of(&bits));
-        let counts = entries.iter().map(|entry| {
-            if whole.contains(&entry.index) { entry.chunk.count() } else { count_part(entry.index, entry.chunk.view()) }
-        });
-        counts.chain(inline.map(|view| count_part(0, view))).map(u64::from).sum()
+        let counts = self
+            .chunks(chunks_of(&bits))
+            .map(|(index, chunk)| if whole.contains(&index) { chunk.count() } else { count_part(index, chunk.view()) });
+        counts.map(u64::from).sum()
     }
 
     /// Yields the offsets within `bits` that hold `bit`, ascending. Bits past the value's end count as clear.

@@ -72,9 +72,10 @@ impl Bitmap {
             let taken = done..done + part.len() as u64;
             done = taken.end;
             let replaces_chunk = at.is_multiple_of(CHUNK_LEN) && chunk.view().extent() <= part.len();
-            match source.stored((taken.start / CHUNK_LEN) as u32..chunks_in(taken.end)) {
-                (None, []) => chunk.fill(part.start * 8..part.end * 8, false),
-                (None, [entry]) if replaces_chunk => *chunk = entry.chunk.clone(),
+            let mut covered = source.chunks((taken.start / CHUNK_LEN) as u32..chunks_in(taken.end));
+            match (covered.next(), covered.next()) {
+                (None, _) => chunk.fill(part.start * 8..part.end * 8, false),
+                (Some((_, only)), None) if replaces_chunk => *chunk = only.to_chunk(),
                 _ => {
                     let bytes = &mut scratch.0[..part.len()];
                     bytes.fill(0);

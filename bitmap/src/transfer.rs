@@ -52,15 +52,21 @@ impl Bitmap {
     /// Encodes as many chunks of `rest` as fit in `max_bytes`, and sets `rest` to the remaining range or `None`.
     fn take_piece(&self, rest: &mut Option<Range<u32>>, max_bytes: usize) -> Option<Piece> {
         let chunks = rest.take()?;
+        let end = self.end_of_piece(chunks.clone(), max_bytes);
+        *rest = (end < chunks.end).then_some(end..chunks.end);
+        Some(self.window(chunks.start..end))
+    }
+
+    /// Returns where a piece of at most `max_bytes`, or of one chunk, ends if it begins these chunks.
+    pub(crate) fn end_of_piece(&self, chunks: Range<u32>, max_bytes: usize) -> u32 {
         let mut size = MAX_HEADER_SIZE;
-        for (taken, (index, view)) in self.views(chunks.clone()).enumerate() {
-            size += piece::chunk_size(index, view);
+        for (taken, (index, chunk)) in self.chunks(chunks.clone()).enumerate() {
+            size += piece::chunk_size(index, chunk);
             if size > max_bytes && taken > 0 {
-                *rest = Some(index..chunks.end);
-                return Some(self.window(chunks.start..index));
+                return index;
             }
         }
-        Some(self.window(chunks))
+        chunks.end
     }
 
     /// Encodes a range of chunks as one piece.
@@ -76,7 +82,7 @@ impl Bitmap {
     }
 
     fn chunks_size(&self, chunks: Range<u32>) -> usize {
-        self.views(chunks).map(|(index, view)| piece::chunk_size(index, view)).sum()
+        self.chunks(chunks).map(|(index, chunk)| piece::chunk_size(index, chunk)).sum()
     }
 
     /// Replaces the piece's range of chunks with the piece's contents, and sets the length to the piece's `value_len`.

@@ -104,6 +104,26 @@ impl ThreadPool for SystemThreads {
     }
 }
 
+/// What a piece of work does to the thread that runs it.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    Light,
+    /// It keeps a CPU busy.
+    Heavy,
+    /// It may wait for a disk.
+    Waiting,
+}
+
+impl Effort {
+    pub fn of(is_heavy: bool, may_wait: bool) -> Self {
+        match (is_heavy, may_wait) {
+            (_, true) => Self::Waiting,
+            (true, false) => Self::Heavy,
+            (false, false) => Self::Light,
+        }
+    }
+}
+
 /// A [`ThreadPool`], with methods that return the work's result.
 #[derive(Clone)]
 pub struct Threads(Arc<dyn ThreadPool>);
@@ -130,13 +150,22 @@ impl Threads {
         result_of(result).await
     }
 
-    /// Returns an iterator's items as a stream, and computes each one only when it is asked for.
-    pub fn compute_each<I>(&self, is_heavy: bool, items: I) -> impl Stream<Item = I::Item> + Send + use<I>
+    /// Runs `work` where work of its kind belongs.
+    pub async fn run<T: Send + 'static>(&self, effort: Effort, work: impl FnOnce() -> T + Send + 'static) -> T {
+        match effort {
+            Effort::Light => work(),
+            Effort::Heavy => self.compute(true, work).await,
+            Effort::Waiting => self.blocking(work).await,
+        }
+    }
+
+    /// Returns an iterator's items as a stream, and makes each one only when it is asked for.
+    pub fn each<I>(&self, effort: Effort, items: I) -> impl Stream<Item = I::Item> + Send + use<I>
     where
         I: Iterator<Item: Send + 'static> + Send + 'static,
     {
         stream::unfold((self.clone(), items), move |(threads, mut items)| async move {
-            let (item, items) = threads.compute(is_heavy, move || items.next().map(|item| (item, items))).await?;
+            let (item, items) = threads.run(effort, move || items.next().map(|item| (item, items))).await?;
             Some((item, (threads, items)))
         })
     }

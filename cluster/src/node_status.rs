@@ -56,9 +56,17 @@ pub struct ReplicaStatus {
     /// How many slots the shard owns.
     pub slots: u32,
     pub keys: u64,
-    pub memory_bytes: u64,
-    /// The node's `--max-memory`, or zero if it has none.
+    /// What the data would take if all of it were in memory, and what it takes there.
+    pub data_bytes: u64,
+    pub heap_bytes: u64,
+    /// The node's `--max-memory` and `--max-data`, or zero for none.
     pub max_memory_bytes: u64,
+    pub max_data_bytes: u64,
+    /// What cannot leave memory, and what is on disk. Below feature level 2 there are neither.
+    pub fixed: Option<Usage>,
+    pub disk: Option<Usage>,
+    /// What is wrong with a segment, if anything is known to be.
+    pub damage: Option<String>,
     pub disk_bytes: u64,
     /// Whether the node's disk is too full for writes that add data.
     pub disk_full: bool,
@@ -74,9 +82,19 @@ pub struct ReplicaStatus {
 }
 
 wire_struct!(ReplicaStatus = pb::ReplicaStatus {
-    leading, term, last_log, applied_index, slots, keys, memory_bytes, max_memory_bytes, disk_bytes, disk_full,
-    slot_bytes, slot_keys, founded, feature_level, transactions; membership
+    leading, term, last_log, applied_index, slots, keys, data_bytes, heap_bytes, max_memory_bytes, max_data_bytes,
+    fixed, disk, damage, disk_bytes, disk_full, slot_bytes, slot_keys, founded, feature_level, transactions; membership
 });
+
+/// How much a replica takes of something that has a limit.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub held_bytes: u64,
+    pub limit_bytes: Option<u64>,
+    /// What each slot takes, if the caller asked for that.
+    pub slot_bytes: Vec<u64>,
+}
+wire_struct!(Usage = pb::Usage { held_bytes, limit_bytes, slot_bytes });
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TransactionFigures {

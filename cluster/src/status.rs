@@ -57,6 +57,7 @@ fn shard_status(info: &ShardInfo, survey: &Survey, slots: u32) -> ShardStatus {
             version: node.map(|node| node.version.clone()).unwrap_or_default(),
             max_feature_level: node.map_or(0, |node| node.max_level.number()),
             disk_full: replica.is_some_and(|replica| replica.disk_full),
+            damage: replica.and_then(|replica| replica.damage.clone()).unwrap_or_default(),
         }
     };
     let statuses: Vec<ReplicaStatus> = info.members.iter().map(member_status).collect();
@@ -66,7 +67,8 @@ fn shard_status(info: &ShardInfo, survey: &Survey, slots: u32) -> ShardStatus {
         leader: leader.map(|leader| leader.address.clone()).unwrap_or_default(),
         slots,
         keys: best.map_or(0, |best| best.keys),
-        memory_bytes: best.map_or(0, |best| best.memory_bytes),
+        memory_bytes: best.map_or(0, |best| best.data_bytes),
+        heap_bytes: best.map_or(0, |best| if best.fixed.is_some() { best.heap_bytes } else { best.data_bytes }),
         disk_bytes: best.map_or(0, |best| best.disk_bytes),
         feature_level: replicas().map(|replica| replica.feature_level).max().unwrap_or(info.level).number(),
         replicas: statuses,

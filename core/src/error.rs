@@ -35,6 +35,11 @@ pub enum Error {
     Recorded { code: Code, text: String },
     #[error("command not allowed when used memory > 'maxmemory' on shard {shard}")]
     OutOfMemory { shard: ShardId },
+    #[error("command not allowed when the data of shard {shard} is at its --max-data")]
+    TooMuchData { shard: ShardId },
+    /// A node's file no longer has what was written to it. The text names the file.
+    #[error("{0}")]
+    Damaged(String),
     #[error("the disk of shard {shard} is full")]
     DiskFull { shard: ShardId },
     /// A limit on concurrent work is reached. The same request may succeed later.
@@ -75,7 +80,8 @@ impl Error {
             Self::CrossSlot => (Code::FailedPrecondition, "CROSSSLOT"),
             Self::RenameConflict | Self::KeyChanged => (Code::Aborted, "ERR"),
             Self::Recorded { code, .. } => (*code, "ERR"),
-            Self::OutOfMemory { .. } => (Code::ResourceExhausted, "OOM"),
+            Self::OutOfMemory { .. } | Self::TooMuchData { .. } => (Code::ResourceExhausted, "OOM"),
+            Self::Damaged(_) => (Code::DataLoss, "ERR"),
             Self::DiskFull { .. } => (Code::ResourceExhausted, "MISCONF"),
             Self::NoCluster | Self::Unavailable { .. } => (Code::Unavailable, "UNAVAILABLE"),
             Self::OutcomeUnknown { .. } => (Code::DeadlineExceeded, "TIMEOUT"),
@@ -103,6 +109,7 @@ impl Error {
             }
             Fault::DictionaryFull => Self::DictionaryFull,
             Fault::OutOfMemory => Self::OutOfMemory { shard },
+            Fault::TooMuchData => Self::TooMuchData { shard },
             Fault::DiskFull => Self::DiskFull { shard },
             Fault::BadDigest => Self::invalid("must be exactly 16 hexadecimal characters"),
             Fault::TooComplex => Self::invalid("the expression is too complex to evaluate"),

@@ -52,8 +52,10 @@ pub enum Change {
     /// The piece continues or alters the value so far.
     Patch,
     Remove,
+    /// The piece says where the whole value lies in a replica's segments. Only that replica's index has this.
+    Stored,
 }
-wire_enum!(Change = pb::Change { Replace, Patch, Remove });
+wire_enum!(Change = pb::Change { Replace, Patch, Remove, Stored });
 
 impl Fragment {
     /// Returns the key's database, or `None` for one of the shard's own records.

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_proto::internal::{self as pb, refusal::Reason};
 use prost::Message;
 use tonic::{Code, Status};
@@ -24,6 +25,8 @@ pub enum Fault {
     TooComplex,
     NotAnInteger,
     Overflow,
+    /// The shard is at `--max-data`.
+    TooMuchData,
 }
 
 wire_enum!(
@@ -38,7 +41,8 @@ wire_enum!(
         BadDigest,
         TooComplex,
         NotAnInteger,
-        Overflow
+        Overflow,
+        TooMuchData
     }
 );
 
@@ -86,6 +90,8 @@ pub enum Refusal {
     Changed,
     /// A key is spread, or a lane is missing or past its deadline. The router must ask the key's head.
     Spread,
+    /// The work needs a part of a segment that is damaged. The text names the file.
+    Damaged(String),
 }
 
 /// The shard does not own a slot.
@@ -126,6 +132,7 @@ impl Refusal {
                 Error::Unavailable { shard, cause }
             }
             Self::Changed | Self::Spread => Error::KeyChanged,
+            Self::Damaged(cause) => Error::Damaged(cause),
             other => Error::Unavailable { shard, cause: other.to_string() },
         }
     }
@@ -151,6 +158,7 @@ impl fmt::Display for Refusal {
             Self::Aborted => f.write_str("it gave the transaction up, because the router went quiet"),
             Self::Changed => f.write_str("a key changed while it was being read"),
             Self::Spread => f.write_str("a key is spread, which needs a router of a later release"),
+            Self::Damaged(cause) => f.write_str(cause),
         }
     }
 }
@@ -158,6 +166,12 @@ impl fmt::Display for Refusal {
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
+    }
+}
+
+impl From<Damage> for Refusal {
+    fn from(damage: Damage) -> Self {
+        Self::Damaged(damage.0)
     }
 }
 
@@ -187,6 +201,7 @@ impl Wire for Refusal {
             Reason::Fault(fault) => Self::Fault(Wire::from_message(fault)?),
             Reason::Busy(_) => Self::Busy,
             Reason::Unreachable(_) if message.spread => Self::Spread,
+            Reason::Unreachable(other) if message.damaged => Self::Damaged(other.cause),
             Reason::Unreachable(other) if message.locked => Self::Locked(Wire::from_message(other)?),
             Reason::Unreachable(other) => Self::Unreachable(Wire::from_message(other)?),
             Reason::LevelTooLow(_) => Self::LevelTooLow,
@@ -213,8 +228,15 @@ impl Wire for Refusal {
             Self::Outranked(age) => Reason::Outranked(*age),
             Self::Aborted => Reason::Aborted(pb::Empty {}),
             Self::Changed => Reason::Changed(pb::Empty {}),
-            Self::Spread => Reason::Unreachable(pb::Unreachable { shard: 0, cause: self.to_string() }),
+            Self::Spread | Self::Damaged(_) => {
+                Reason::Unreachable(pb::Unreachable { shard: 0, cause: self.to_string() })
+            }
         };
-        pb::Refusal { reason: Some(reason), locked: matches!(self, Self::Locked(_)), spread: *self == Self::Spread }
+        pb::Refusal {
+            reason: Some(reason),
+            locked: matches!(self, Self::Locked(_)),
+            spread: *self == Self::Spread,
+            damaged: matches!(self, Self::Damaged(_)),
+        }
     }
 }

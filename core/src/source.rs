@@ -45,7 +45,7 @@ pub fn decode_bitmap(pieces: Vec<Bytes>) -> Result<Bitmap, Malformed> {
 
 /// Returns the feature level that a node needs to read a piece. Only a dictionary that has skipped offsets needs level 2.
 pub fn piece_level(kind: Kind, piece: &Bytes) -> FeatureLevel {
-    let has_gap = || pb::DictionaryGap::decode(piece.clone()).is_ok_and(|gap| gap.skipped_segments > 0);
+    let has_gap = || pb::DictionaryGap::decode(piece.clone()).is_ok_and(|gap| gap.skipped_sections > 0);
     if kind == Kind::Dictionary && has_gap() { FeatureLevel::TWO } else { FeatureLevel::ONE }
 }
 

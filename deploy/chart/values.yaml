@@ -64,11 +64,15 @@ securityContext: {}
 minReadySeconds: 30
 
 node:
-  # The most data that each node may hold. Keep it at about half of the container's memory limit.
+  # A node's own memory. The rest of its data is on its volume, and the rest of the container's memory caches that.
+  # Until an upgrade from release 0.1 has finished, all the data must fit.
   maxMemory: 2Gi
+  # A size at which a shard refuses more data. If empty, it takes as much as its volumes hold.
+  maxData: ""
+  # A part of maxMemory.
   cacheSize: 256Mi
   fsync: always
-  # Kubernetes does not allow changing `size` or `className` after the install.
+  # Give one and a half times the data. Kubernetes does not allow changing `size` or `className` after the install.
   storage:
     size: 10Gi
     # If empty, the default storage class is used.

@@ -40,7 +40,8 @@ impl Host {
             directory.offer(&map);
         }
         let metrics = Metrics::default();
-        metrics.max_memory_bytes.set(config.max_memory_bytes.unwrap_or(0) as i64);
+        metrics.max_memory_bytes.set(config.limits.max_memory_bytes.unwrap_or(0) as i64);
+        metrics.max_data_bytes.set(config.limits.max_data_bytes.unwrap_or(0) as i64);
         Ok(Self {
             config,
             folder: Arc::new(folder),

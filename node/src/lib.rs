@@ -5,13 +5,14 @@
 //! | module | its job |
 //! |---|---|
 //! | `state` | The replicated state, and what each log entry does to it. No I/O. |
-//! | `disk` | The data folder: identity, map, log and snapshot. |
+//! | `disk` | The data folder: identity, map, log, snapshot and segments. |
 //! | `raft` | Fits the state, the log and the network to openraft. |
 //! | `replica` | A running Raft member: reads, writes, staging, voters and moves. |
 //! | `gather` | BITOP and queries across shards. |
 //! | `controller` | On shard 0's leader, brings the cluster to its wanted layout and feature level. |
 //! | `service` | The gRPC services. |
 //! | `supervisor` | Starts, replaces and stops the replica as the map says. |
+//! | `mending` | Decides when a damaged replica may drop its data, to get it again from its peers. |
 //!
 //! This crate serves the `bitshard` binary, and its Rust items are not an API.
 #![doc(hidden)]
@@ -23,6 +24,8 @@ mod error;
 mod gather;
 mod hooks;
 mod host;
+mod limits;
+mod mending;
 mod metrics;
 mod raft;
 mod replica;
@@ -43,6 +46,7 @@ use self::host::Host;
 pub use self::{
     disk::{Disk, DiskFile, MemoryDisk, SystemDisk},
     error::Error,
+    limits::Limits,
     raft::{BadTimings, Timings},
     state::Audit,
 };
@@ -57,8 +61,9 @@ pub struct Config {
     pub fsync: Fsync,
     /// Whether to go on with what is left of a damaged log, instead of stopping.
     pub accepts_log_loss: bool,
-    pub max_memory_bytes: Option<u64>,
-    pub cache_bytes: u64,
+    /// Whether to go on without the keys that a damaged segment has spoilt, if the node has no peer.
+    pub drops_damaged_keys: bool,
+    pub limits: Limits,
     pub security: Security,
     /// Keeps the cluster's feature level from rising above this.
     pub max_feature_level: Option<FeatureLevel>,
@@ -66,6 +71,8 @@ pub struct Config {
     pub blank_ready_after: Duration,
     /// A log with this many entries is worth a snapshot, however little data there is.
     pub slack_entries: u64,
+    /// A bitmap of this nominal size goes to a segment.
+    pub min_stored_bytes: u64,
     pub environment: Environment,
     /// The disk that `data` is on.
     pub disk: Arc<dyn Disk>,
@@ -74,6 +81,8 @@ pub struct Config {
 impl Config {
     /// The log's index is in memory, and every entry takes time to replay. Only a simulation chooses another number.
     pub const SLACK_ENTRIES: u64 = 200_000;
+    /// Only a simulation chooses a smaller size.
+    pub const MIN_STORED_BYTES: u64 = state::sizes::MIN_STORED_BYTES;
 
     /// Returns the highest feature level that the node allows.
     fn max_level(&self) -> FeatureLevel {

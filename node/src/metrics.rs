@@ -67,13 +67,18 @@ pub struct Metrics {
     pub leader_changes: Counter,
     pub moved_bytes: Counter,
     pub snapshot_failures: Counter,
+    pub memory_waits: Counter,
     pub lock_waits: Counter,
     pub aborted_transactions: Counter,
     pub prepared_transactions: Gauge,
     pub unconfirmed_commits: Gauge,
     pub oldest_prepared_seconds: Gauge<f64, AtomicU64>,
     pub memory_bytes: Gauge,
+    pub fixed_memory_bytes: Gauge,
     pub max_memory_bytes: Gauge,
+    pub data_bytes: Gauge,
+    pub max_data_bytes: Gauge,
+    pub is_damaged: Gauge,
     pub cache_bytes: Gauge,
     pub evaluations: Gauge,
     pub keys: Gauge,
@@ -120,6 +125,7 @@ impl Metrics {
             ("leader_changes", "New leaders seen", &self.leader_changes),
             ("moved_bytes", "Bytes sent to other shards in slot moves", &self.moved_bytes),
             ("snapshot_failures", "Snapshots that could not be written", &self.snapshot_failures),
+            ("memory_waits", "Log entries that waited for chunks to leave the heap", &self.memory_waits),
             ("lock_waits", "Requests that have waited for a transaction's lock", &self.lock_waits),
             ("aborted_transactions", "Transactions that took locks here, and aborted", &self.aborted_transactions),
         ] {
@@ -127,13 +133,17 @@ impl Metrics {
         }
         for (name, help, gauge) in [
             ("memory_bytes", "Memory that keys, receipts, stages, locks and kept replies take", &self.memory_bytes),
-            ("max_memory_bytes", "The limit on that; 0 for none", &self.max_memory_bytes),
+            ("fixed_memory_bytes", "The part of that which cannot leave memory", &self.fixed_memory_bytes),
+            ("max_memory_bytes", "The limit on memory; 0 for none", &self.max_memory_bytes),
+            ("data_bytes", "What the shard's data would take if all of it were in memory", &self.data_bytes),
+            ("max_data_bytes", "The limit on that; 0 for none", &self.max_data_bytes),
+            ("is_damaged", "1 if a segment of this node is known to be damaged", &self.is_damaged),
             ("cache_bytes", "Memory that cached operands take", &self.cache_bytes),
             ("evaluations", "BITOPs, queries and other long reads that run or wait", &self.evaluations),
             ("keys", "Keys in all databases", &self.keys),
             ("slots", "Slots that the shard owns", &self.slots),
             ("feature_level", "The feature level that the shard has reached", &self.feature_level),
-            ("disk_bytes", "Size of the log and the snapshot", &self.disk_bytes),
+            ("disk_bytes", "Size of the log, the snapshot and the segments", &self.disk_bytes),
             ("disk_free_bytes", "Room left on the data folder's disk", &self.disk_free_bytes),
             ("is_leader", "1 if this node leads its shard", &self.is_leader),
             ("has_leader", "1 if this node knows its shard's leader, or is blank", &self.has_leader),
@@ -156,6 +166,9 @@ impl Metrics {
         for gauge in [memory_bytes, cache_bytes, keys, slots, disk_bytes, is_leader, replica_lag_entries] {
             gauge.set(0);
         }
+        self.fixed_memory_bytes.set(0);
+        self.data_bytes.set(0);
+        self.is_damaged.set(0);
         self.slots_to_move.set(0);
         self.prepared_transactions.set(0);
         self.unconfirmed_commits.set(0);

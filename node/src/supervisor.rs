@@ -1,8 +1,8 @@
 //! Makes the node what the cluster map says it is: blank, or a replica of some shard.
 //!
 //! A blank node joins the shard that lists it. A replica gives up its data only when the map has retired its id or its
-//! shard's incarnation, or when its folder is an older copy of what a peer has. Being absent from a map, which may be an
-//! old one, is never enough.
+//! shard's incarnation, or when its folder is an older copy of what a peer has, or to be [mended](crate::mending). Being
+//! absent from a map, which may be an old one, is never enough.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,6 +20,7 @@ use crate::{
     Error, Timings,
     disk::Folder,
     host::Host,
+    mending,
     replica::{Replica, Room, Stored},
 };
 
@@ -39,6 +40,8 @@ enum Ended {
     Interrupted,
     /// The folder is an older copy of what a peer has.
     Superseded,
+    /// The state is damaged, or leaves no room for the snapshot that must replace it.
+    ToBeMended,
 }
 
 fn change_for(identity: Identity, map: &ClusterMap) -> Option<Change> {
@@ -89,10 +92,20 @@ async fn take_turn(host: &Arc<Host>, timings: Timings, stop: &CancellationToken)
             tracing::info!("the cluster no longer needs this node's data; it is blank again");
             become_blank(host).await?
         }
-        (None, Some(assignment)) => match serve(host, identity, assignment, timings, stop).await? {
+        (None, Some(assignment)) => match serve_unless_damaged(host, identity, assignment, timings, stop).await? {
             Ended::Interrupted => return Ok(()),
             Ended::Superseded => {
                 tracing::warn!("a peer has all that the older copy has; this node drops it, to return as a learner");
+                host.note_missed();
+                become_blank(host).await?
+            }
+            Ended::ToBeMended => {
+                let last = Stored::last_logged(host.folder.clone(), identity.node, &host.config).await?;
+                let may_drop = mending::may_drop_data(host, identity.node, assignment.shard, last);
+                if stop.run_until_cancelled(may_drop).await != Some(true) {
+                    return Ok(());
+                }
+                tracing::warn!("the shard can spare this replica; it drops its data, to be mended as a learner");
                 host.note_missed();
                 become_blank(host).await?
             }
@@ -115,6 +128,24 @@ async fn become_blank(host: &Host) -> Result<Identity, Error> {
     Ok(blank)
 }
 
+/// Damage that stops a replica stops the node only if there is no peer to mend it from.
+async fn serve_unless_damaged(
+    host: &Arc<Host>,
+    identity: Identity,
+    assignment: Assignment,
+    timings: Timings,
+    stop: &CancellationToken,
+) -> Result<Ended, Error> {
+    match serve(host, identity, assignment, timings, stop).await {
+        Err(error) if error.is_damaged_state() && mending::has_peers(host, assignment.shard) => {
+            tracing::error!(damage = %error.cause_alone(), "this replica cannot go on until its peers have mended it");
+            host.publish(None);
+            Ok(Ended::ToBeMended)
+        }
+        ended => ended,
+    }
+}
+
 async fn serve(
     host: &Arc<Host>,
     identity: Identity,
@@ -133,6 +164,10 @@ async fn serve(
         panic = first_panic(&mut tasks) => Err(panic.into()),
         () = host.directory.follow(&[]) => Ok(Ended::Interrupted),
         () = replica.witness.superseded() => Ok(Ended::Superseded),
+        () = mending::until_due(host, &replica, assignment.shard) => {
+            replica.voters.hand_over().await;
+            Ok(Ended::ToBeMended)
+        }
         () = keep_map_until_change(host, identity) => Ok(Ended::Interrupted),
         () = stop.cancelled() => {
             replica.voters.hand_over().await;

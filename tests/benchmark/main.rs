@@ -2,12 +2,15 @@
 //!
 //! Every answer that is timed is also checked. Each part prints a Markdown table; `docs/performance.md` has the method.
 
+mod cap;
 mod days;
 mod events;
 mod failover;
 mod growth;
+mod kvrocks;
 mod loading;
 mod month;
+mod on_disk;
 mod pair;
 mod rpc;
 mod scale_out;
@@ -59,6 +62,10 @@ enum Part {
     Failover,
     /// Ten times the users, days and keys; a dictionary's size; restarts
     Growth,
+    /// Ten times as much data as memory; needs root, to cap a node's memory, and 25 GB of disk
+    OnDisk,
+    /// The dense month in Kvrocks; needs kvrocks 2.14
+    Kvrocks,
     /// 1, 2, 4 and 8 shards; needs root, to cap each node's CPU
     ScaleOut,
     /// A long mixed load, and what the processes hold meanwhile
@@ -86,6 +93,8 @@ async fn main() {
             Part::Replicas => small::replicated().await,
             Part::Failover => failover::run().await,
             Part::Growth => growth::run().await,
+            Part::OnDisk => on_disk::run().await,
+            Part::Kvrocks => kvrocks::run().await,
             Part::ScaleOut => scale_out::run().await,
             Part::Soak => soak::run(minutes).await,
         }

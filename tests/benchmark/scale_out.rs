@@ -1,16 +1,13 @@
 //! What predicts a speed-up from more machines, measured on one: each node's share of the work, and the throughput when
 //! every node is held to the same small share of a core.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, time::Duration};
 
 use bitshard_tests::Cluster;
 use tokio::time::sleep;
 
 use crate::{
+    cap::Cap,
     days::{DENSE, Days, USERS, union_by_query},
     pair::{BETWEEN_TRIALS, TRIALS, cluster, node_metric, run_ok},
     small::{Work, rate},
@@ -21,39 +18,6 @@ use crate::{
 const QUOTA_MICROS: u32 = 1000;
 const PERIOD_MICROS: u32 = 20_000;
 const SHARDS: [usize; 4] = [1, 2, 4, 8];
-
-/// A control group that holds one process to the quota. Dropping it frees the process.
-struct Cap {
-    group: PathBuf,
-    pid: u32,
-}
-
-impl Cap {
-    fn on(pid: u32) -> Self {
-        let (version_1, name) = (Path::new("/sys/fs/cgroup/cpu"), format!("bitshard-benchmark-{pid}"));
-        let (group, settings) = match version_1.is_dir() {
-            true => (
-                version_1.join(name),
-                vec![("cpu.cfs_period_us", PERIOD_MICROS.to_string()), ("cpu.cfs_quota_us", QUOTA_MICROS.to_string())],
-            ),
-            false => {
-                (Path::new("/sys/fs/cgroup").join(name), vec![("cpu.max", format!("{QUOTA_MICROS} {PERIOD_MICROS}"))])
-            }
-        };
-        fs::create_dir(&group).expect("capping a node's CPU needs root");
-        for (file, value) in settings.into_iter().chain([("cgroup.procs", pid.to_string())]) {
-            fs::write(group.join(file), value).expect("the group has the cpu controller");
-        }
-        Self { group, pid }
-    }
-}
-
-impl Drop for Cap {
-    fn drop(&mut self) {
-        let _ = fs::write(self.group.with_file_name("cgroup.procs"), self.pid.to_string());
-        let _ = fs::remove_dir(&self.group);
-    }
-}
 
 /// Each node's processor time so far, in the threads that it still has.
 fn cpu_times(cluster: &Cluster) -> Vec<Duration> {
@@ -131,5 +95,5 @@ async fn writes(shards: usize) {
 }
 
 fn cap(cluster: &Cluster) -> Vec<Cap> {
-    cluster.nodes.iter().map(|node| Cap::on(node.pid())).collect()
+    cluster.nodes.iter().map(|node| Cap::on_cpu(node.pid(), QUOTA_MICROS, PERIOD_MICROS)).collect()
 }

@@ -5,6 +5,7 @@ mod credentials;
 mod durability;
 mod faults;
 mod grpc;
+mod on_disk;
 mod ops;
 mod resp;
 mod scaling;

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from release import Release
 from writer import connection
 
-MAX_MEMORY_MIB = 16
-SMALL_NODES = f"node.maxMemory={MAX_MEMORY_MIB}Mi"
+MAX_DATA_MIB = 16
+SMALL_NODES = f"node.maxData={MAX_DATA_MIB}Mi"
 # A quarter of a MiB each, and so a quarter more than one shard's limit.
-VALUES = 5 * MAX_MEMORY_MIB
+VALUES = 5 * MAX_DATA_MIB
 
 
 @contextmanager

@@ -158,6 +158,7 @@ class Mistakes(unittest.TestCase):
             ({"shards": 0}, "shards"),
             ({"shard": 4}, "shard"),
             ({"node": {"maxMemory": "lots"}}, "maxMemory"),
+            ({"node": {"maxData": "lots"}}, "maxData"),
             ({"podLabels": {"app.kubernetes.io/component": "router"}}, "app.kubernetes.io/component"),
             ({"clusterTls": {"mode": "on"}}, "mode"),
             ({"auth": {"rotate": {"token": "add"}}}, "token"),

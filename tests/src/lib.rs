@@ -41,7 +41,7 @@ pub use cluster::{Cluster, Options, ReplicaStatus, ShardStatus, Status};
 pub use hooks::Hooks;
 pub use load::Load;
 pub use ports::free_port;
-pub use process::{Folder, Launch, Process, binary};
+pub use process::{Folder, Launch, Process, binary, memory_bytes};
 pub use resp::{Resp, Value};
 pub use rustix::process::Signal;
 pub use servers::{Http, Node, Redis, Router, spreads_every_key};

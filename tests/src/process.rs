@@ -229,9 +229,7 @@ impl Process {
 
     /// Its resident memory. Linux only.
     pub fn resident_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process is in /proc");
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        kib.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("the process is running") * 1024
+        memory_bytes(self.pid(), "VmRSS")
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -259,4 +257,11 @@ impl Drop for Process {
             eprintln!("---- {} ({state}) ----\n{tail}", self.name);
         }
     }
+}
+
+/// Returns one of a running process's sizes, by its name in `/proc/PID/status`. Linux only.
+pub fn memory_bytes(pid: u32, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("the process is in /proc");
+    let kib = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.strip_suffix("kB"));
+    kib.and_then(|kib| kib.trim().parse::<u64>().ok()).expect("the process is running") * 1024
 }

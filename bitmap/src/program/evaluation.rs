@@ -9,6 +9,7 @@ use super::{Input, Program};
 use crate::Bitmap;
 use crate::chunk::Chunk;
 use crate::chunk_list::Entry;
+use crate::chunks::ChunkRef;
 use crate::pack::Packer;
 use crate::piece::{self, Piece};
 
@@ -63,7 +64,7 @@ impl Evaluation<'_> {
                 };
                 if done == 0 {
                     // Neighbouring chunks tend to have similar sizes, so estimate the total from the first.
-                    bytes.reserve((piece::chunk_size(index, view) + 2) * indexes.len());
+                    bytes.reserve((piece::chunk_size(index, ChunkRef::Plain(view)) + 2) * indexes.len());
                 }
                 piece::put_chunk(&mut bytes, index, view);
             }

@@ -55,11 +55,9 @@ impl<'a> Job<'a> {
             }
         }
         for cursor in self.cursors(chunks.clone()) {
-            for mut list in cursor.lists().iter().copied() {
-                while let Some((index, stored)) = list.next() {
-                    is_visited[(index - chunks.start) as usize] = true;
-                    self.work += stored.view.payload().len();
-                }
+            for (index, chunk) in cursor.lists().iter().copied().flatten() {
+                is_visited[(index - chunks.start) as usize] = true;
+                self.work += chunk.size();
             }
         }
         let visits = chunks.zip(is_visited).filter(|(index, is_visited)| *is_visited || *index < filled_end);

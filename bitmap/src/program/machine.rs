@@ -4,7 +4,7 @@
 //! chunk as the result. An intersection in which one input has few offsets looks those offsets up in the other inputs.
 //! Every other step folds its inputs into its register, which is one block of working memory.
 
-use super::operand::{Cursor, Stored};
+use super::operand::{Cursor, Taken};
 use super::plan::{Op, Plan, Step};
 use super::tally::Tally;
 use crate::chunk::Chunk;
@@ -21,7 +21,7 @@ enum Value<'a> {
     Empty,
     Full,
     /// An operand's chunk, and the register that it has been unpacked into, if any.
-    Stored(Stored<'a>, Option<u32>),
+    Taken(Taken<'a>, Option<u32>),
     Register(u32),
     /// Only the number of set bits. That is enough when counting an output that no later step reads.
     Counted(u32),
@@ -82,7 +82,7 @@ impl<'a> Machine<'a> {
         self.run(index, None);
         let last = self.plan.outputs[0];
         match self.values.of_step[last as usize] {
-            Value::Stored(Stored { chunk: Some(chunk), .. }, _) => Outcome::Shared(chunk),
+            Value::Taken(Taken { chunk: Some(chunk), .. }, _) => Outcome::Shared(chunk),
             Value::Register(register) => Outcome::Computed(self.values.register(register)),
             _ => Outcome::Encoded(self.values.view(last)),
         }
@@ -96,7 +96,7 @@ impl<'a> Machine<'a> {
                     cursor += 1;
                     self.cursors[cursor - 1]
                         .take(index)
-                        .map_or(Value::Empty, |stored| self.values.admit(stored, register))
+                        .map_or(Value::Empty, |taken| self.values.admit(taken, register))
                 }
                 (Op::Not, Some(register)) => {
                     let len = self.lens[at].saturating_sub(u64::from(index) * CHUNK_BYTES as u64);
@@ -217,17 +217,17 @@ impl<'a> Values<'a> {
     /// Turns an operand's chunk into a step's value. If the step has a register, unpacks the chunk into it, unless the
     /// chunk is full or is already an aligned block.
     #[inline]
-    fn admit(&mut self, stored: Stored<'a>, register: Option<u32>) -> Value<'a> {
-        if stored.view == View::FULL {
+    fn admit(&mut self, taken: Taken<'a>, register: Option<u32>) -> Value<'a> {
+        if taken.view == View::FULL {
             return Value::Full;
         }
         // A block in a piece may be unaligned, and vectors that straddle cache lines take twice as long to read.
         let is_aligned = |block: &Block| block.as_ptr().addr().is_multiple_of(align_of::<Scratch>());
-        let register = register.filter(|_| !stored.view.as_block().is_some_and(is_aligned));
+        let register = register.filter(|_| !taken.view.as_block().is_some_and(is_aligned));
         if let Some(register) = register {
-            self.compute(register, |_, target| stored.view.unpack(target));
+            self.compute(register, |_, target| taken.view.unpack(target));
         }
-        Value::Stored(stored, register)
+        Value::Taken(taken, register)
     }
 
     /// Calls `write` to overwrite one register. `write` may read the other registers.
@@ -248,7 +248,7 @@ impl<'a> Values<'a> {
         match self.of_step[step as usize] {
             Value::Empty => View::EMPTY,
             Value::Full => View::FULL,
-            Value::Stored(stored, _) => stored.view,
+            Value::Taken(taken, _) => taken.view,
             Value::Register(register) => View::Bytes(self.register(register)),
             Value::Counted(_) => unreachable!("a step that is read keeps its bits"),
         }
@@ -258,7 +258,7 @@ impl<'a> Values<'a> {
     #[inline]
     fn block(&self, step: u32) -> Option<&Block> {
         match self.of_step[step as usize] {
-            Value::Stored(_, Some(register)) => Some(self.register(register)),
+            Value::Taken(_, Some(register)) => Some(self.register(register)),
             _ => self.view(step).as_block(),
         }
     }
@@ -277,7 +277,7 @@ impl<'a> Values<'a> {
             Value::Empty => 0,
             Value::Full => CHUNK_BITS as u32,
             Value::Counted(count) => count,
-            Value::Stored(Stored { chunk: Some(chunk), .. }, _) => chunk.count(),
+            Value::Taken(taken, _) => taken.count(),
             _ => self.view(step).count(),
         }
     }

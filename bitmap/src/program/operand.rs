@@ -1,10 +1,10 @@
 //! Reading an operand's chunks in order, in place, whether it is a bitmap, a piece or some lanes.
 
+use std::num::NonZeroU16;
 use std::ops::Range;
 
 use crate::chunk::Chunk;
-use crate::chunk_list::Entry;
-use crate::piece::Record;
+use crate::chunks::{ChunkRef, Chunks};
 use crate::view::View;
 use crate::{Bitmap, LANES, Lane, Piece, Striped};
 
@@ -52,11 +52,13 @@ impl<'a> Input<'a> {
 
     pub(super) fn cursor(self, chunks: Range<u32>) -> Cursor<'a> {
         match self {
-            Self::Whole(Operand::Bitmap(bitmap)) => Cursor::One(Chunks::of(bitmap, chunks)),
+            Self::Whole(Operand::Bitmap(bitmap)) => Cursor::One(bitmap.chunks(chunks)),
             Self::Whole(Operand::Piece(piece)) => Cursor::One(Chunks::Records(piece.records(chunks), piece.bytes())),
             Self::Striped(striped) => {
                 let mut lanes = Box::new([Chunks::NONE; LANES]);
-                striped.lanes.iter().for_each(|(lane, bits)| lanes[lane.index()] = Chunks::of(bits, chunks.clone()));
+                for (lane, bits) in striped.lanes_within(chunks.clone()) {
+                    lanes[lane.index()] = bits.chunks(chunks.clone());
+                }
                 Cursor::Lanes(lanes)
             }
         }
@@ -65,10 +67,29 @@ impl<'a> Input<'a> {
 
 /// One chunk of an operand.
 #[derive(Clone, Copy)]
-pub struct Stored<'a> {
+pub struct Taken<'a> {
     pub view: View<'a>,
-    /// The owned chunk, if the operand is a bitmap. A result can share this chunk, and its count is already known.
+    /// The owned chunk, if the operand has one. A result can share it.
     pub chunk: Option<&'a Chunk>,
+    /// The number of set bits, if a stored value's list gives it.
+    listed_count: Option<NonZeroU16>,
+}
+
+impl<'a> Taken<'a> {
+    #[inline]
+    fn new(chunk: ChunkRef<'a>) -> Self {
+        let plain = Self { view: chunk.view(), chunk: None, listed_count: None };
+        match chunk {
+            ChunkRef::Plain(_) => plain,
+            ChunkRef::Owned(chunk) => Self { chunk: Some(chunk), ..plain },
+            ChunkRef::Stored(_, place) => Self { listed_count: NonZeroU16::new(place.count), ..plain },
+        }
+    }
+
+    pub fn count(self) -> u32 {
+        let known = self.chunk.map(Chunk::count).or(self.listed_count.map(|count| count.get().into()));
+        known.unwrap_or_else(|| self.view.count())
+    }
 }
 
 /// The chunks of an operand that are still to be read.
@@ -82,15 +103,15 @@ impl<'a> Cursor<'a> {
 
     /// Takes the chunk with this index, if the operand has it, and passes over the chunks before it.
     #[inline]
-    pub fn take(&mut self, index: u32) -> Option<Stored<'a>> {
+    pub fn take(&mut self, index: u32) -> Option<Taken<'a>> {
         let chunks = match self {
             Self::One(chunks) => chunks,
             Self::Lanes(lanes) => &mut lanes[Lane::of_chunk(index).index()],
         };
-        while chunks.next_index()? < index {
+        while chunks.first_index()? < index {
             chunks.next();
         }
-        if chunks.next_index()? == index { chunks.next().map(|(_, stored)| stored) } else { None }
+        if chunks.first_index()? == index { chunks.next().map(|(_, chunk)| Taken::new(chunk)) } else { None }
     }
 
     /// Returns the lists that together have all the chunks.
@@ -99,53 +120,5 @@ impl<'a> Cursor<'a> {
             Self::One(chunks) => std::slice::from_ref(chunks),
             Self::Lanes(lanes) => &lanes[..],
         }
-    }
-}
-
-/// Chunks in ascending order.
-#[derive(Clone, Copy)]
-pub enum Chunks<'a> {
-    Inline(View<'a>),
-    Entries(&'a [Entry]),
-    Records(&'a [Record], &'a [u8]),
-}
-
-impl<'a> Chunks<'a> {
-    const NONE: Self = Self::Entries(&[]);
-
-    fn of(bitmap: &'a Bitmap, chunks: Range<u32>) -> Self {
-        match bitmap.stored(chunks) {
-            (Some(view), _) => Self::Inline(view),
-            (None, entries) => Self::Entries(entries),
-        }
-    }
-
-    #[inline]
-    fn next_index(&self) -> Option<u32> {
-        match self {
-            Self::Inline(_) => Some(0),
-            Self::Entries(entries) => entries.first().map(|entry| entry.index),
-            Self::Records(records, _) => records.first().map(|record| record.index),
-        }
-    }
-
-    /// Takes the next chunk, and returns it with its index.
-    #[inline]
-    pub fn next(&mut self) -> Option<(u32, Stored<'a>)> {
-        Some(match self {
-            Self::Inline(view) => {
-                let view = *view;
-                *self = Self::NONE;
-                (0, Stored { view, chunk: None })
-            }
-            Self::Entries(entries) => {
-                let Entry { index, chunk } = entries.split_off_first()?;
-                (*index, Stored { view: chunk.view(), chunk: Some(chunk) })
-            }
-            Self::Records(records, bytes) => {
-                let record = records.split_off_first()?;
-                (record.index, Stored { view: record.view(bytes), chunk: None })
-            }
-        })
     }
 }

@@ -10,7 +10,7 @@ use crate::model::Model;
 use crate::strategies::{Value, offset, seeded, span, value};
 
 #[derive(Clone, Debug)]
-enum Command {
+pub enum Command {
     Set(u32, bool),
     SetMany(Vec<u32>, bool),
     /// Writes random offsets. The fields are their number, the highest possible offset, the seed and the bit.
@@ -24,7 +24,7 @@ enum Command {
     Search(bool, Span),
 }
 
-fn command() -> impl Strategy<Value = Command> {
+pub fn command() -> impl Strategy<Value = Command> {
     let bit = any::<bool>;
     let field = || (bit(), 1..=64u32, offset()).prop_map(|(signed, bits, at)| (signed || bits == 64, bits, at));
     let number =
@@ -46,7 +46,7 @@ fn command() -> impl Strategy<Value = Command> {
     ]
 }
 
-fn run(command: Command, bitmap: &mut Bitmap, model: &mut Model) {
+pub fn run(command: Command, bitmap: &mut Bitmap, model: &mut Model) {
     let field_of = |(signed, bits, offset)| Field::new(signed, bits, offset).unwrap();
     match command {
         Command::Set(at, bit) => {

@@ -6,4 +6,5 @@ mod limits;
 mod model;
 mod pieces;
 mod programs;
+mod stored;
 mod strategies;

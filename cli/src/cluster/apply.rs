@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use bitshard_cluster::{
     Detail, Survey,
-    layout::{self, ApplyOptions, Preview, Progress, ShardSize, Transfer},
+    layout::{self, ApplyOptions, Preview, Progress, Resource, ShardSize, Transfer},
 };
 use bytesize::ByteSize;
 use serde_json::json;
@@ -39,7 +39,7 @@ pub struct Args {
     /// Only remove shards and replicas; leave out the listed nodes that are not in the cluster yet
     #[arg(long)]
     shrink_only: bool,
-    /// Record the layout even if a shard's data would not fit its --max-memory; slots move only while there is room
+    /// Record the layout even if a shard's data would not fit its limits or its disk; slots move only while there is room
     #[arg(long)]
     skip_memory_check: bool,
     /// Give up if the cluster takes no step for this long; it goes on by itself
@@ -101,11 +101,16 @@ fn print_preview(Preview { changes, transfers, sizes, .. }: &Preview, as_json: b
             json!({"from": from.number(), "to": to.number(), "slots": slots, "keys": keys, "memory_bytes": memory_bytes})
         });
         let shard = |size: &ShardSize| {
+            let [data, memory, disk] = Resource::ALL.map(|resource| size.of(resource));
             json!({
                 "shard": size.shard.number(),
-                "memory_bytes": size.forecast.now_bytes,
-                "memory_bytes_after": size.forecast.after_bytes,
-                "max_memory_bytes": size.max_memory_bytes,
+                "memory_bytes": data.forecast.now_bytes,
+                "memory_bytes_after": data.forecast.after_bytes,
+                "max_data_bytes": data.limit_bytes,
+                "fixed_memory_bytes_after": memory.forecast.after_bytes,
+                "max_memory_bytes": memory.limit_bytes,
+                "disk_bytes_after": disk.forecast.after_bytes,
+                "disk_room_bytes": disk.limit_bytes,
                 "fits": size.fits(),
             })
         };

@@ -86,7 +86,8 @@ fn flaws_of(replica: &ReplicaStatus) -> impl Iterator<Item = String> {
         ReplicaRole::Unreachable => Some(format!("does not answer: {}", replica.cause)),
         ReplicaRole::Unspecified => Some("has a role that this program does not know".into()),
     };
-    of_role.into_iter().chain(replica.disk_full.then(|| "has a full disk".into()))
+    let damage = (!replica.damage.is_empty()).then(|| format!("has found that {}", replica.damage));
+    of_role.into_iter().chain(replica.disk_full.then(|| "has a full disk".into())).chain(damage)
 }
 
 #[cfg(test)]
@@ -122,6 +123,7 @@ mod tests {
             assert_eq!(verdict(|status| harm(&mut status.shards[1].replicas[2])), expected);
         };
         check(|replica| replica.disk_full = true, "has a full disk");
+        check(|replica| replica.damage = "1.seg is damaged".into(), "has found that 1.seg is damaged");
         check(|replica| replica.lag = Some(10_001), "is 10001 log entries behind");
         check(|replica| replica.set_role(ReplicaRole::Learner), "is catching up, and does not vote yet");
         check(|replica| replica.set_role(ReplicaRole::Starting), "is loading its data");

@@ -68,7 +68,7 @@ fn write(out: &mut impl Write, status: &StatusResponse, as_json: bool) -> io::Re
     if as_json {
         return writeln!(out, "{}", to_json(status));
     }
-    let headings = ["shard", "slots", "keys", "memory", "disk", "node", "role", "lag", "version", "level"]
+    let headings = ["shard", "slots", "keys", "data", "memory", "disk", "node", "role", "lag", "version", "level"]
         .map(String::from)
         .into();
     Table { headings, rows: status.shards.iter().enumerate().flat_map(rows).collect() }.print(out, Style::Plain)?;
@@ -78,6 +78,9 @@ fn write(out: &mut impl Write, status: &StatusResponse, as_json: bool) -> io::Re
         }
         if replica.disk_full {
             writeln!(out, "{}: its disk is full", replica.address)?;
+        }
+        if !replica.damage.is_empty() {
+            writeln!(out, "{}: {}", replica.address, replica.damage)?;
         }
     }
     for (number, shard) in status.shards.iter().enumerate() {
@@ -118,7 +121,7 @@ fn role(replica: &ReplicaStatus) -> String {
 /// Returns one row for each replica. The first has the shard's figures.
 fn rows((number, shard): (usize, &ShardStatus)) -> impl Iterator<Item = Vec<Cell>> {
     let counts = [number as u64, shard.slots.into(), shard.keys].map(|count| count.to_string());
-    let sizes = [shard.memory_bytes, shard.disk_bytes].map(|bytes| ByteSize(bytes).to_string());
+    let sizes = [shard.memory_bytes, shard.heap_bytes, shard.disk_bytes].map(|bytes| ByteSize(bytes).to_string());
     let mut figures = [&counts[..], &sizes].concat();
     // A router of the first release reports no level.
     let mut level = (shard.feature_level > 0).then(|| shard.feature_level.to_string());
@@ -148,6 +151,7 @@ fn to_json(status: &StatusResponse) -> Value {
             "version": if_any(&replica.version),
             "max_feature_level": NonZeroU32::new(replica.max_feature_level),
             "disk_full": replica.disk_full,
+            "damage": if_any(&replica.damage),
         })
     };
     let shard = |(number, shard): (usize, &ShardStatus)| {
@@ -156,6 +160,7 @@ fn to_json(status: &StatusResponse) -> Value {
             "slots": shard.slots,
             "keys": shard.keys,
             "memory_bytes": shard.memory_bytes,
+            "heap_bytes": shard.heap_bytes,
             "disk_bytes": shard.disk_bytes,
             "feature_level": NonZeroU32::new(shard.feature_level),
             "prepared_transactions": shard.prepared_transactions,

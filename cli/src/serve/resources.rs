@@ -51,7 +51,8 @@ impl Collector for Usage {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let open_files = fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64);
         for (name, help, value) in [
-            ("process_resident_memory_bytes", "Resident memory.", resident_bytes()),
+            ("process_resident_memory_bytes", "Resident memory, with mapped files.", memory_bytes("VmRSS:")),
+            ("process_anonymous_memory_bytes", "Resident memory, without mapped files.", memory_bytes("RssAnon:")),
             ("process_open_fds", "Open files and sockets.", open_files),
             ("process_max_fds", "The limit on open files and sockets.", getrlimit(Resource::Nofile).current),
         ] {
@@ -62,9 +63,9 @@ impl Collector for Usage {
     }
 }
 
-fn resident_bytes() -> Option<u64> {
+fn memory_bytes(label: &str) -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"))?;
     Some(kib.trim().parse::<u64>().ok()? * 1024)
 }
 

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Result;
 use bitshard_cluster::{Environment, Security};
 use bitshard_core::FeatureLevel;
-use bitshard_node::{Config, Fsync, Node, SystemDisk};
+use bitshard_node::{Config, Fsync, Limits, Node, SystemDisk};
 
 use crate::units;
 
@@ -18,10 +18,16 @@ pub struct StorageArgs {
     /// If the log is damaged, go on with what is left of it, though acknowledged writes may be missing
     #[arg(long)]
     accept_log_loss: bool,
-    /// Refuse writes that grow a node's data past this size, such as 4GiB [default: no limit]
+    /// If a shard of one node has damaged segments, remove the keys that they spoil, and log their names
+    #[arg(long)]
+    drop_damaged_keys: bool,
+    /// The memory that a node's data, cache and transfers may take, such as 4GiB; the rest stays on disk [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
     max_memory: Option<u64>,
-    /// The most that a node keeps of operands and results, beyond its data; 0 turns the cache off
+    /// Refuse writes that grow a shard's data past this size, in memory and on disk together [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
+    max_data: Option<u64>,
+    /// The most that a node keeps of operands and results, within a quarter of --max-memory; 0 turns the cache off
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = units::bytes)]
     cache_size: u64,
     /// Keep the cluster at or below this feature level, so that an upgrade can be rolled back [default: no limit]
@@ -51,12 +57,17 @@ impl StorageArgs {
             advertise,
             fsync,
             accepts_log_loss: self.accept_log_loss,
-            max_memory_bytes: self.max_memory,
-            cache_bytes: self.cache_size,
+            drops_damaged_keys: self.drop_damaged_keys,
+            limits: Limits {
+                max_memory_bytes: self.max_memory,
+                max_data_bytes: self.max_data,
+                cache_bytes: self.cache_size,
+            },
             security,
             max_feature_level: self.max_feature_level.map(FeatureLevel::new),
             blank_ready_after: self.blank_ready_after,
             slack_entries: Config::SLACK_ENTRIES,
+            min_stored_bytes: Config::MIN_STORED_BYTES,
             environment: Environment::system(),
             disk: Arc::new(SystemDisk),
         };

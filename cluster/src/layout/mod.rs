@@ -17,5 +17,5 @@ pub use self::{
     error::ApplyError,
     placement::{deal_lanes, place},
     preview::{Preview, Transfer},
-    sizes::{Forecast, Mib, ShardSize, fill_limit, forecast},
+    sizes::{Forecast, Mib, Resource, ShardSize, fill_limit, forecast},
 };

@@ -47,17 +47,29 @@ groups:
         annotations: {summary: "A replica in the shard of {{ $labels.instance }} is far behind."}
 
       - alert: BitshardMemoryNearLimit
-        expr: bitshard_node_memory_bytes / (bitshard_node_max_memory_bytes > 0) > 0.85
+        expr: bitshard_node_fixed_memory_bytes / (bitshard_node_max_memory_bytes > 0) > 0.85
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} will soon refuse writes for lack of memory."}
 
+      - alert: BitshardDataNearLimit
+        expr: bitshard_node_data_bytes / (bitshard_node_max_data_bytes > 0) > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} will soon refuse writes at its --max-data."}
+
+      - alert: BitshardSegmentDamaged
+        expr: bitshard_node_is_damaged == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has a damaged file, and has not been mended."}
+
       - alert: BitshardDiskNearlyFull
-        # A new snapshot is written before the old one is deleted, so the disk needs room for another copy.
-        expr: bitshard_node_disk_free_bytes < bitshard_node_memory_bytes + 512 * 1024 * 1024
+        # The next snapshot may have to write all that is on the heap.
+        expr: bitshard_node_disk_free_bytes < bitshard_node_memory_bytes + bitshard_node_disk_bytes / 10 + 512 * 1024 * 1024
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} has little room for its next snapshot."}
+        annotations: {summary: "{{ $labels.instance }} will soon refuse writes for lack of disk."}
 
       - alert: BitshardSnapshotsFailing
         expr: increase(bitshard_node_snapshot_failures_total[15m]) > 0

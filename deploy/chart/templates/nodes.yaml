@@ -44,6 +44,7 @@ spec:
           args: [node, "--listen=0.0.0.0:7000", "--http=0.0.0.0:9090", --data=/data/node]
           {{- with $.Values.node }}
           {{- $env := dict "BITSHARD_MAX_MEMORY" .maxMemory "BITSHARD_CACHE_SIZE" .cacheSize "BITSHARD_FSYNC" .fsync }}
+          {{- with .maxData }}{{ $_ := set $env "BITSHARD_MAX_DATA" . }}{{ end }}
           {{- /* A wiped node looks new until its peers call, which they cannot before DNS has its address. */}}
           {{- $_ := set $env "BITSHARD_BLANK_READY_AFTER" (printf "%ds" (add $.Values.minReadySeconds 5)) }}
           env: {{- include "bitshard.env" (list $ $env .env) | trim | nindent 12 }}

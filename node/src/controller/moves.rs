@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bitshard_cluster::{
     Survey,
-    layout::{Forecast, Mib, fill_limit, forecast},
+    layout::{Forecast, Mib, Resource, fill_limit, forecast},
     map::{ClusterMap, Move},
     node_status::ReplicaStatus,
 };
@@ -55,11 +55,18 @@ pub fn next_step(map: &ClusterMap) -> Option<Step<'_>> {
 pub fn choose_move(map: &ClusterMap, survey: &Survey) -> Result<Option<Move>, Obstacle> {
     let mut due = BTreeMap::<(ShardId, ShardId), Vec<Slot>>::new();
     map.misplaced_slots().for_each(|(slot, from, to)| due.entry((to, from)).or_default().push(slot));
-    let (forecasts, mut first_obstacle) = (forecast(map, &map.wanted, survey), None);
+    let forecasts = Resource::ALL.map(|resource| forecast(map, &map.wanted, survey, resource));
+    let mut first_obstacle = None;
     for (&(to, from), slots) in due.iter().filter(|((to, _), _)| is_created(map, *to)) {
         let is_measured = |source: ShardId| map[source].is_abandoned() || survey.leader(&map[source]).is_some();
         let is_whole = due.keys().all(|&(target, source)| target != to || is_measured(source));
-        match choose_slots(map, survey, (from, to), slots, is_whole.then_some(forecasts[to.index()])) {
+        match choose_slots(
+            map,
+            survey,
+            (from, to),
+            slots,
+            forecasts.each_ref().map(|all| is_whole.then_some(all[to.index()])),
+        ) {
             Ok(chosen) => return Ok(chosen.map(|slots| Move { epoch: map.epoch + 1, from, to, slots })),
             Err(obstacle) => _ = first_obstacle.get_or_insert(obstacle),
         }
@@ -76,13 +83,14 @@ fn is_created(map: &ClusterMap, shard: ShardId) -> bool {
     map.shard(shard).is_some_and(|info| info.founded) && map.wanted_voters(shard).is_some()
 }
 
-/// Returns the first of the `due` slots, or `None` if the target is not ready. `forecast` is the target's, if known.
+/// Returns the first of the `due` slots, or `None` if the target is not ready. `forecasts` are the target's for
+/// each resource, if known.
 fn choose_slots(
     map: &ClusterMap,
     survey: &Survey,
     (from, to): (ShardId, ShardId),
     due: &[Slot],
-    forecast: Option<Forecast>,
+    forecasts: [Option<Forecast>; 3],
 ) -> Result<Option<SlotSet>, Obstacle> {
     let leader = |shard: ShardId| survey.leader(&map[shard]).ok_or_else(|| format!("shard {shard} has no leader"));
     let target = leader(to)?;
@@ -98,38 +106,50 @@ fn choose_slots(
     if source.feature_level > target.feature_level {
         return Err(format!("slots cannot move to shard {to} while its feature level is below that of shard {from}"));
     }
-    let (room, mut bytes) = (room_bytes(target, forecast), 0);
-    let fits = |slot: &Slot| {
+    let mut bytes = 0;
+    let is_within_a_move = |slot: &Slot| {
         let is_first_with_data = bytes == 0;
         bytes += source.slot_bytes.get(slot.index()).unwrap_or(&0);
-        bytes < room && (is_first_with_data || bytes <= MOVE_BYTES)
+        is_first_with_data || bytes <= MOVE_BYTES
     };
-    let slots: SlotSet = due.take_while(fits).collect();
-    if slots.is_empty() { Err(no_room(to, target, forecast)) } else { Ok(Some(slots)) }
+    let mut slots: Vec<Slot> = due.take_while(is_within_a_move).collect();
+    for (resource, forecast) in Resource::ALL.into_iter().zip(forecasts) {
+        let (room, mut bytes) = (room_bytes(target, resource, forecast), 0);
+        let fits = |slot: &&Slot| {
+            bytes += resource.by_slot(source).get(slot.index()).unwrap_or(&0);
+            bytes < room
+        };
+        slots.truncate(slots.iter().take_while(fits).count());
+        if slots.is_empty() {
+            return Err(no_room(to, target, resource, forecast));
+        }
+    }
+    Ok(Some(slots.into_iter().collect()))
 }
 
 /// Returns how much more a target may be sent. It is filled to its limit only by a change that can then finish. One
 /// that cannot stops while the target still takes writes.
-fn room_bytes(target: &ReplicaStatus, forecast: Option<Forecast>) -> u64 {
-    let limit = target.max_memory_bytes;
-    match forecast {
-        Some(Forecast { arriving_bytes: 0, .. }) => u64::MAX,
+fn room_bytes(target: &ReplicaStatus, resource: Resource, forecast: Option<Forecast>) -> u64 {
+    let held = resource.held(target);
+    match (forecast, resource.limit(target)) {
+        (Some(Forecast { arriving_bytes: 0, .. }), _) => u64::MAX,
         _ if target.disk_full => 0,
-        _ if limit == 0 => u64::MAX,
-        Some(Forecast { after_bytes, .. }) if after_bytes <= limit => limit.saturating_sub(target.memory_bytes),
-        _ => fill_limit(limit).saturating_sub(target.memory_bytes),
+        (_, None) => u64::MAX,
+        (Some(Forecast { after_bytes, .. }), Some(limit)) if after_bytes <= limit => limit.saturating_sub(held),
+        (_, Some(limit)) => fill_limit(limit).saturating_sub(held),
     }
 }
 
-fn no_room(shard: ShardId, target: &ReplicaStatus, forecast: Option<Forecast>) -> Obstacle {
+fn no_room(shard: ShardId, target: &ReplicaStatus, resource: Resource, forecast: Option<Forecast>) -> Obstacle {
     if target.disk_full {
         return format!("slots cannot move to shard {shard} while its disk is full");
     }
-    let (now, limit) = (Mib(target.memory_bytes), Mib(target.max_memory_bytes));
+    let (now, limit) = (Mib(resource.held(target)), Mib(resource.limit(target).unwrap_or(0)));
     let after = forecast.map(|forecast| format!(" and would hold {}", Mib(forecast.after_bytes))).unwrap_or_default();
+    let (counted, name) = (resource.counted(), resource.limit_name());
     format!(
-        "shard {shard} has no room for more slots: it holds {now}{after}, and its --max-memory is {limit}. Delete keys, \
-         raise the limit, or apply another layout, such as the earlier one"
+        "shard {shard} has no room for more slots: it holds {now}{after}{counted}, and its {name} is {limit}. Delete \
+         keys, raise the limit, or apply another layout, such as the earlier one"
     )
 }
 
@@ -192,7 +212,7 @@ mod tests {
     /// Gives a shard's leader a limit of 100 MiB, and 1 MiB in each of its first slots.
     fn fill(survey: &mut Survey, map: &ClusterMap, shard: ShardId, mib: u64) {
         survey.edit_replica(&map[shard].members[0].address, |leader| {
-            (leader.memory_bytes, leader.max_memory_bytes, leader.slot_bytes) = (mib * MIB, 100 * MIB, vec![0; SLOTS]);
+            (leader.data_bytes, leader.max_data_bytes, leader.slot_bytes) = (mib * MIB, 100 * MIB, vec![0; SLOTS]);
             map.slots_of(shard).iter().take(mib as usize).for_each(|slot| leader.slot_bytes[slot.index()] = MIB);
         });
     }
@@ -209,7 +229,7 @@ mod tests {
     fn the_last_tenth_of_a_target_is_used_only_by_a_change_that_can_finish() {
         assert_eq!(slots_chosen(80, 19), Ok(MOVE_SLOTS));
         assert_eq!(slots_chosen(80, 21), Ok(9));
-        let sizes = "it holds 89.0 MiB and would hold 101.0 MiB, and its --max-memory is 100.0 MiB";
+        let sizes = "it holds 89.0 MiB and would hold 101.0 MiB, and its --max-data is 100.0 MiB";
         assert!(slots_chosen(89, 12).unwrap_err().contains(sizes));
         assert_eq!(slots_chosen(120, 0), Ok(MOVE_SLOTS), "empty slots need no room");
     }

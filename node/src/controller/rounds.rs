@@ -164,6 +164,7 @@ impl Controller {
                 self.edit_map(|current| current.moving.take().as_ref() == Some(step)).await
             }
             Err(Refusal::Fault(Fault::OutOfMemory)) => Err(format!("shard {} is at its --max-memory", step.to)),
+            Err(Refusal::Fault(Fault::TooMuchData)) => Err(format!("shard {} is at its --max-data", step.to)),
             Err(Refusal::Fault(Fault::DiskFull)) => Err("the disk of one of them is full".into()),
             Err(refusal) => Err(obstacle(step.from, refusal)),
         }
@@ -176,7 +177,7 @@ impl Controller {
             return Ok(());
         }
         let sent = self.ask_source(map, step.from, false).await;
-        let lacks_room = matches!(sent, Err(Refusal::Fault(Fault::OutOfMemory | Fault::DiskFull)));
+        let lacks_room = matches!(sent, Err(Refusal::Fault(Fault::OutOfMemory | Fault::TooMuchData | Fault::DiskFull)));
         if lacks_room && !moves::would_begin_again(map, &self.measure(&map.shards).await, step) {
             return self.ask_source(map, step.from, true).await;
         }

@@ -8,6 +8,7 @@
 //! | `log/` | The Raft log, which is also the write-ahead log. |
 //! | `reach` | How far the log has been synced. |
 //! | `snapshot` | The state as of some log entry. The log reaches back at least that far. |
+//! | `segments/` | The chunks and the index that the snapshot refers to. |
 //! | `reserve` | Zeros, which the node gives back to its own writes when the disk is full. |
 //! | `damaged-log/` | What a repair has taken out of the log. The node never reads or removes it. |
 //!
@@ -28,7 +29,7 @@ use bitshard_cluster::{
 };
 use bitshard_core::{FeatureLevel, NodeId};
 
-use super::{Disk, Log, Snapshots, frames, log::ReachFile, reserve::DiskWithReserve};
+use super::{Disk, Log, Segments, Snapshots, frames, log::ReachFile, reserve::DiskWithReserve};
 use crate::Error;
 
 const IDENTITY: &str = "identity";
@@ -38,6 +39,7 @@ const REACH: &str = "reach";
 const RESERVE: &str = "reserve";
 const DAMAGED_LOG: &str = "damaged-log";
 const SNAPSHOT: &str = "snapshot";
+const SEGMENTS: &str = "segments";
 
 pub struct Folder {
     disk: Arc<DiskWithReserve>,
@@ -57,7 +59,7 @@ impl Folder {
         let folder = Self { disk, path: path.to_owned(), _lock: lock };
         let has = |name| folder.disk.exists(&path.join(name)).map_err(Error::io(path));
         if !has(IDENTITY)? {
-            if has(MAP)? || has(LOG)? || has(SNAPSHOT)? {
+            if has(MAP)? || has(LOG)? || has(SNAPSHOT)? || has(SEGMENTS)? {
                 return Err(Error::damaged(&path.join(IDENTITY), "it is missing, though the folder holds data"));
             }
             // The folder itself may be new.
@@ -116,8 +118,10 @@ impl Folder {
         ReachFile::new(self.disk.clone(), self.path.join(REACH), node)
     }
 
-    pub fn snapshots(&self) -> Snapshots {
-        Snapshots::new(self.disk.clone(), self.path.join(SNAPSHOT))
+    /// Bitmaps of a smaller nominal size than `min_stored_bytes` stay out of segments.
+    pub fn snapshots(&self, random: &Random, min_stored_bytes: u64) -> Snapshots {
+        let segments = Segments::new(self.disk.clone(), self.path.join(SEGMENTS), random.clone(), min_stored_bytes);
+        Snapshots::new(self.disk.clone(), self.path.join(SNAPSHOT), segments, random.id())
     }
 
     /// A file system that cannot set space aside leaves the node without a reserve.
@@ -139,7 +143,7 @@ impl Folder {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(&self.path)(error)),
             _ => Ok(()),
         };
-        unless_missing(self.disk.remove_folder(&self.path.join(LOG)))?;
+        [LOG, SEGMENTS].iter().try_for_each(|name| unless_missing(self.disk.remove_folder(&self.path.join(name))))?;
         let snapshot = self.path.join(SNAPSHOT);
         let files = [MAP, REACH, RESERVE].map(|name| self.path.join(name));
         let mut files = files.into_iter().chain([frames::draft_of(&snapshot), snapshot]);

@@ -21,13 +21,18 @@ use crate::Error;
 const MAGIC: [u8; 8] = *b"bitshard";
 const END: u32 = u32::MAX;
 /// One sync of a whole large file would hold up the log's syncs behind it.
-const SYNC_EVERY_BYTES: u64 = 8 << 20;
+pub const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 fn checksum(length: u32, message: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&length.to_le_bytes());
     hasher.update(message);
     hasher.finalize()
+}
+
+/// Returns how a file begins.
+pub fn header(level: FeatureLevel) -> Vec<u8> {
+    [&MAGIC[..], &level.number().to_le_bytes()].concat()
 }
 
 /// Returns the path at which a file is written before it is renamed into place.
@@ -72,8 +77,7 @@ pub fn write(
     let draft = draft_of(path);
     let attempt = || {
         let mut writer = Writer { file: BufWriter::new(disk.create(&draft)?), unsynced_bytes: 0 };
-        writer.file.write_all(&MAGIC)?;
-        writer.file.write_all(&level.number().to_le_bytes())?;
+        writer.file.write_all(&header(level))?;
         fill(&mut writer)?;
         writer.frame(END, &[])?;
         writer.sync()?;

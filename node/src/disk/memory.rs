@@ -6,11 +6,13 @@ use std::{
     any::Any,
     collections::BTreeMap,
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
+    ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
+    time::UNIX_EPOCH,
 };
 
-use super::{Disk, DiskFile};
+use super::{Disk, DiskFile, Mapping, Stamp};
 
 /// Clones are the same disk.
 #[derive(Clone, Default)]
@@ -78,6 +80,19 @@ impl MemoryDisk {
         *lock(&self.0.before_sync) = Some(Box::new(watcher));
     }
 
+    /// Returns every file's path and bytes.
+    pub fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        lock(&self.0.names).current.iter().map(|(path, content)| (path.clone(), lock(content).bytes.clone())).collect()
+    }
+
+    /// Changes what a file holds, as a failing disk might. Mappings that exist do not see it.
+    pub fn corrupt(&self, file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let content = self.content(file).expect("the file exists");
+        let Content { bytes, synced_bytes, .. } = &mut *lock(&content);
+        change(bytes);
+        *synced_bytes = bytes.len();
+    }
+
     fn begin_sync(&self) {
         lock(&self.0.before_sync).iter_mut().for_each(|watcher| watcher(self));
     }
@@ -135,6 +150,11 @@ impl Disk for MemoryDisk {
 
     fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
         Ok(Box::new(MemoryFile { disk: self.clone(), content: self.content(file)?, position: 0 }))
+    }
+
+    fn map(&self, file: &Path) -> io::Result<Box<dyn Mapping>> {
+        let bytes = lock(&*self.content(file)?).bytes.clone();
+        Ok(Box::new(MemoryMapping { disk: self.clone(), path: file.to_owned(), bytes }))
     }
 
     fn file_bytes(&self, file: &Path) -> io::Result<u64> {
@@ -218,6 +238,31 @@ impl DiskFile for MemoryFile {
 
     fn allocate(&mut self, bytes: u64) -> io::Result<()> {
         lock(&self.content).allocated_bytes = bytes;
+        Ok(())
+    }
+}
+
+/// A copy of a file, all of which is always in memory.
+struct MemoryMapping {
+    disk: MemoryDisk,
+    path: PathBuf,
+    bytes: Vec<u8>,
+}
+
+impl Mapping for MemoryMapping {
+    fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn stamp(&self) -> io::Result<Stamp> {
+        Ok(Stamp { bytes: self.disk.file_bytes(&self.path)?, modified: UNIX_EPOCH })
+    }
+
+    fn find_uncached(&self, _: Range<usize>, _: &mut dyn FnMut(Range<usize>)) {}
+
+    fn prefetch(&self, _: Range<usize>) {}
+
+    fn read_in(&self, _: Range<usize>) -> io::Result<()> {
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod frames;
 pub mod log;
 mod memory;
 mod reserve;
+pub mod segments;
 mod snapshot;
 mod system;
 pub mod testimony;
@@ -15,10 +16,14 @@ pub mod testimony;
 use std::{
     any::Any,
     io::{self, Read, Seek, Write},
+    ops::Range,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
-pub use self::{folder::Folder, log::Log, memory::MemoryDisk, snapshot::Snapshots, system::SystemDisk};
+pub use self::{
+    folder::Folder, log::Log, memory::MemoryDisk, segments::Segments, snapshot::Snapshots, system::SystemDisk,
+};
 
 /// A file system. Every method may block. A new, renamed or removed name is durable only after [`Self::sync_folder`].
 pub trait Disk: Send + Sync {
@@ -35,6 +40,8 @@ pub trait Disk: Send + Sync {
     fn create(&self, file: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// Opens a file for reading, and for writing at its end.
     fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// Maps a file that will not change any more.
+    fn map(&self, file: &Path) -> io::Result<Box<dyn Mapping>>;
     fn file_bytes(&self, file: &Path) -> io::Result<u64>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, file: &Path) -> io::Result<()>;
@@ -52,4 +59,24 @@ pub trait DiskFile: Read + Write + Seek + Send {
     fn truncate(&mut self, bytes: u64) -> io::Result<()>;
     /// Extends the file with zeros to this size, and takes the disk space for all of it now.
     fn allocate(&mut self, bytes: u64) -> io::Result<()>;
+}
+
+/// A file's bytes as memory. Reading them waits for the disk, unless they are in the page cache.
+pub trait Mapping: Send + Sync {
+    fn bytes(&self) -> &[u8];
+    /// Describes the file that now has the mapped one's name.
+    fn stamp(&self) -> io::Result<Stamp>;
+    /// Calls `found` with the parts of a range that are not in the page cache. It does not wait for the disk.
+    fn find_uncached(&self, range: Range<usize>, found: &mut dyn FnMut(Range<usize>));
+    /// Has the disk begin to read a range.
+    fn prefetch(&self, range: Range<usize>);
+    /// Waits until a range is in memory.
+    fn read_in(&self, range: Range<usize>) -> io::Result<()>;
+}
+
+/// What shows that a file has been written to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    pub bytes: u64,
+    pub modified: SystemTime,
 }

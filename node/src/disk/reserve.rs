@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{Disk, DiskFile};
+use super::{Disk, DiskFile, Mapping};
 
 const RESERVE_BYTES: u64 = 8 << 20;
 /// Whatever is given back and not used at once, another program may take.
@@ -100,6 +100,10 @@ impl Disk for DiskWithReserve {
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
         self.disk.exists(path)
+    }
+
+    fn map(&self, file: &Path) -> io::Result<Box<dyn Mapping>> {
+        self.disk.map(file)
     }
 
     fn file_bytes(&self, file: &Path) -> io::Result<u64> {

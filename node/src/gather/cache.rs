@@ -76,22 +76,32 @@ struct Entries {
     /// Each entry is kept with its size.
     by_request: LruCache<CacheKey, (Entry, usize)>,
     bytes: usize,
+    limit_bytes: usize,
 }
 
 pub struct Cache {
-    limit_bytes: usize,
     entries: Mutex<Entries>,
     bytes_gauge: Gauge,
 }
 
 impl Cache {
-    pub fn new(limit_bytes: usize, bytes_gauge: Gauge) -> Self {
-        Self { limit_bytes, entries: Mutex::new(Entries { by_request: LruCache::unbounded(), bytes: 0 }), bytes_gauge }
+    /// The cache takes nothing until it is given a size.
+    pub fn new(bytes_gauge: Gauge) -> Self {
+        Self {
+            entries: Mutex::new(Entries { by_request: LruCache::unbounded(), bytes: 0, limit_bytes: 0 }),
+            bytes_gauge,
+        }
+    }
+
+    pub fn resize(&self, limit_bytes: usize) {
+        let mut entries = self.entries();
+        entries.limit_bytes = limit_bytes;
+        self.trim(&mut entries);
     }
 
     /// Returns whether the cache takes an entry of this size. A larger one would push out too much else.
     pub fn takes(&self, bytes: usize) -> bool {
-        bytes < self.limit_bytes / 4
+        bytes < self.entries().limit_bytes / 4
     }
 
     pub fn get(&self, request: &CacheKey) -> Option<Entry> {
@@ -108,7 +118,11 @@ impl Cache {
         let (bytes, mut entries) = (ENTRY_BYTES + request.len() + bytes, self.entries());
         entries.bytes += bytes;
         entries.bytes -= entries.by_request.put(request, (entry, bytes)).map_or(0, |(_, old)| old);
-        while entries.bytes > self.limit_bytes
+        self.trim(&mut entries);
+    }
+
+    fn trim(&self, entries: &mut Entries) {
+        while entries.bytes > entries.limit_bytes
             && let Some((_, (_, oldest))) = entries.by_request.pop_lru()
         {
             entries.bytes -= oldest;

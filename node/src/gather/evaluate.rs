@@ -3,7 +3,10 @@
 use std::{iter, sync::Arc};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Program};
-use bitshard_cluster::{TraceId, environment::Threads};
+use bitshard_cluster::{
+    TraceId,
+    environment::{Effort, Threads},
+};
 use bitshard_core::{
     Refusal,
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal},
@@ -79,7 +82,7 @@ impl Gatherer {
         let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
         let elapsed_us = start.elapsed().as_micros() as u64;
         tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us, "gathered");
-        Ok(self.threads.compute_each(is_heavy, listed.chain([EvaluateResponse::End(end)])))
+        Ok(self.threads.each(Effort::of(is_heavy, false), listed.chain([EvaluateResponse::End(end)])))
     }
 }
 
@@ -87,7 +90,7 @@ async fn count(operands: &mut Operands<'_>, program: Arc<Program>, outputs: usiz
     let mut totals = vec![0; outputs];
     while let Some(range) = operands.next_range(CHUNKS).await? {
         let program = program.clone();
-        let counts = range.compute(move |range| range.under(&program).count()).await;
+        let counts = range.compute(move |range| range.under(&program).count()).await?;
         totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
     Ok(totals)
@@ -107,7 +110,7 @@ async fn enough_for(
         && let Some(rest @ 1..) = end_chunk.checked_sub(operands.position())
         && let Some(range) = operands.next_range(chunks.min(rest)).await?
     {
-        (result, chunks) = (range.extend(&program, result).await, chunks.saturating_mul(2));
+        (result, chunks) = (range.extend(&program, result).await?, chunks.saturating_mul(2));
     }
     Ok(result)
 }

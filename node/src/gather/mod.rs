@@ -28,7 +28,7 @@ use bitshard_cluster::environment::Threads;
 use bitshard_core::ShardId;
 use tokio::sync::Mutex;
 
-use self::cache::Cache;
+pub use self::cache::Cache;
 use crate::{
     host::Host,
     metrics::Metrics,
@@ -59,11 +59,11 @@ impl Gatherer {
         stager: &Arc<Stager>,
         heavy_work: &Arc<HeavyWork>,
         others: &OtherShards,
+        cache: Arc<Cache>,
         Host { config, metrics, .. }: &Host,
     ) -> Self {
         let (barrier, stager, heavy_work, others) =
             (barrier.clone(), stager.clone(), heavy_work.clone(), others.clone());
-        let cache = Arc::new(Cache::new(config.cache_bytes as usize, metrics.cache_bytes.clone()));
         let threads = config.environment.threads.clone();
         Self {
             shard,

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use bitshard_bitmap::{Bitmap, CHUNKS, Evaluation, Input, Operand, Program, Striped};
+use bitshard_bitmap::{Bitmap, CHUNKS, Evaluation, Input, Operand, Program, Striped, stored::Damage};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
     DictionaryUse, Refusal, Version,
@@ -12,11 +12,13 @@ use bitshard_core::{
 use futures_util::future::try_join;
 
 use super::{Gatherer, cache::Window, instant::Opened, lanes::ClonedLanes, messages::Combiner, remote::Remote};
-use crate::state::value::CHUNK_BYTES;
+use crate::state::{cold::ColdChunks, value::CHUNK_BYTES};
 
 /// About the most that one range reads of local operands. Between two ranges other work gets a turn, and a call that
 /// was cancelled ends.
 const RANGE_BYTES: u64 = 256 << 20;
+/// The same if any of that is cold. The page cache must hold two such ranges, since the next is read meanwhile.
+const COLD_RANGE_BYTES: u64 = 32 << 20;
 
 /// Where an operand's chunks are.
 #[derive(Clone)]
@@ -50,6 +52,7 @@ pub struct ChunkRange {
     windows: Vec<Arc<Window>>,
     steps: u64,
     chunks: Range<u32>,
+    is_cold: bool,
     threads: Threads,
 }
 
@@ -156,12 +159,10 @@ impl<'a> Operands<'a> {
         if start >= CHUNKS {
             return Ok(None);
         }
-        let (mut is_read, mut local_bytes) = (vec![false; self.remotes.len()], 0);
+        let mut is_read = vec![false; self.remotes.len()];
         for binding in self.bindings.iter() {
-            match binding {
-                Binding::Local(value) => local_bytes += value.heap_bytes() as u64,
-                Binding::Lanes(value) => local_bytes += value.heap_bytes() as u64,
-                Binding::Remote { remote, .. } => is_read[*remote] = true,
+            if let Binding::Remote { remote, .. } = binding {
+                is_read[*remote] = true;
             }
         }
         for (remote, _) in self.remotes.iter_mut().zip(is_read).filter(|(_, is_read)| *is_read) {
@@ -174,13 +175,18 @@ impl<'a> Operands<'a> {
             windows,
             steps: self.steps,
             chunks: start..end,
+            is_cold: false,
             threads: self.threads.clone(),
         };
         let used = range.longest().div_ceil(CHUNK_BYTES) as u32;
-        let span = max_chunks.min(used.div_ceil(local_bytes.div_ceil(RANGE_BYTES).max(1) as u32));
-        if start + span < used {
-            range.chunks.end = end.min(start + span);
-        }
+        let local_bytes: u64 = range.local_values(0..CHUNKS).map(|value| value.size_bytes() as u64).sum();
+        let end_within = |most_bytes: u64| {
+            let span = max_chunks.min(used.div_ceil(local_bytes.div_ceil(most_bytes).max(1) as u32));
+            if start + span < used { end.min(start + span) } else { end }
+        };
+        let chunks = start..end_within(RANGE_BYTES);
+        let is_cold = range.local_values(chunks.clone()).any(|value| !value.is_ready(chunks.clone()));
+        (range.chunks, range.is_cold) = (if is_cold { start..end_within(COLD_RANGE_BYTES) } else { chunks }, is_cold);
         self.position = range.chunks.end;
         Ok(Some(range))
     }
@@ -200,10 +206,35 @@ impl<'a> Operands<'a> {
 }
 
 impl ChunkRange {
-    /// Runs `work` on the range, off this thread unless the operands are short.
-    pub async fn compute<T: Send + 'static>(self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+    /// Loads the range if it is cold. Then runs `work` on it, off this thread unless the operands are short.
+    pub async fn compute<T: Send + 'static>(
+        mut self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Damage> {
+        let threads = self.threads.clone();
+        if self.is_cold {
+            self = threads.blocking(move || self.load().map(|()| self)).await?;
+        }
         let is_heavy = self.longest().max(CHUNK_BYTES) * self.steps > 4 * Threads::LIGHT_BYTES as u64;
-        self.threads.clone().compute(is_heavy, move || work(&self)).await
+        Ok(threads.compute(is_heavy, move || work(&self)).await)
+    }
+
+    fn load(&self) -> Result<(), Damage> {
+        let Range { start, end } = self.chunks;
+        let cold = |chunks: Range<u32>| ColdChunks::of(self.local_values(chunks.clone()), chunks);
+        cold(start..end).load_before(&cold(end..CHUNKS.min(2 * end - start)))
+    }
+
+    /// Yields this shard's values and lanes that may have any of these chunks.
+    fn local_values(&self, chunks: Range<u32>) -> impl Iterator<Item = &Bitmap> {
+        self.bindings.iter().flat_map(move |binding| {
+            let (whole, lanes) = match binding {
+                Binding::Local(value) => (Some(value), None),
+                Binding::Lanes(lanes) => (None, Some(lanes.lanes_within(chunks.clone()))),
+                Binding::Remote { .. } => (None, None),
+            };
+            whole.into_iter().chain(lanes.into_iter().flatten().map(|(_, lane)| lane))
+        })
     }
 
     pub fn under<'a>(&'a self, program: &'a Program) -> Evaluation<'a> {
@@ -211,7 +242,7 @@ impl ChunkRange {
     }
 
     /// Evaluates the program's first output within this range, and adds the result to `output`.
-    pub async fn extend(self, program: &Arc<Program>, mut output: Bitmap) -> Bitmap {
+    pub async fn extend(self, program: &Arc<Program>, mut output: Bitmap) -> Result<Bitmap, Damage> {
         let program = program.clone();
         self.compute(move |range| {
             range.under(&program).write_into(&mut output);

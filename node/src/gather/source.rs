@@ -2,8 +2,11 @@
 
 use std::{iter, ops::Range};
 
-use bitshard_bitmap::{Bitmap, CHUNKS, Operand};
-use bitshard_cluster::{TraceId, environment::Threads};
+use bitshard_bitmap::{Bitmap, CHUNKS, Operand, stored::Damage};
+use bitshard_cluster::{
+    TraceId,
+    environment::{Effort, Threads},
+};
 use bitshard_core::{
     DictionaryUse, Fault, Key, Refusal, Version,
     limits::{self, PIECE_BYTES},
@@ -19,7 +22,9 @@ use super::{
     Gatherer,
     messages::{Combiner, FetchHeader, FetchRequest, FetchResponse},
 };
-use crate::state::{State, commands::Reader, keyspace::Record, transactions::Claim, value::CHUNK_BYTES};
+use crate::state::{
+    State, cold::ColdChunks, commands::Reader, keyspace::Record, transactions::Claim, value::CHUNK_BYTES,
+};
 
 /// Some of a shard's keys at one instant.
 #[derive(Default)]
@@ -60,7 +65,7 @@ impl Gatherer {
         &self,
         request: FetchRequest,
         trace: TraceId,
-    ) -> Result<impl Stream<Item = FetchResponse> + use<>, Refusal> {
+    ) -> Result<impl Stream<Item = Result<FetchResponse, Damage>> + use<>, Refusal> {
         let names = request.groups.iter().flat_map(|group| &group.keys);
         let keys: Vec<Key> = names.map(|name| Key::new(request.db, name.clone())).collect();
         if keys.len() > limits::OPERANDS {
@@ -70,7 +75,9 @@ impl Gatherer {
         let unchanged = versions == request.known;
         tracing::debug!(%trace, keys = keys.len(), unchanged, "serving operands");
 
-        let is_heavy = !unchanged && values.iter().map(Bitmap::heap_bytes).sum::<usize>() > Threads::LIGHT_BYTES;
+        let is_heavy = !unchanged && values.iter().map(Bitmap::size_bytes).sum::<usize>() > Threads::LIGHT_BYTES;
+        let first_chunk = if unchanged { CHUNKS } else { request.first_chunk };
+        let is_cold = first_chunk < CHUNKS && values.iter().any(|value| !value.is_ready(first_chunk..CHUNKS));
         let (mut values, mut outgoing, mut bitmaps) = (values.into_iter(), Vec::new(), Vec::new());
         for group in request.groups.iter().filter(|_| !unchanged) {
             let before = outgoing.len();
@@ -81,8 +88,8 @@ impl Gatherer {
         let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum::<u64>() * (!request.skipped_lanes).len() as u64
             / LANES as u64;
         let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
-        let windows = windows(outgoing, if unchanged { CHUNKS } else { request.first_chunk });
-        Ok(stream::iter([header]).chain(self.threads.compute_each(is_heavy, windows)))
+        let windows = windows(outgoing, first_chunk, is_cold);
+        Ok(stream::iter([Ok(header)]).chain(self.threads.each(Effort::of(is_heavy, is_cold), windows)))
     }
 }
 
@@ -96,7 +103,7 @@ impl Outgoing {
     fn of_group(combiner: Option<Combiner>, values: Vec<Bitmap>, lanes: LaneSet) -> Result<Vec<Self>, Fault> {
         let longest = values.iter().map(Bitmap::len).max().unwrap_or(0);
         // A union of sparse values is as large as they are together, so combining them would be work for nothing.
-        let is_dense = values.iter().map(|value| value.heap_bytes() as u64).sum::<u64>() > longest;
+        let is_dense = values.iter().map(|value| value.size_bytes() as u64).sum::<u64>() > longest;
         if let Some(combiner) = combiner.filter(|&combiner| is_dense || combiner == Combiner::And) {
             let combine = Program::combining(combiner.into(), 0..values.len()).compile()?.within(lanes);
             return Ok(vec![Self { values, combine: Some(combine) }]);
@@ -108,7 +115,7 @@ impl Outgoing {
 
     fn likely_bytes(&self) -> u64 {
         let longest = self.values.iter().map(Bitmap::len).max().unwrap_or(0);
-        longest.min(self.values.iter().map(|value| value.heap_bytes() as u64).sum())
+        longest.min(self.values.iter().map(|value| value.size_bytes() as u64).sum())
     }
 
     /// Returns about the most bytes that these chunks take.
@@ -135,21 +142,33 @@ impl Outgoing {
 
 /// Returns windows of about [`PIECE_BYTES`]. The size of each window decides how many chunks the next one covers, since
 /// neighbouring chunks tend to be alike.
-fn windows(outgoing: Vec<Outgoing>, mut start: u32) -> impl Iterator<Item = FetchResponse> + Send {
+fn windows(
+    outgoing: Vec<Outgoing>,
+    mut start: u32,
+    is_cold: bool,
+) -> impl Iterator<Item = Result<FetchResponse, Damage>> + Send {
     let values = || outgoing.iter().flat_map(|bitmap| &bitmap.values);
     let used_chunks = values().map(Bitmap::len).max().unwrap_or(0).div_ceil(CHUNK_BYTES) as u32;
-    let is_small = values().map(Bitmap::heap_bytes).sum::<usize>() <= 4 * PIECE_BYTES;
+    let is_small = values().map(Bitmap::size_bytes).sum::<usize>() <= 4 * PIECE_BYTES;
     let mut span = if is_small { CHUNKS } else { (PIECE_BYTES / CHUNK_BYTES as usize / outgoing.len()).max(1) as u32 };
-    iter::from_fn(move || {
+    let mut next = move |start: u32| {
+        let cold = |chunks| ColdChunks::of(outgoing.iter().flat_map(|it| &it.values).filter(|_| is_cold), chunks);
+        cold(0..0).load()?;
         let size = |span: u32| outgoing.iter().map(|bitmap| bitmap.size(&(start..start + span))).sum::<usize>();
-        span = span.min(CHUNKS.checked_sub(start).filter(|&rest| rest > 0)?);
+        span = span.min(CHUNKS - start);
         while !is_small && span > 1 && size(span) > 2 * PIECE_BYTES {
             span /= 2;
         }
         let end_chunk = if start + span >= used_chunks { CHUNKS } else { start + span };
+        cold(start..end_chunk).load_before(&cold(end_chunk..CHUNKS.min(end_chunk + 2 * span)))?;
         let pieces: Vec<Bytes> = outgoing.iter().map(|bitmap| bitmap.window(start..end_chunk)).collect();
         let sent = pieces.iter().map(Bytes::len).sum::<usize>().max(PIECE_BYTES / 16);
-        (start, span) = (end_chunk, (span as usize * PIECE_BYTES).div_ceil(sent) as u32);
-        Some(FetchResponse::Window { end_chunk, pieces })
+        span = (span as usize * PIECE_BYTES).div_ceil(sent) as u32;
+        Ok((end_chunk, pieces))
+    };
+    iter::from_fn(move || {
+        let window = (start < CHUNKS).then(|| next(start))?;
+        start = window.as_ref().map_or(CHUNKS, |&(end_chunk, _)| end_chunk);
+        Some(window.map(|(end_chunk, pieces)| FetchResponse::Window { end_chunk, pieces }))
     })
 }

@@ -114,7 +114,7 @@ impl Results<'_, '_> {
         let programs = self.programs.clone();
         let pieces: Vec<Bytes> = range
             .compute(move |range| programs.iter().map(|program| range.under(program).window().into_bytes()).collect())
-            .await;
+            .await?;
         let bytes = pieces.iter().map(Bytes::len).sum::<usize>().max(PIECE_BYTES / 8);
         let most = (MOST_CHUNKS / pieces.len().max(1) as u32).max(1);
         self.chunks = ((self.chunks as usize * PIECE_BYTES).div_ceil(bytes) as u32).min(most);

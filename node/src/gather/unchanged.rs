@@ -102,9 +102,9 @@ impl ToCombine {
     async fn make(self, cache: &Cache) {
         let mut value = Bitmap::new();
         for range in self.ranges {
-            value = range.extend(&self.program, value).await;
-            if !cache.takes(value.heap_bytes()) {
-                return;
+            match range.extend(&self.program, value).await {
+                Ok(longer) if cache.takes(longer.heap_bytes()) => value = longer,
+                _ => return,
             }
         }
         tracing::debug!("combined the keys that have not changed");

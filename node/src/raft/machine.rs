@@ -1,7 +1,11 @@
-//! The state machine, as openraft drives it. Nothing else changes the state.
+//! The state machine, as openraft drives it. Nothing else changes what the state holds.
 
-use std::{io, mem, sync::Arc};
+use std::{
+    io, mem,
+    sync::{Arc, OnceLock},
+};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
     environment::Threads,
     map::ClusterMap,
@@ -17,19 +21,25 @@ use openraft::{
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 use super::{
-    Applied, RaftTypes,
+    Applied, RaftTypes, Spiller,
     convert::{RaftValue, snapshot_meta},
 };
 use crate::{
     disk::Snapshots,
-    state::{AboveLevel, BatchResults, State, proposal::Proposal},
+    state::{AboveLevel, BatchResults, State, budget::Relief, cold::ColdFinder, proposal::Proposal},
 };
+
+/// An entry that may copy more than this from segments to the heap is slow to apply.
+const SLOW_COPIED_BYTES: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct Machine {
     state: Arc<RwLock<State>>,
+    spiller: Arc<Spiller>,
     snapshots: Arc<Snapshots>,
     threads: Threads,
+    /// What has kept an entry from being applied, if damage has.
+    pub fatal_damage: Arc<OnceLock<Damage>>,
     /// The map that the state holds. Only shard 0 has one.
     maps: watch::Sender<Option<Arc<ClusterMap>>>,
     /// Tells that an entry has freed a lock.
@@ -55,9 +65,10 @@ impl StateView {
 }
 
 impl Machine {
-    pub fn new(state: State, snapshots: Arc<Snapshots>, threads: Threads) -> Self {
-        let maps = watch::Sender::new(state.map.clone());
-        Self { state: Arc::new(RwLock::new(state)), snapshots, threads, maps, releases: Default::default() }
+    pub fn new(spiller: &Arc<Spiller>, snapshots: Arc<Snapshots>, threads: Threads) -> Self {
+        let (state, spiller) = (spiller.state().clone(), spiller.clone());
+        let maps = watch::Sender::new(state.try_read().expect("nothing uses the state yet").map.clone());
+        Self { state, spiller, snapshots, threads, fatal_damage: Arc::default(), maps, releases: Default::default() }
     }
 
     pub fn view(&self) -> StateView {
@@ -79,10 +90,23 @@ impl Machine {
         };
         let mut state = self.state.write().await;
         let releases = state.transactions.releases;
-        let is_slow = proposal.as_ref().is_some_and(|proposal| state.is_slow_to_apply(&proposal.action));
-        let apply = move |state: &mut State| {
+        let mut finder = ColdFinder::new(&state);
+        proposal.iter().for_each(|proposal| finder.add_action(&proposal.action));
+        let (cold, copies_much) = (finder.cold, finder.copied_bytes > SLOW_COPIED_BYTES);
+        let is_slow = copies_much || proposal.as_ref().is_some_and(|proposal| state.is_slow_to_apply(&proposal.action));
+        let needs_room = self.spiller.is_over_limit(&state);
+        if needs_room || !cold.is_empty() {
+            drop(state);
+            if needs_room {
+                self.spiller.make_room().await;
+            }
+            let loaded = if cold.is_empty() { Ok(()) } else { self.threads.blocking(move || cold.load()).await };
+            loaded.map_err(|damage| failed(self.fatal_damage.get_or_init(|| damage)))?;
+            state = self.state.write().await;
+        }
+        let apply = move |state: &mut State, relief: Relief| {
             let position = LogPosition { term: id.term, index: id.index };
-            let results = proposal.map(|proposal| state.apply(proposal, position)).transpose()?;
+            let results = proposal.map(|proposal| state.apply(proposal, position, relief)).transpose()?;
             if let EntryPayload::Membership(membership) = &entry.payload {
                 (state.membership_id, state.membership) = (Some(id), Membership::from_raft(membership));
             }
@@ -91,15 +115,17 @@ impl Machine {
         };
         let results = if is_slow {
             // The entry is applied to a clone. Reads go on meanwhile, since nobody has been told of its writes yet.
-            let mut clone = state.clone();
             drop(state);
-            let (results, changed) = self.threads.blocking(move || (apply(&mut clone), clone)).await;
+            let _no_spill = self.spiller.keep_out().await;
+            let mut clone = self.state.read().await.clone();
+            let relief = self.spiller.relief(&clone);
+            let (results, changed) = self.threads.blocking(move || (apply(&mut clone, &relief), clone)).await;
             state = self.state.write().await;
             let old = mem::replace(&mut *state, changed);
             self.threads.spawn_blocking(|| drop(old));
             results
         } else {
-            apply(&mut state)
+            apply(&mut state, &|_| {})
         };
         self.publish_map(&state);
         if state.transactions.releases != releases {

@@ -1,7 +1,7 @@
 //! Fits the log, the state and the network to openraft, which does the consensus.
 //!
 //! To openraft, a snapshot is a clone of the state, so one is always at hand. The replica's compactor decides when to
-//! write one to disk, and purges the log only after that.
+//! write one to disk, and the log is purged only after that.
 
 pub mod convert;
 mod full_peers;
@@ -9,6 +9,7 @@ mod log_store;
 mod machine;
 pub mod messages;
 mod network;
+mod spiller;
 mod timings;
 mod witness;
 
@@ -27,6 +28,7 @@ pub use self::{
     log_store::LogStore,
     machine::{Machine, StateView},
     network::Network,
+    spiller::Spiller,
     timings::{BadTimings, Timings},
     witness::{Sender, Witness},
 };
@@ -101,16 +103,33 @@ pub fn peers(raft: &Raft) -> BTreeSet<NodeId> {
 
 /// On a leader, returns the nodes that answer it and keep up with its log. The leader is among them.
 pub fn in_touch(raft: &Raft) -> BTreeSet<NodeId> {
-    const SILENCE: Duration = Duration::from_secs(5);
     const LAG_ENTRIES: u64 = 10_000;
+    let last = raft.data_metrics().borrow_watched().last_log.map_or(0, |last| last.index);
+    let keeps_up = |it: &Progress| it.answers && it.next_index > 0 && it.next_index + LAG_ENTRIES > last;
+    progress(raft).into_iter().filter(keeps_up).map(|replica| replica.node).collect()
+}
+
+/// What a leader knows of a replica.
+pub struct Progress {
+    pub node: NodeId,
+    /// The first entry that the replica is not known to have.
+    pub next_index: u64,
+    pub answers: bool,
+}
+
+/// On a leader, returns every replica's progress, its own too.
+pub fn progress(raft: &Raft) -> Vec<Progress> {
+    const SILENCE: Duration = Duration::from_secs(5);
     let data = raft.data_metrics().borrow_watched().clone();
-    let (last, heartbeats) = (data.last_log.map_or(0, |last| last.index), data.heartbeat.unwrap_or_default());
+    let heartbeats = data.heartbeat.unwrap_or_default();
     let silence = SILENCE.max(Duration::from_millis(raft.config().election_timeout_max));
-    let answers = |node: &NodeId| {
-        node == raft.node_id() || heartbeats.get(node).copied().flatten().is_some_and(|at| at.elapsed() < silence)
+    let answers = |node: NodeId| {
+        node == *raft.node_id() || heartbeats.get(&node).copied().flatten().is_some_and(|at| at.elapsed() < silence)
     };
-    let matched = data.replication.unwrap_or_default().into_iter().filter_map(|(node, id)| Some((node, id?.index)));
-    matched.filter(|(node, index)| answers(node) && index + LAG_ENTRIES >= last).map(|(node, _)| node).collect()
+    let matched = data.replication.into_iter().flatten();
+    matched
+        .map(|(node, id)| Progress { node, next_index: id.map_or(0, |id| id.index + 1), answers: answers(node) })
+        .collect()
 }
 
 fn config(timings: Timings) -> Arc<openraft::Config> {
@@ -156,7 +175,10 @@ mod tests {
             let (folder, identity) = Folder::open(Arc::new(MemoryDisk::default()), Path::new("data"), &random).unwrap();
             folder.join(identity.node, map.assignment_of(NodeId(100)).unwrap(), &map).unwrap();
             let log = LogStore::new(folder.open_log(NodeId(1), threads.clone()).unwrap(), Default::default());
-            Ok(((), log, Machine::new(State::new(random.id()), Arc::new(folder.snapshots()), threads)))
+            let snapshots = Arc::new(folder.snapshots(&random, 0));
+            let spiller =
+                Spiller::new(State::new(random.id()), &snapshots, Default::default(), &threads, Default::default());
+            Ok(((), log, Machine::new(&Arc::new(spiller), snapshots, threads)))
         }
     }
 

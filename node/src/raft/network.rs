@@ -6,7 +6,7 @@ use std::{iter, mem, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Directory,
-    environment::Threads,
+    environment::{Effort, Threads},
     peers::{Connection, Target, Traffic, cause, in_time},
 };
 use bitshard_core::{NodeId, limits};
@@ -25,7 +25,7 @@ use prost::Message;
 use tonic::{Response, Status};
 
 use super::{FullPeers, RaftTypes, Sender, Witness, convert::RaftValue, messages};
-use crate::state::State;
+use crate::state::{State, stored::Encoding};
 
 /// Ends a call to a peer that answers pings, but whose disk has stalled.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -113,14 +113,17 @@ impl RaftNetworkV2<RaftTypes> for Network {
         _: RPCOption,
     ) -> Result<SnapshotResponse<RaftTypes>, StreamingError<RaftTypes>> {
         let (state, empty) = (snapshot.snapshot, SnapshotBlock::default);
-        let first =
-            SnapshotBlock { vote: Some(messages::vote_to_message(&vote)), header: Some(state.header()), ..empty() };
-        let records = state.into_records().map(move |record| SnapshotBlock { record: Some(record), ..empty() });
-        let blocks = iter::once(first).chain(records).chain([SnapshotBlock { end: true, ..empty() }]);
+        let (vote, sizes) = (Some(messages::vote_to_message(&vote)), state.sizes());
+        let first = SnapshotBlock { vote, header: Some(state.header()), disk_bytes: sizes.on_disk(), ..empty() };
+        let records = state.into_records(Encoding::Pieces);
+        let records = records.map(move |record| record.map(|record| SnapshotBlock { record: Some(record), ..empty() }));
+        // Damage cuts the stream off, so the peer takes none of it.
+        let blocks = iter::once(Ok(first)).chain(records).chain([Ok(SnapshotBlock { end: true, ..empty() })]);
+        let blocks = self.threads.each(Effort::of(true, sizes.stored > 0), blocks.map_while(Result::ok));
         let mut client = self.client(Traffic::Bulk).map_err(unreachable)?;
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            vote = client.install_snapshot(self.threads.compute_each(true, blocks)) => {
+            vote = client.install_snapshot(blocks) => {
                 let vote = messages::vote_from_message(Some(vote.map_err(unreachable)?.into_inner()));
                 Ok(SnapshotResponse::new(vote.map_err(unreachable)?))
             }

@@ -13,13 +13,14 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
-use super::{compaction::Compactor, founding::Founder, *};
+use super::{compaction::Compactor, founding::Founder, purging::Purger, scrubbing::keep_scrubbing, *};
 use crate::{
     Error,
     controller::Controller,
     disk::testimony::TestimonyFile,
+    gather::Cache,
     host::Host,
-    raft::{self, FullPeers, LogStore, Machine, Network, Timings},
+    raft::{self, FullPeers, LogStore, Machine, Network, Spiller, Timings},
 };
 
 /// The tasks that keep a replica going. Dropping them stops them.
@@ -44,8 +45,10 @@ impl Replica {
         let target = Target { cluster, incarnation, node };
 
         let (stored, state) = Stored::open(folder.clone(), node, config).await?;
-        let machine = Machine::new(state, stored.snapshots.clone(), env.threads.clone());
-        let (state, applied_maps) = (machine.view(), machine.watch_map());
+        let spiller = Spiller::new(state, &stored.snapshots, config.limits, &env.threads, metrics.memory_waits.clone());
+        let spiller = Arc::new(spiller);
+        let machine = Machine::new(&spiller, stored.snapshots.clone(), env.threads.clone());
+        let (state, applied_maps, fatal_damage) = (machine.view(), machine.watch_map(), machine.fatal_damage.clone());
         let identity = Identity { node, assignment: Some(assignment) };
         let testimony = TestimonyFile::new(config.disk.clone(), folder.path());
         let witness = Arc::new(Witness::open(identity, testimony, &stored, directory, &env.threads).await);
@@ -59,10 +62,10 @@ impl Replica {
         };
         let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
         let raft = raft::start(node, network, log_store, machine, timings, &env.random).await;
-        let raft = raft.map_err(|error| stored.failed(error))?;
+        let raft = raft.map_err(|error| stored.failed(error, fatal_damage.get()))?;
 
         let leadership = Arc::new(Leadership::new(raft.clone(), &witness, shard, target, timings));
-        let room = Arc::new(Room::new(raft.clone(), &stored, full_peers, config.max_memory_bytes));
+        let room = Arc::new(Room::new(raft.clone(), &stored, full_peers, config.limits));
         let proposer = Arc::new(Proposer::new(raft.clone(), &state, &leadership, &room, &stored.log, config));
         let waits = Arc::new(LockWaits::new(shard, &state, &env.clock, &metrics.lock_waits));
         let barrier = Arc::new(ReadBarrier::new(raft.clone(), &state, &leadership, &proposer, &waits, env));
@@ -71,7 +74,8 @@ impl Replica {
         let mover = Arc::new(Mover::new(shard, &leadership, &proposer, &barrier, &others, metrics, env));
         let settler = Arc::new(Settler::new(shard, &leadership, &proposer, &barrier, &others));
         let reporter = Arc::new(Reporter::new(raft.clone(), &state, &leadership, &room, &stored, incarnation, host));
-        reporter.update_gauges(metrics, &heavy_work, directory).await;
+        let cache = Arc::new(Cache::new(metrics.cache_bytes.clone()));
+        reporter.measure(metrics, &heavy_work, &cache, directory).await;
         tracing::info!(shard = shard.number(), keys = metrics.keys.get(), "the replica has loaded its data");
 
         let mut tasks = Tasks::default();
@@ -86,24 +90,32 @@ impl Replica {
                 founder.catch_up_with_map(&barrier).await;
             }
         });
-        tasks.spawn(Compactor::new(raft.clone(), &state, &room, &stored, metrics, config).run());
+        tasks.spawn(spiller.clone().keep_spilling());
+        tasks.spawn(Compactor::new(&state, &spiller, &room, &stored, metrics, config).run());
+        tasks.spawn(Purger::new(raft.clone(), &state, &room, &stored, config).run());
+        tasks.spawn(keep_scrubbing(stored.snapshots.clone(), env.threads.clone()));
         tasks.spawn(stored.clone().keep_up());
         tasks.spawn(proposer.clone().keep_ticking());
         tasks.spawn(proposer.clone().keep_syncing());
         tasks.spawn(settler.clone().keep_settling());
         tasks.spawn(mover.clone().keep_finishing_frozen_moves());
-        tasks.spawn(reporter.clone().keep_measuring(metrics.clone(), heavy_work.clone(), directory.clone()));
+        tasks.spawn(reporter.clone().keep_measuring(
+            metrics.clone(),
+            heavy_work.clone(),
+            cache.clone(),
+            directory.clone(),
+        ));
         if shard == ShardId::FIRST {
             tasks.spawn(keep_publishing(applied_maps, directory.clone()));
             tasks.spawn(Controller::new(&leadership, &proposer, &barrier, host).run());
         }
         let answers = forwarding::Answers::new(metrics, env);
-        let writes = forwarding::Writes::new(&state, &leadership, &room, &proposer, &waits, &answers, metrics);
+        let writes = forwarding::Writes::new(&state, &leadership, &room, &proposer, &waits, &answers, host);
         let reads = forwarding::Reads::new(&barrier, &heavy_work, &answers, metrics, env);
         let replica = Self {
             forwarding: Forwarding::start(writes, reads, answers, &state, &mut tasks),
             keys: KeyAccess::new(&barrier, &stager, &heavy_work, &others, incarnation, env),
-            gatherer: Gatherer::new(shard, &barrier, &stager, &heavy_work, &others, host),
+            gatherer: Gatherer::new(shard, &barrier, &stager, &heavy_work, &others, cache, host),
             voters: Voters::new(raft.clone(), &leadership, &barrier, directory, shard, node, timings),
             target,
             raft,
@@ -117,6 +129,7 @@ impl Replica {
             mover,
             reporter,
             stored,
+            fatal_damage,
         };
         Ok((replica, tasks.0))
     }
@@ -126,7 +139,12 @@ impl Replica {
         let mut server = self.raft.server_metrics();
         while server.changed().await.is_ok() {}
         let running = self.raft.metrics().borrow_watched().running_state.clone();
-        self.stored.failed(running.err().map_or("Raft stopped".into(), |fatal| fatal.to_string()))
+        self.stored
+            .failed(running.err().map_or("Raft stopped".into(), |fatal| fatal.to_string()), self.fatal_damage.get())
+    }
+
+    pub fn has_damage(&self) -> bool {
+        self.stored.snapshots.segments.damage().is_some()
     }
 
     /// Stops Raft. After this nothing changes the folder, though calls in progress may still hold the replica.

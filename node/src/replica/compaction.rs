@@ -1,56 +1,71 @@
-//! Writing snapshots and purging the log, so that disk use and restart time follow the data and not its history.
+//! When to write a snapshot, so that disk use and restart time follow the data and not its history.
 //!
-//! The log is purged only up to a snapshot that is on disk. A snapshot that cannot be written is no failure of the
-//! replica, because the log still holds everything.
+//! A snapshot also compacts: it copies what is live out of some segments, which then go. A snapshot that cannot be written
+//! is no failure of the replica, because the log still holds everything.
 
 use std::{io::ErrorKind, sync::Arc, time::Duration};
 
 use bitshard_cluster::{environment::Threads, node_status::LogId};
-use openraft::async_runtime::WatchReceiver;
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, sleep};
 
 use super::{Room, Stored};
 use crate::{
     Config, Error,
+    disk::segments::victims::{self, Aims, Listed},
     metrics::Metrics,
-    raft::{self, Raft, StateView},
+    raft::{Spiller, StateView},
+    state::sizes::Sizes,
 };
 
-/// The log and the snapshot may grow to twice the data and this much more. With the reserve, that is 32 MiB.
-const SLACK_BYTES: u64 = 24 << 20;
-/// The log may have [`Config::slack_entries`], and one more entry for this much data.
-const BYTES_PER_ENTRY: u64 = 2048;
-/// On a disk that is nearly full, a log of this size is worth a snapshot, and so is the loss of this share of the data.
+/// The log may grow by this much and more before a snapshot is due. With the reserve, that is 32 MiB.
+pub const SLACK_BYTES: u64 = 24 << 20;
+/// The log may have [`Config::slack_entries`], and one more entry for this much of the heap.
+pub const BYTES_PER_ENTRY: u64 = 2048;
+/// A snapshot may write this many times as many dirty bytes as the log that it replaces. More log would slow a restart.
+const MOST_AMPLIFICATION: u64 = 4;
+/// Deleting this share of the data is worth a snapshot, and so are this many dead bytes in victims.
+const DELETED_SHARE: u64 = 8;
+const WORTHWHILE_DEAD_BYTES: u64 = 8 << 20;
+/// On a disk that is nearly full, a log of this size is worth a snapshot, and so is the loss of this share of the heap.
 const TIGHT_LOG_BYTES: u64 = 12 << 20;
 const SHRUNK_SHARE: u64 = 16;
-/// How long the log is kept for a replica that lags. After that, the replica gets a snapshot.
-const LAGGARD_PATIENCE: Duration = Duration::from_secs(30);
+/// How often a replica that has applied anything takes its old log and its old index off the disk.
+const ERASE_EVERY: Duration = Duration::from_secs(300);
+/// While a segment is damaged, snapshots are this many times as far apart as one takes.
+const REST_RATIO: u32 = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 
-/// What decides whether a snapshot is due.
+/// What decides whether the log calls for a snapshot.
 #[derive(Clone, Copy)]
-struct Sizes {
-    memory_bytes: u64,
-    /// The log and the snapshot together.
-    folder_bytes: u64,
-    log_bytes: u64,
-    /// The most data that there has been since the last snapshot.
-    peak_memory_bytes: u64,
-    /// How many applied entries the snapshot does not cover.
+struct Figures {
+    sizes: Sizes,
+    uses_segments: bool,
+    snapshot_bytes: u64,
+    /// The log that the snapshot does not cover, and how many of its entries are applied.
+    new_log_bytes: u64,
     new_entries: u64,
+    /// How much less data there is than there has been since the last snapshot.
+    deleted_bytes: u64,
     slack_entries: u64,
     is_disk_nearly_full: bool,
     has_full_peer: bool,
 }
 
-impl Sizes {
+impl Figures {
     fn call_for_snapshot(self) -> bool {
-        let is_too_large = self.folder_bytes > 2 * self.memory_bytes + SLACK_BYTES;
-        let is_too_long = self.new_entries > self.slack_entries + self.memory_bytes / BYTES_PER_ENTRY;
-        let has_shrunk = self.peak_memory_bytes - self.memory_bytes > self.peak_memory_bytes / SHRUNK_SHARE;
-        let frees_own_disk = self.is_disk_nearly_full && (has_shrunk || self.log_bytes > TIGHT_LOG_BYTES);
+        let Self { sizes, new_log_bytes, deleted_bytes, .. } = self;
+        let is_too_large = match self.uses_segments {
+            true => {
+                new_log_bytes > SLACK_BYTES + sizes.fixed() + sizes.dirty / MOST_AMPLIFICATION
+                    || deleted_bytes > SLACK_BYTES + sizes.data / DELETED_SHARE
+            }
+            false => self.snapshot_bytes + new_log_bytes > 2 * sizes.data + SLACK_BYTES,
+        };
+        let is_too_long = self.new_entries > self.slack_entries + sizes.heap / BYTES_PER_ENTRY;
+        let has_shrunk = deleted_bytes > sizes.heap / SHRUNK_SHARE;
+        let frees_own_disk = self.is_disk_nearly_full && (has_shrunk || new_log_bytes > TIGHT_LOG_BYTES);
         // A full follower may have room for the data that is left, though not for the log that led to it.
         let frees_peer = self.has_full_peer && has_shrunk;
         self.new_entries > 0 && (is_too_large || is_too_long || frees_own_disk || frees_peer)
@@ -58,8 +73,8 @@ impl Sizes {
 }
 
 pub struct Compactor {
-    raft: Raft,
     state: StateView,
+    spiller: Arc<Spiller>,
     room: Arc<Room>,
     stored: Stored,
     failures: Counter,
@@ -67,46 +82,56 @@ pub struct Compactor {
     threads: Threads,
 }
 
+/// When the disk last lost all that the state no longer had, and how far the snapshot reached then.
+struct Erased {
+    at: Instant,
+    next_index: u64,
+}
+
 impl Compactor {
     pub fn new(
-        raft: Raft,
         state: &StateView,
+        spiller: &Arc<Spiller>,
         room: &Arc<Room>,
         stored: &Stored,
         metrics: &Metrics,
         config: &Config,
     ) -> Self {
+        let (state, spiller, room, stored) = (state.clone(), spiller.clone(), room.clone(), stored.clone());
         let (failures, threads) = (metrics.snapshot_failures.clone(), config.environment.threads.clone());
-        let slack_entries = config.slack_entries;
-        Self {
-            raft,
-            state: state.clone(),
-            room: room.clone(),
-            stored: stored.clone(),
-            failures,
-            slack_entries,
-            threads,
-        }
+        Self { state, spiller, room, stored, failures, slack_entries: config.slack_entries, threads }
     }
 
     pub async fn run(self) {
-        // What there was before a restart is unknown, so a disk that is short gets one snapshot in any case.
-        let mut peak_memory_bytes = u64::MAX;
+        // What there was before a restart is unknown, so the data counts as having been as large as its files.
+        let (mut peak_data_bytes, mut erased) =
+            (self.stored.disk_bytes(), Erased { at: Instant::now(), next_index: 0 });
+        let mut rested_at = Instant::now();
         loop {
             sleep(CHECK_EVERY).await;
-            let (sizes, start) = (self.sizes(peak_memory_bytes).await, Instant::now());
-            peak_memory_bytes = sizes.peak_memory_bytes;
-            if !sizes.call_for_snapshot() {
+            let (figures, start) = (self.figures(peak_data_bytes).await, Instant::now());
+            peak_data_bytes = figures.sizes.data + figures.deleted_bytes;
+            let has_news = figures.new_entries > 0 || self.stored.snapshots.next_index() > erased.next_index;
+            // A damaged segment goes with the first snapshot after the keys that it has spoilt are replaced.
+            let may_end_damage =
+                figures.new_entries > 0 && start >= rested_at && self.stored.snapshots.segments.damage().is_some();
+            let written = if figures.uses_segments && has_news && erased.at.elapsed() >= ERASE_EVERY {
+                self.erase().await.map(|done| erased = done)
+            } else if figures.call_for_snapshot()
+                || may_end_damage
+                || (figures.uses_segments && self.segments_call_for_snapshot())
+            {
+                self.write_snapshot(false).await
+            } else {
                 continue;
-            }
-            match self.write_snapshot().await {
+            };
+            match written {
                 Ok(()) => {
-                    peak_memory_bytes = sizes.memory_bytes;
-                    let elapsed = start.elapsed();
-                    self.purge().await;
+                    peak_data_bytes = figures.sizes.data;
+                    rested_at = Instant::now() + (start.elapsed() * REST_RATIO).max(FAILURE_PAUSE);
                     // A disk that stays nearly full must not spend all its time on snapshots.
-                    if sizes.is_disk_nearly_full {
-                        sleep(elapsed).await;
+                    if figures.is_disk_nearly_full {
+                        sleep(start.elapsed()).await;
                     }
                 }
                 Err(error) => {
@@ -118,55 +143,80 @@ impl Compactor {
         }
     }
 
-    async fn sizes(&self, earlier_peak_bytes: u64) -> Sizes {
-        let (folder_bytes, log_bytes) = (self.stored.disk_bytes(), self.stored.log.disk_bytes());
+    async fn figures(&self, peak_data_bytes: u64) -> Figures {
+        let Stored { log, snapshots, .. } = &self.stored;
+        let new_log_bytes = log.disk_bytes().saturating_sub(log.bytes_before(snapshots.next_index()));
         let (is_disk_nearly_full, has_full_peer) = (self.room.is_disk_nearly_full(), self.room.has_full_peer());
-        let state = self.state.read().await;
-        Sizes {
-            memory_bytes: state.memory_bytes(),
-            folder_bytes,
-            log_bytes,
-            peak_memory_bytes: earlier_peak_bytes.max(state.memory_bytes()),
-            new_entries: LogId::index_after(state.applied).saturating_sub(self.stored.snapshots.next_index()),
+        let (snapshot_bytes, state) = (snapshots.disk_bytes(), self.state.read().await);
+        Figures {
+            sizes: state.sizes(),
+            uses_segments: state.uses_segments(),
+            snapshot_bytes,
+            new_log_bytes,
+            new_entries: LogId::index_after(state.applied).saturating_sub(snapshots.next_index()),
+            deleted_bytes: peak_data_bytes.saturating_sub(state.sizes().data),
             slack_entries: self.slack_entries,
             is_disk_nearly_full,
             has_full_peer,
         }
     }
 
-    async fn write_snapshot(&self) -> Result<(), Error> {
-        let (state, snapshots, start) =
-            (self.state.read().await.clone(), self.stored.snapshots.clone(), Instant::now());
-        if !self.room.fits_snapshot(state.memory_bytes()) {
-            return Err(Error::io(snapshots.path())(ErrorKind::StorageFull.into()));
-        }
-        let has_locks = state.transactions.has_locks();
-        self.threads.blocking(move || snapshots.write(state)).await?;
-        let (bytes, elapsed_ms) = (self.stored.snapshots.disk_bytes(), start.elapsed().as_millis() as u64);
-        tracing::debug!(has_locks, bytes, elapsed_ms, "wrote a snapshot");
-        Ok(())
+    /// Returns whether the snapshot on disk should be replaced even if no entry has followed it.
+    fn segments_call_for_snapshot(&self) -> bool {
+        let gain: u64 = self.victims(0, false).iter().map(Listed::dead_bytes).sum();
+        let worthwhile =
+            if self.room.is_disk_nearly_full() { WORTHWHILE_DEAD_BYTES / 64 } else { WORTHWHILE_DEAD_BYTES };
+        let has_new_damage =
+            self.stored.snapshots.segments.all().iter().any(|it| it.damage().is_some() && !it.is_retired());
+        self.stored.snapshots.has_format_1() || gain >= worthwhile || has_new_damage
     }
 
-    async fn purge(&self) {
-        let Some(covered) = self.stored.snapshots.next_index().checked_sub(1) else { return };
-        let deadline = Instant::now() + LAGGARD_PATIENCE;
-        let is_needed = || raft::slowest_index(&self.raft).is_some_and(|slowest| slowest < covered);
-        let can_wait = || !self.room.is_disk_nearly_full() && !self.room.has_full_peer() && Instant::now() < deadline;
-        while is_needed() && can_wait() {
-            sleep(CHECK_EVERY).await;
+    /// `heap_bytes` is what the snapshot must write besides.
+    fn victims(&self, heap_bytes: u64, erases: bool) -> Vec<Listed> {
+        let (segments, mut listed) = (&self.stored.snapshots.segments, self.stored.snapshots.listed());
+        listed.retain(|listed| segments.file(listed.id).is_some_and(|file| !file.is_retired()));
+        if listed.is_empty() {
+            return listed;
         }
-        // openraft purges no further than a snapshot that it has been shown.
-        let data = self.raft.data_metrics();
-        while data.borrow_watched().snapshot.is_none_or(|shown| shown.index < covered) {
-            let _ = self.raft.trigger().snapshot().await;
-            sleep(CHECK_EVERY / 10).await;
+        let (target_bytes, is_disk_short) = (segments.target_bytes(), self.room.is_disk_nearly_full());
+        let room_bytes = self.room.for_snapshot().saturating_sub(heap_bytes);
+        victims::choose(listed, Aims { target_bytes, room_bytes, is_disk_short, erases })
+    }
+
+    /// Takes off the disk the names that have been forgotten, which the log and the index's dead bytes still have.
+    async fn erase(&self) -> Result<Erased, Error> {
+        let (at, snapshots) = (Instant::now(), &self.stored.snapshots);
+        self.stored.log.begin_file().map_err(Error::io(snapshots.path()))?;
+        // The snapshot must cover the last entry of the file that has just ended.
+        sleep(CHECK_EVERY).await;
+        self.write_snapshot(false).await?;
+        let next_index = snapshots.next_index();
+        if snapshots.listed().iter().any(|segment| segment.is_index && segment.dead_bytes() > 0) {
+            self.write_snapshot(true).await?;
         }
-        let _ = self.raft.trigger().purge_log(covered).await;
-        // openraft puts the purge off while it is sending those entries. Until then, another snapshot would gain
-        // nothing.
-        while data.borrow_watched().purged.is_none_or(|purged| purged.index < covered) {
-            sleep(CHECK_EVERY / 10).await;
+        Ok(Erased { at, next_index })
+    }
+
+    async fn write_snapshot(&self, erases: bool) -> Result<(), Error> {
+        let (snapshots, start) = (&self.stored.snapshots, Instant::now());
+        let heap_bytes = self.state.read().await.sizes().heap;
+        if heap_bytes > self.room.for_snapshot() {
+            return Err(Error::io(snapshots.path())(ErrorKind::StorageFull.into()));
         }
+        let victims = self.victims(heap_bytes, erases).into_iter().filter_map(|it| snapshots.segments.file(it.id));
+        // What can still be read of a damaged segment is copied too.
+        let damaged = snapshots.segments.all().into_iter().filter(|file| file.damage().is_some() && !file.is_retired());
+        let retiring: Vec<_> = victims.chain(damaged).collect();
+        retiring.iter().for_each(|file| file.set_retired(true));
+        let written = async {
+            let (state, snapshots) = (self.spiller.spill_for_snapshot().await?, snapshots.clone());
+            let has_locks = state.transactions.has_locks();
+            self.threads.blocking(move || snapshots.write(state)).await.map(|()| has_locks)
+        };
+        let has_locks = written.await.inspect_err(|_| retiring.iter().for_each(|file| file.set_retired(false)))?;
+        let (compacts, elapsed_ms) = (!retiring.is_empty(), start.elapsed().as_millis() as u64);
+        tracing::debug!(has_locks, compacts, elapsed_ms, "wrote a snapshot");
+        Ok(())
     }
 }
 
@@ -175,38 +225,57 @@ mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
-    const QUIET: Sizes = Sizes {
-        memory_bytes: 100 * MIB,
-        folder_bytes: 224 * MIB,
-        log_bytes: 12 * MIB,
-        peak_memory_bytes: 106 * MIB,
-        new_entries: 9,
-        slack_entries: Config::SLACK_ENTRIES,
-        is_disk_nearly_full: false,
-        has_full_peer: false,
-    };
+
+    /// Returns figures of 100 MiB of data that are just short of a snapshot.
+    fn quiet(uses_segments: bool) -> Figures {
+        let whole = Sizes::of_fixed(100 << 20, 0);
+        Figures {
+            sizes: if uses_segments { Sizes { heap: 41 * MIB, dirty: 40 * MIB, ..whole } } else { whole },
+            uses_segments,
+            snapshot_bytes: 212 * MIB,
+            new_log_bytes: if uses_segments { 35 * MIB } else { 12 * MIB },
+            new_entries: 9,
+            deleted_bytes: 6 * MIB,
+            slack_entries: Config::SLACK_ENTRIES,
+            is_disk_nearly_full: false,
+            has_full_peer: false,
+        }
+    }
 
     #[test]
-    fn a_snapshot_is_due_when_the_folder_has_outgrown_its_data() {
-        assert!(!QUIET.call_for_snapshot());
-        assert!(Sizes { folder_bytes: 225 * MIB, ..QUIET }.call_for_snapshot());
-        assert!(Sizes { memory_bytes: 99 * MIB, ..QUIET }.call_for_snapshot(), "deleting data makes one due too");
+    fn in_format_1_a_snapshot_is_due_when_the_folder_has_outgrown_its_data() {
+        assert!(!quiet(false).call_for_snapshot());
+        assert!(Figures { new_log_bytes: 13 * MIB, ..quiet(false) }.call_for_snapshot());
+        assert!(
+            Figures { sizes: Sizes::of_fixed(99 << 20, 0), ..quiet(false) }.call_for_snapshot(),
+            "after deletes too"
+        );
+    }
+
+    #[test]
+    fn with_segments_the_history_does_not_put_a_snapshot_off() {
+        let long_history = Figures { sizes: Sizes { data: 1 << 40, ..quiet(true).sizes }, ..quiet(true) };
+        assert!(!quiet(true).call_for_snapshot());
+        assert!(Figures { new_log_bytes: 36 * MIB, ..long_history }.call_for_snapshot());
+        assert!(Figures { deleted_bytes: 37 * MIB, ..quiet(true) }.call_for_snapshot());
     }
 
     #[test]
     fn a_full_disk_makes_a_small_gain_worth_a_snapshot() {
-        let (own, peer) = (Sizes { is_disk_nearly_full: true, ..QUIET }, Sizes { has_full_peer: true, ..QUIET });
-        let shrunk = [QUIET, own, peer].map(|sizes| Sizes { peak_memory_bytes: 107 * MIB, ..sizes });
-        let logged = [QUIET, own, peer].map(|sizes| Sizes { log_bytes: 13 * MIB, ..sizes });
-        assert_eq!([own, peer].map(Sizes::call_for_snapshot), [false, false]);
-        assert_eq!(shrunk.map(Sizes::call_for_snapshot), [false, true, true]);
-        assert_eq!(logged.map(Sizes::call_for_snapshot), [false, true, false]);
+        let quiet = quiet(false);
+        let (own, peer) = (Figures { is_disk_nearly_full: true, ..quiet }, Figures { has_full_peer: true, ..quiet });
+        let shrunk = [quiet, own, peer].map(|figures| Figures { deleted_bytes: 7 * MIB, ..figures });
+        let logged =
+            [quiet, own, peer].map(|figures| Figures { new_log_bytes: 13 * MIB, snapshot_bytes: 0, ..figures });
+        assert_eq!([own, peer].map(Figures::call_for_snapshot), [false, false]);
+        assert_eq!(shrunk.map(Figures::call_for_snapshot), [false, true, true]);
+        assert_eq!(logged.map(Figures::call_for_snapshot), [false, true, false]);
     }
 
     #[test]
     fn a_snapshot_is_due_when_the_log_is_long_and_never_without_a_new_entry() {
-        assert!(!Sizes { new_entries: 251_200, ..QUIET }.call_for_snapshot());
-        assert!(Sizes { new_entries: 251_201, ..QUIET }.call_for_snapshot());
-        assert!(!Sizes { new_entries: 0, folder_bytes: 1 << 40, ..QUIET }.call_for_snapshot());
+        assert!(!Figures { new_entries: 251_200, ..quiet(false) }.call_for_snapshot());
+        assert!(Figures { new_entries: 251_201, ..quiet(false) }.call_for_snapshot());
+        assert!(!Figures { new_entries: 0, new_log_bytes: 1 << 40, ..quiet(false) }.call_for_snapshot());
     }
 }

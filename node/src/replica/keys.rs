@@ -2,15 +2,16 @@
 //!
 //! Each works from a clone that was taken at one instant, and says which slots that clone covered.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
     Environment,
-    environment::{Clock, Threads},
+    environment::{Clock, Effort, Threads},
 };
 use bitshard_core::{
     DbSet, Incarnation, Key, Refusal, UnixMs, Wire,
-    fragment::{DumpEnd, DumpOf, DumpRequest, DumpResponse, Fragment, PullRequest, Pulled},
+    fragment::{DumpEnd, DumpOf, DumpRequest, DumpResponse, Fragment, Fragments, PullRequest, Pulled},
     limits::INLINE_VALUE_BYTES,
     scan::{SlotScanRequest, SlotScanResponse},
     slot::SlotSet,
@@ -18,8 +19,7 @@ use bitshard_core::{
     spread::{Census, CensusRequest},
     transaction::Within,
 };
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{HeavyWork, OtherShards, ReadBarrier, Stager};
 use crate::{
@@ -31,6 +31,7 @@ use crate::{
         keyspace::{Keyspace, Record},
         spread::take_census,
         stages::value_fragment,
+        stored::Encoding,
         transactions::Claim,
     },
 };
@@ -82,17 +83,21 @@ impl KeyAccess {
         // A scan is not of one instant, but it must see every write that was acknowledged before it.
         let unfinished = |state: &State| state.transactions.unfinished_writes(&slots);
         let Cloned { keys, slots, clock } = self.clone_slots(&slots, within, unfinished).await?;
+        let reads_bits = scan.as_ref().is_some_and(|scan| !scan.having_any.0.is_empty());
         let scan = move || match &scan {
             Some(scan) => keys.scan(db, clock, scan),
             None => {
                 let count = keys.into_tables().map(|(_, table)| table.count(db, clock)).sum();
-                SlotScanResponse { count, ..SlotScanResponse::default() }
+                Ok(SlotScanResponse { count, ..SlotScanResponse::default() })
             }
         };
-        Ok(SlotScanResponse { slots, ..self.threads.compute(true, scan).await })
+        Ok(SlotScanResponse { slots, ..self.threads.run(Effort::of(true, reads_bits), scan).await? })
     }
 
-    pub async fn dump(&self, request: DumpRequest) -> Result<impl Stream<Item = DumpResponse> + use<>, Refusal> {
+    pub async fn dump(
+        &self,
+        request: DumpRequest,
+    ) -> Result<impl Stream<Item = Result<DumpResponse, Damage>> + use<>, Refusal> {
         let Cloned { keys, slots, clock } = match request.of {
             DumpOf::Slots(slots) => {
                 let everything = |_: &State| Claim { databases: DbSet::ALL, ..Claim::default() };
@@ -105,13 +110,14 @@ impl KeyAccess {
             }
             DumpOf::Key(key) => self.clone_key(&key, request.within).await?,
         };
-        let is_heavy = keys.memory_bytes() > Threads::LIGHT_BYTES as u64;
+        let effort = Effort::of(keys.sizes().data > Threads::LIGHT_BYTES as u64, keys.sizes().stored > 0);
         let spread = keys.has_spread_keys().then(|| keys.clone().into_spread_fragments(clock));
         let is_whole_key = move |record: &Record| record.db().is_some() && !record.is_head_or_lane();
-        let whole = keys.into_fragments(move |record| is_whole_key(record) && !record.is_expired_at(clock));
+        let whole =
+            keys.into_fragments(Encoding::Pieces, move |record| is_whole_key(record) && !record.is_expired_at(clock));
         let groups = in_groups(whole).chain(in_groups(spread.into_iter().flatten()));
         let end = DumpResponse::End(DumpEnd { slots, incarnation: self.incarnation });
-        Ok(self.threads.compute_each(is_heavy, groups.map(DumpResponse::Fragments).chain([end])))
+        Ok(self.threads.each(effort, groups.map(|group| group.map(DumpResponse::Fragments)).chain([Ok(end)])))
     }
 
     pub async fn take_census(&self, request: CensusRequest) -> Result<Census, Refusal> {
@@ -128,26 +134,35 @@ impl KeyAccess {
         let (shard, request) = (self.others.owners().of(key.slot()), &DumpRequest { of: DumpOf::Key(key), within });
         let mut dump =
             self.others.call(shard, |mut client| async move { client.dump(request.to_message()).await }).await?;
-        let mut fragments: Vec<Fragment> = Vec::new();
-        let incarnation = loop {
-            match OtherShards::next(shard, &mut dump).await? {
-                DumpResponse::Fragments(more) => fragments.extend(more.fragments),
-                DumpResponse::End(end) => break end.incarnation,
-            }
-        };
-        let Some(Fragment { kind, deadline, changed_at, ids, .. }) = fragments.first().cloned() else {
+        let incarnation = OnceLock::new();
+        let mut groups = Box::pin(stream::try_unfold(&mut dump, async |dump| {
+            Ok::<_, Refusal>(match OtherShards::next(shard, dump).await? {
+                DumpResponse::Fragments(group) => Some((group.fragments, dump)),
+                DumpResponse::End(end) => incarnation.set(end.incarnation).ok().and(None),
+            })
+        }))
+        .fuse();
+        let mut start: Vec<Fragment> = Vec::new();
+        let is_small = |all: &[Fragment]| all.iter().map(|it| it.piece.len()).sum::<usize>() <= INLINE_VALUE_BYTES;
+        while is_small(&start)
+            && let Some(group) = groups.try_next().await?
+        {
+            start.extend(group);
+        }
+        let Some(Fragment { kind, deadline, changed_at, ids, .. }) = start.first().cloned() else {
             return Ok(Pulled::Missing);
         };
-        let pieces: Vec<Bytes> = fragments.into_iter().map(|fragment| fragment.piece).collect();
         // A router of the first release would drop an id space that passed through it.
-        let source = if ids.is_raw() && pieces.iter().map(Bytes::len).sum::<usize>() <= INLINE_VALUE_BYTES {
-            Source::Encoded(Encoded { kind, pieces, ids })
+        let source = if ids.is_raw() && is_small(&start) {
+            Source::Encoded(Encoded { kind, pieces: start.into_iter().map(|it| it.piece).collect(), ids })
         } else {
-            let fragments =
-                pieces.into_iter().enumerate().map(|(at, piece)| value_fragment(0, kind, &ids, at == 0, piece));
-            let groups: Vec<_> = in_groups(fragments).map(Ok).collect();
-            Source::Staged(self.stager.stage(stream::iter(groups).boxed()).await?)
+            let mut is_first = true;
+            let mut staged = |it: Fragment| value_fragment(0, kind, &ids, std::mem::take(&mut is_first), it.piece);
+            let groups = stream::iter([Ok(start)]).chain(groups);
+            let groups = groups.map_ok(|group| Fragments { fragments: group.into_iter().map(&mut staged).collect() });
+            Source::Staged(self.stager.stage(groups.boxed()).await?)
         };
+        let incarnation = *incarnation.get().expect("the dump was read to its end");
         hooks::step("pulled").await;
         Ok(Pulled::Found { source, deadline, version: changed_at.version_in(incarnation) })
     }

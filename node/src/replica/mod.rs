@@ -22,7 +22,7 @@
 //! | [`Mover`] | Hands slots to another shard, and takes them. |
 //! | [`Voters`] | Changes who votes and who leads. |
 //! | [`Reporter`] | Tells the replica's status and gauges. |
-//! | `Compactor`, `Founder` | Write snapshots, and found the shard. They only run in the background. |
+//! | `Compactor`, `Purger`, `Founder` | Write snapshots, purge the log, and found the shard. They only run in the background. |
 
 mod assemble;
 mod barrier;
@@ -36,16 +36,19 @@ mod lock_waits;
 mod moves;
 mod other_shards;
 mod proposer;
+mod purging;
 mod reporting;
 mod room;
+mod scrubbing;
 mod settling;
 mod staging;
 mod stored;
 mod trail;
 mod voters;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::peers::Target;
 
 pub use self::{
@@ -88,5 +91,6 @@ pub struct Replica {
     pub mover: Arc<Mover>,
     pub voters: Voters,
     pub reporter: Arc<Reporter>,
-    stored: Stored,
+    pub stored: Stored,
+    fatal_damage: Arc<OnceLock<Damage>>,
 }

@@ -14,9 +14,17 @@
 //! the source's level may rise while a move is under way. So the source raises the target itself, which is safe because
 //! every node of the cluster has allowed that level.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use bitshard_cluster::{Environment, environment::Threads, map::Move};
+use bitshard_bitmap::stored::Damage;
+use bitshard_cluster::{
+    Environment,
+    environment::{Effort, Threads},
+    map::Move,
+};
 use bitshard_core::{
     FeatureLevel, Refusal, ShardId, UnixMs, Wire,
     fragment::{Fragment, Fragments, StageContent, StageRequest},
@@ -39,6 +47,7 @@ use crate::{
         fragments::in_groups,
         keyspace::Keyspace,
         proposal::{Action, Adopt},
+        stored::Encoding,
         transactions::Claim,
     },
 };
@@ -172,8 +181,10 @@ impl Mover {
             self.raise_target(step, copy.level).await?;
         }
         // Empty slots need no room, so even a full target takes them.
-        let urgent = copy.is_frozen || copy.keys.memory_bytes() == 0;
-        let mut staged = self.send_stage(step, None, urgent, || copy.keys.clone().into_fragments(|_| true)).await?;
+        let urgent = copy.is_frozen || copy.keys.sizes().data == 0;
+        let mut staged = self
+            .send_stage(step, None, urgent, || copy.keys.clone().into_fragments(Encoding::Pieces, |_| true))
+            .await?;
         hooks::step("move-copied").await;
 
         self.freeze(step).await?;
@@ -186,10 +197,10 @@ impl Mover {
         if frozen.level > copy.level {
             self.raise_target(step, frozen.level).await?;
         }
-        let slots = step.slots.clone();
-        let changes = self.threads.compute(true, move || frozen.keys.changes_since(&copy.keys, &slots)).await;
-        if !changes.is_empty() {
-            staged = self.send_stage(step, Some(staged), true, || changes.clone().into_iter()).await?;
+        let changes = || frozen.keys.clone().into_changes_since(copy.keys.clone(), step.slots.clone());
+        let mut first_changes = changes();
+        if self.threads.blocking(move || first_changes.next().is_some()).await {
+            staged = self.send_stage(step, Some(staged), true, changes).await?;
         }
         hooks::step("move-sent").await;
 
@@ -234,24 +245,29 @@ impl Mover {
     }
 
     /// Stages fragments at the target, as a new stage or as the rest of `begun`. Each attempt calls `fragments` again.
-    async fn send_stage<I: Iterator<Item = Fragment> + Send + 'static>(
+    async fn send_stage<I: Iterator<Item = Result<Fragment, Damage>> + Send + 'static>(
         &self,
         step: &Move,
         begun: Option<Staged>,
         urgent: bool,
         fragments: impl Fn() -> I,
     ) -> Result<Staged, Refusal> {
+        let damage = Arc::new(OnceLock::new());
         let staged = self.others.call(step.to, |mut client| {
             // A stage exists only once it has an entry, and the slots may be empty.
             let opening = begun.map_or(StageContent::Fragments(Fragments::default()), StageContent::Resume);
-            let contents = [opening].into_iter().chain(in_groups(fragments()).map(StageContent::Fragments));
-            let requests =
-                contents.chain([StageContent::End]).map(move |content| StageRequest { content, urgent }.to_message());
+            let groups = in_groups(fragments()).map(|group| group.map(StageContent::Fragments));
+            let (contents, met) =
+                ([Ok(opening)].into_iter().chain(groups).chain([Ok(StageContent::End)]), damage.clone());
+            // Damage cuts the stream off, so the target takes none of it.
+            let contents = contents.map_while(move |content| content.map_err(|damage| met.set(damage)).ok());
+            let requests = contents.map(move |content| StageRequest { content, urgent }.to_message());
             let moved_bytes = self.moved_bytes.clone();
             let requests = requests.inspect(move |request| _ = moved_bytes.inc_by(request.encoded_len() as u64));
-            let requests = self.threads.compute_each(true, requests);
+            let requests = self.threads.each(Effort::Waiting, requests);
             async move { client.stage(requests).await }
         });
-        Ok(Wire::from_message(staged.await?)?)
+        let staged = staged.await.map_err(|refusal| damage.get().cloned().map_or(refusal, Refusal::from))?;
+        Ok(Wire::from_message(staged)?)
     }
 }

@@ -71,6 +71,9 @@ impl OtherShards {
 
     /// Returns the next message of a shard's stream, which must have one.
     pub async fn next<T: Wire>(shard: ShardId, stream: &mut Streaming<T::Message>) -> Result<T, Refusal> {
-        next_message(stream).await.map_err(|status| Refusal::Unreachable(Unreachable { shard, cause: cause(&status) }))
+        next_message(stream).await.map_err(|status| match Refusal::of(&status) {
+            Some(damage @ Refusal::Damaged(_)) => damage,
+            _ => Refusal::Unreachable(Unreachable { shard, cause: cause(&status) }),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bitshard_cluster::{
     Directory,
     environment::Clock,
-    node_status::{ReplicaStatus, TransactionFigures},
+    node_status::{ReplicaStatus, TransactionFigures, Usage},
 };
 use bitshard_core::{Incarnation, slot::Slot};
 use openraft::async_runtime::WatchReceiver;
@@ -14,9 +14,11 @@ use tokio::time::sleep;
 
 use super::{HeavyWork, Leadership, Room, Stored};
 use crate::{
+    gather::Cache,
     host::Host,
     metrics::Metrics,
     raft::{self, Raft, StateView, convert::RaftValue},
+    state::sizes::Sizes,
 };
 
 const MEASURE_EVERY: Duration = Duration::from_millis(200);
@@ -50,8 +52,14 @@ impl Reporter {
     pub async fn status(&self, with_slot_sizes: bool) -> ReplicaStatus {
         let (disk_bytes, state) = (self.stored.disk_bytes(), self.state.read().await);
         let tables = Slot::all().filter(|_| with_slot_sizes).map(|slot| state.keys.table(slot));
-        let sizes = tables.map(|table| table.map_or((0, 0), |table| (table.memory_bytes(), table.keys())));
-        let (slot_bytes, slot_keys) = sizes.unzip();
+        let slots = tables.map(|table| table.map(|table| (table.sizes(), table.keys())).unwrap_or_default());
+        let (slot_sizes, slot_keys): (Vec<Sizes>, _) = slots.unzip();
+        let (sizes, limits) = (state.sizes(), self.room.limits);
+        let usage = |size: fn(Sizes) -> u64, limit_bytes| Usage {
+            held_bytes: size(sizes),
+            limit_bytes,
+            slot_bytes: slot_sizes.iter().copied().map(size).collect(),
+        };
         ReplicaStatus {
             leading: self.leadership.status().led_term.is_some(),
             term: self.raft.server_metrics().borrow_watched().vote.leader_id.term,
@@ -60,11 +68,16 @@ impl Reporter {
             membership: state.membership.clone(),
             slots: state.ownership.owned().len() as u32,
             keys: state.keys.keys(),
-            memory_bytes: state.memory_bytes(),
-            max_memory_bytes: self.room.max_memory_bytes().unwrap_or(0),
+            data_bytes: sizes.data,
+            heap_bytes: sizes.heap,
+            max_memory_bytes: limits.max_memory_bytes.unwrap_or(0),
+            max_data_bytes: limits.max_data_bytes.unwrap_or(0),
+            fixed: state.uses_segments().then(|| usage(Sizes::fixed, limits.max_memory_bytes)),
+            disk: state.uses_segments().then(|| usage(Sizes::on_disk, Some(sizes.on_disk() + self.room.spare_disk()))),
+            damage: self.stored.snapshots.segments.damage().map(|damage| damage.0),
             disk_bytes,
             disk_full: self.room.is_disk_full(),
-            slot_bytes,
+            slot_bytes: slot_sizes.iter().map(|sizes| sizes.data).collect(),
             slot_keys,
             founded: state.incarnation == Some(self.incarnation),
             feature_level: state.level,
@@ -78,16 +91,17 @@ impl Reporter {
         }
     }
 
-    /// Keeps the gauges current, and with them what [`Room`] knows of the disk.
+    /// Keeps the gauges current, and with them what [`Room`] knows of the disk, and the size of the cache.
     pub(super) async fn keep_measuring(
         self: Arc<Self>,
         metrics: Arc<Metrics>,
         heavy_work: Arc<HeavyWork>,
+        cache: Arc<Cache>,
         directory: Arc<Directory>,
     ) {
         let mut counted_aborts = 0;
         loop {
-            self.update_gauges(&metrics, &heavy_work, &directory).await;
+            self.measure(&metrics, &heavy_work, &cache, &directory).await;
             // The state's count starts again with each snapshot that a leader sends.
             let aborts = self.state.read().await.transactions.aborts;
             metrics.aborted_transactions.inc_by(aborts.saturating_sub(std::mem::replace(&mut counted_aborts, aborts)));
@@ -95,8 +109,16 @@ impl Reporter {
         }
     }
 
-    pub(super) async fn update_gauges(&self, metrics: &Metrics, heavy_work: &HeavyWork, directory: &Directory) {
+    pub(super) async fn measure(
+        &self,
+        metrics: &Metrics,
+        heavy_work: &HeavyWork,
+        cache: &Cache,
+        directory: &Directory,
+    ) {
         let status = self.status(false).await;
+        let sizes = self.state.read().await.sizes();
+        cache.resize(self.room.limits.most_cached(sizes) as usize);
         let last = status.last_log.map_or(0, |last| last.index);
         let map = directory.map();
         let shard = map.iter().flat_map(|map| &map.shards).find(|shard| shard.incarnation == self.incarnation);
@@ -109,13 +131,16 @@ impl Reporter {
             (&metrics.unconfirmed_commits, transactions.unconfirmed_commits),
             (&metrics.voters, voters as u64),
             (&metrics.voters_in_touch, in_touch as u64),
-            (&metrics.memory_bytes, status.memory_bytes),
+            (&metrics.memory_bytes, sizes.heap),
+            (&metrics.fixed_memory_bytes, sizes.fixed()),
+            (&metrics.data_bytes, sizes.data),
+            (&metrics.is_damaged, status.damage.is_some().into()),
             (&metrics.evaluations, heavy_work.load() as u64),
             (&metrics.keys, status.keys),
             (&metrics.slots, status.slots.into()),
             (&metrics.feature_level, status.feature_level.number().into()),
             (&metrics.disk_bytes, status.disk_bytes),
-            (&metrics.disk_free_bytes, self.room.measure_disk(status.memory_bytes)),
+            (&metrics.disk_free_bytes, self.room.measure_disk(sizes)),
             (
                 &metrics.replica_lag_entries,
                 raft::slowest_index(&self.raft).map_or(0, |index| last.saturating_sub(index)),

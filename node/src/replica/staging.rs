@@ -25,6 +25,7 @@ use crate::{
     hooks,
     raft::StateView,
     state::{
+        State,
         name::NameHasher,
         proposal::{Action, StageEntry},
         stages::value_fragment,
@@ -32,7 +33,8 @@ use crate::{
     },
 };
 
-/// Enough to keep the disk and the followers busy, and few enough that a small write waits behind little.
+/// Enough to keep the disk and the followers busy, and few enough that a small write waits behind little. Stages
+/// that are logged at the same time share these.
 const ENTRIES_IN_FLIGHT: usize = 8;
 
 pub struct Stager {
@@ -41,6 +43,8 @@ pub struct Stager {
     room: Arc<Room>,
     proposer: Arc<Proposer>,
     env: Environment,
+    /// Each stage that is being logged holds a clone.
+    stream_count: Arc<()>,
 }
 
 impl Stager {
@@ -52,7 +56,7 @@ impl Stager {
         env: &Environment,
     ) -> Self {
         let (state, leadership, room, proposer) = (state.clone(), leadership.clone(), room.clone(), proposer.clone());
-        Self { state, leadership, room, proposer, env: env.clone() }
+        Self { state, leadership, room, proposer, env: env.clone(), stream_count: Arc::default() }
     }
 
     /// Logs the fragments as a new stage.
@@ -92,12 +96,14 @@ impl Stager {
     ) -> Result<Staged, Refusal> {
         let mut staged = begun.unwrap_or_else(|| Staged { id: self.env.random.id(), entries: 0, index: 0 });
         let (mut in_flight, mut unfinished) = (VecDeque::new(), Unfinished { proposer: &self.proposer, id: None });
+        let stream_count = self.stream_count.clone();
         let log_all = async {
             // The state does not show the entries that are in flight.
-            let mut expected_bytes = self.state.read().await.memory_bytes();
+            let mut expected_bytes = self.state.read().await.sizes().data;
             while let Some(fragments) = groups.try_next().await? {
-                let memory_bytes = self.state.read().await.memory_bytes();
-                if !urgent && let Some(fault) = self.room.shortage(memory_bytes.max(expected_bytes)) {
+                let shortage =
+                    |state: &State| self.room.shortage(state, expected_bytes.saturating_sub(state.sizes().data));
+                if !urgent && let Some(fault) = shortage(&*self.state.read().await) {
                     return Err(fault.into());
                 }
                 expected_bytes += fragments.fragments.iter().map(|fragment| fragment.piece.len() as u64).sum::<u64>();
@@ -105,7 +111,7 @@ impl Stager {
                 staged.entries = staged.entries.checked_add(1).ok_or(Fault::TooLong)?;
                 in_flight.push_back(self.proposer.enqueue(&Action::Stage(entry)).await?);
                 unfinished.id = Some(staged.id);
-                if in_flight.len() == ENTRIES_IN_FLIGHT
+                while in_flight.len() >= ENTRIES_IN_FLIGHT.div_ceil(Arc::strong_count(&stream_count) - 1)
                     && let Some(oldest) = in_flight.pop_front()
                 {
                     oldest.await?;

@@ -2,17 +2,18 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use bitshard_bitmap::{Bitmap, CHUNKS, stored::Damage};
 use bitshard_cluster::{
     environment::Threads,
     node_status::{LogId, Membership},
 };
-use bitshard_core::{FeatureLevel, NodeId};
+use bitshard_core::{FeatureLevel, NodeId, slot::Slot};
 use tokio::time::sleep;
 
 use crate::{
     Config, Error,
     disk::{Folder, Log, Snapshots, log::Payload},
-    state::State,
+    state::{State, keyspace::Record},
 };
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
@@ -30,9 +31,10 @@ impl Stored {
     pub async fn open(folder: Arc<Folder>, node: NodeId, config: &Config) -> Result<(Self, State), Error> {
         let (env, accepts_loss) = (&config.environment, config.accepts_log_loss);
         let (threads, hasher) = (env.threads.clone(), env.random.id());
+        let (snapshots, drops_damaged) =
+            (folder.snapshots(&env.random, config.min_stored_bytes), config.drops_damaged_keys);
         let load = move || {
-            let snapshots = folder.snapshots();
-            let state = snapshots.read(hasher)?;
+            let mut state = snapshots.read(hasher)?;
             if state.level > FeatureLevel::LATEST {
                 return Err(Error::UnknownFeatures { path: folder.path().to_owned(), level: state.level });
             }
@@ -46,6 +48,10 @@ impl Stored {
             };
             if LogId::index_after(log.state().purged) > snapshots.next_index() {
                 return Err(Error::damaged(snapshots.path(), "it is missing, or older than the start of the log"));
+            }
+            snapshots.segments.remove_strays()?;
+            if drops_damaged && is_alone(&folder, node)? && drop_damaged_keys(&mut state) {
+                snapshots.write(state.clone())?;
             }
             Ok((Self { log, snapshots: Arc::new(snapshots), folder, threads }, state))
         };
@@ -65,12 +71,23 @@ impl Stored {
         threads.blocking(rewrite).await.map_err(Error::io(folder.path()))
     }
 
+    /// Returns where a stopped replica's log ends, whatever has become of its snapshot.
+    pub async fn last_logged(folder: Arc<Folder>, node: NodeId, config: &Config) -> Result<Option<LogId>, Error> {
+        let threads = config.environment.threads.clone();
+        threads.clone().blocking(move || Ok(folder.open_log(node, threads)?.state().last)).await
+    }
+
     /// Every second, records the log's reach, so that the next start notices the loss of anything older. It also
-    /// refills the reserve. The log is whole without either, so the replica goes on after a failure.
+    /// refills the reserve, and looks after the segments' files. The replica goes on after a failure of any of that.
     pub async fn keep_up(self) {
         loop {
-            let (log, folder) = (self.log.clone(), self.folder.clone());
-            if let Err(error) = self.threads.blocking(move || log.record_reach().and(folder.refill_reserve())).await {
+            let Self { log, snapshots, folder, .. } = self.clone();
+            let upkeep = move || {
+                snapshots.segments.remove_unused();
+                snapshots.segments.look_at_files();
+                log.record_reach().and(folder.refill_reserve())
+            };
+            if let Err(error) = self.threads.blocking(upkeep).await {
                 tracing::warn!(%error, "cannot keep up the data folder");
             }
             sleep(UPKEEP_EVERY).await;
@@ -85,9 +102,10 @@ impl Stored {
         self.log.disk_bytes() + self.snapshots.disk_bytes()
     }
 
-    /// Returns the error for a replica that has failed, which names its folder.
-    pub fn failed(&self, cause: impl ToString) -> Error {
-        Error::Failed { path: self.folder.path().to_owned(), cause: cause.to_string() }
+    /// Returns the error for a replica that has failed, which names the damaged file or else the folder.
+    pub fn failed(&self, cause: impl ToString, damage: Option<&Damage>) -> Error {
+        let failed = || Error::Failed { path: self.folder.path().to_owned(), cause: cause.to_string() };
+        damage.cloned().map_or_else(failed, Error::WriteNeedsSegment)
     }
 
     /// Waits for the writes in progress, and allows no more.
@@ -97,11 +115,34 @@ impl Stored {
     }
 }
 
+fn is_alone(folder: &Folder, node: NodeId) -> Result<bool, Error> {
+    Ok(folder.read_map()?.shards.iter().any(|shard| shard.members.iter().map(|member| member.id).eq([node])))
+}
+
+/// Reads every value, and removes the keys of those that are damaged. Returns whether any value was.
+fn drop_damaged_keys(state: &mut State) -> bool {
+    let (whole, mut has_dropped) = (state.keys.clone(), false);
+    for slot in Slot::all() {
+        for record @ Record { name, value, .. } in whole.table(slot).into_iter().flat_map(|table| table.records()) {
+            let Some(damage) = value.bitmap().ok().and_then(|bits| bits.load(0..CHUNKS).err()) else { continue };
+            let (db, key) = (name.owning_db().map(|db| db.number()), name.bytes().escape_ascii());
+            tracing::warn!(%damage, db, %key, "dropping a damaged key; remove --drop-damaged-keys now");
+            has_dropped |= state.keys.remove(record.key(slot)).is_some();
+        }
+    }
+    state.exchange_outside_keys(&mut |bits| {
+        let damage = bits.load(0..CHUNKS).err()?;
+        tracing::warn!(%damage, "emptying a damaged value that was on its way to a key");
+        has_dropped = true;
+        Some(Bitmap::new())
+    });
+    has_dropped
+}
+
 fn repair_log(folder: &Folder, node: NodeId, covered: Option<LogId>, threads: Threads) -> Result<Log, Error> {
-    let (log, map) = (folder.repair_log(node, covered, threads)?, folder.read_map()?);
-    let is_alone = map.shards.iter().any(|shard| shard.members.iter().map(|member| member.id).eq([node]));
+    let log = folder.repair_log(node, covered, threads)?;
     // Even the entry that made the node a voter is lost, and no other node can send it.
-    if is_alone && log.state().last.is_none() {
+    if is_alone(folder, node)? && log.state().last.is_none() {
         append_sole_voter(&log, node).map_err(Error::io(folder.path()))?;
     }
     Ok(log)

@@ -18,8 +18,11 @@ use crate::{
         convert::{RaftValue, snapshot_meta},
         messages,
     },
-    state::State,
+    state::{State, stored::SegmentsById},
 };
+
+/// A snapshot that is arriving goes to segments whenever it has this many dirty bytes, or sooner if memory is short.
+const SPILL_BYTES: u64 = 32 << 20;
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
@@ -79,17 +82,26 @@ impl Raft for Service {
         let mut block = next().await?;
         let vote = messages::leaders_vote(block.vote)?;
         let header = block.header.filter(|header| header.applied.is_some()).ok_or(Malformed::Missing("the header"))?;
+        replica.room.admit_snapshot(block.disk_bytes)?;
         let mut state = State::from_header(header, env.random.id())?;
         while !block.end {
             block = next().await?;
             let record = block.record.unwrap_or_default();
-            state = env.threads.compute(true, move || state.absorb(record).map(|()| state)).await?;
-            if !replica.room.fits_snapshot(state.memory_bytes()) {
+            let absorb = move || state.absorb(record, &SegmentsById::new()).map(|()| state);
+            state = env.threads.compute(true, absorb).await?;
+            let (sizes, snapshots) = (state.sizes(), replica.stored.snapshots.clone());
+            if sizes.heap > replica.room.for_snapshot() {
                 return Err(Fault::DiskFull.into());
+            }
+            if sizes.dirty
+                >= replica.room.limits.most_dirty(sizes).map_or(SPILL_BYTES, |most| SPILL_BYTES.min(most / 2))
+            {
+                let spill = move || snapshots.segments.spill(&mut state).map(|()| state);
+                state = env.threads.blocking(spill).await.map_err(stopped)?;
             }
             hooks::step("receiving-snapshot").await;
         }
-        tracing::info!(keys = state.keys.keys(), bytes = state.memory_bytes(), "installing a snapshot from the leader");
+        tracing::info!(keys = state.keys.keys(), bytes = state.sizes().data, "installing a snapshot from the leader");
         let snapshot = Snapshot { meta: snapshot_meta(&state), snapshot: state };
         replica.witness.check()?;
         let response = replica.raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?;

@@ -2,6 +2,7 @@
 
 use std::{iter, sync::Arc};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
     TraceId,
     map::{ClusterMap, PutMap},
@@ -37,8 +38,10 @@ fn reply<T: Wire>(value: T) -> Reply<T::Message> {
     Ok(Response::new(value.to_message()))
 }
 
-fn replies<T: Wire + 'static>(values: impl Stream<Item = T> + Send + 'static) -> Reply<Replies<T::Message>> {
-    Ok(Response::new(values.map(|value| Ok(value.to_message())).boxed()))
+fn replies<T: Wire + 'static>(
+    values: impl Stream<Item = Result<T, Damage>> + Send + 'static,
+) -> Reply<Replies<T::Message>> {
+    Ok(Response::new(values.map(|value| Ok(value.map_err(Refusal::from)?.to_message())).boxed()))
 }
 
 fn done() -> Reply<pb::Empty> {
@@ -139,7 +142,7 @@ impl Shard for Service {
     async fn read_value(&self, request: Request<pb::ValueHandle>) -> Reply<Self::ReadValueStream> {
         let pb::ValueHandle { id, may_compress } = *request.get_ref();
         let blocks = self.replica(&request)?.forwarding.large_value(ValueHandle(id), may_compress);
-        replies(stream::iter(blocks.ok_or_else(|| Status::not_found("the value's handle has expired"))?))
+        replies(blocks.ok_or_else(|| Status::not_found("the value's handle has expired"))?)
     }
 
     async fn stage(&self, request: Request<Streaming<pb::StageRequest>>) -> Reply<pb::Staged> {
@@ -159,7 +162,7 @@ impl Shard for Service {
         let (tell_cloned, cloned) = oneshot::channel();
         let mut evaluation = Box::pin(async move {
             let responses = replica.gatherer.evaluate(request, tell_cloned, trace).await?;
-            replies(responses).map(Response::into_inner)
+            replies(responses.map(Ok)).map(Response::into_inner)
         });
         tokio::select! {
             biased;

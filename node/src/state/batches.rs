@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitshard_core::{
     Fault, FeatureLevel, Refusal,
-    command::{Command, Growth, Op, ReadOp, WriteOp},
+    command::{Command, Growth, Op, ReadOp, ReplySize, WriteOp},
     fragment::LogPosition,
     limits,
     shard_batch::ShardBatch,
@@ -15,6 +15,7 @@ use super::{
     budget::Budget,
     commands::{LazyReply, Reader, Writer, keys_of},
     sessions::Seen,
+    sizes::Sizes,
 };
 use crate::hooks::{self, Sabotage};
 
@@ -117,15 +118,20 @@ impl Writer<'_> {
     /// Runs a command, and charges what stays of it: its keys, its receipt, and its reply, which the session keeps.
     fn run_and_charge(&mut self, command: &Command, budget: &mut Budget) -> Result<LazyReply, Fault> {
         if !budget.has_allowance() {
-            return self.run(command);
+            return self.run(command).inspect(|_| (budget.relief)(self.keys));
         }
-        let (bytes_before, receipts_before) = (self.keys.nominal_bytes(), self.keys.receipts());
+        let (before, receipts_before) = (self.keys.sizes(), self.keys.receipts());
+        // No spill reaches a reply before the entry ends. So one with a value that this entry has made stays in memory.
+        let is_new = || self.keys.get((&command.key).into()).is_some_and(|record| record.changed_at == self.position);
+        let may_hold_new_value = command.op.effects().cost.reply == ReplySize::Large && is_new();
         let reply = self.run(command)?;
+        let kept = reply.sizes();
+        let kept = if may_hold_new_value { Sizes { nominal_fixed: kept.nominal, ..kept } } else { kept };
         // The leader has counted the command's stages already, and they go when the batch ends.
         let stages = command.staged_values().filter_map(|staged| self.stages.value(staged));
-        let freed = bytes_before + stages.map(|value| value.nominal_bytes()).sum::<u64>();
         let receipts = self.keys.receipts().saturating_sub(receipts_before);
-        budget.charge(self.keys.nominal_bytes() + reply.nominal_bytes(), freed, receipts);
+        budget.charge(self.keys.sizes() + kept, before + stages.map(|value| value.sizes()).sum(), receipts);
+        (budget.relief)(self.keys);
         Ok(reply)
     }
 }

@@ -1,48 +1,55 @@
 //! How much one log entry may add to a shard.
 //!
-//! The leader measures its own memory, and puts what is left into the entry. Each command is then charged *nominal*
-//! bytes, which depend only on the values that it makes and removes. So every replica runs out at the same command,
-//! however its memory is laid out.
+//! The leader measures its own data, memory and disk, and puts what is left into the entry. Each command is then charged
+//! *nominal* bytes, which depend only on the values that it makes and removes. So every replica runs out at the same
+//! command, however its memory is laid out.
 
 use bitshard_core::{Fault, wire_struct};
 use bitshard_proto::internal as pb;
 
-/// What a leader with a memory limit lets one entry add. It needs feature level 2.
+use super::{keyspace::Keyspace, sizes::Sizes};
+
+/// What a leader with a limit lets one entry add. It needs feature level 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
+    /// How much data, and why no more.
     pub bytes: u64,
-    /// How many receipts the commands that add no data may leave once those bytes are used up.
+    pub fault: Fault,
+    /// How much that cannot leave memory.
+    pub fixed_bytes: u64,
+    /// How many receipts the commands that add no data may leave once either is used up.
     pub receipts: u64,
 }
-wire_struct!(Allowance = pb::Allowance { bytes, receipts });
+wire_struct!(Allowance = pb::Allowance { bytes, fault, fixed_bytes, receipts });
 
 impl Allowance {
-    /// A full shard keeps this share of its limit for receipts, so that a client with request ids can still make room.
-    const RECEIPT_SHARE: u64 = 16;
-    const LEAST_RECEIPTS: u64 = 1024;
-    /// About what a receipt takes in memory.
-    const RECEIPT_BYTES: u64 = 256;
-
-    /// Returns the allowance of a shard that holds `memory_bytes`, with `receipts` receipts among them.
-    pub fn under(max_memory_bytes: u64, memory_bytes: u64, receipts: u64) -> Self {
-        let most_receipts = (max_memory_bytes / Self::RECEIPT_SHARE / Self::RECEIPT_BYTES).max(Self::LEAST_RECEIPTS);
-        Self { bytes: max_memory_bytes.saturating_sub(memory_bytes), receipts: most_receipts.saturating_sub(receipts) }
+    /// Returns how many more receipts a full shard takes, so that a client with request ids can still make room.
+    pub fn spare_receipts(limit_bytes: u64, receipts: u64) -> u64 {
+        /// A receipt takes about 256 bytes, and they may take a sixteenth of the limit.
+        const LIMIT_BYTES_PER_RECEIPT: u64 = 16 * 256;
+        const LEAST_RECEIPTS: u64 = 1024;
+        (limit_bytes / LIMIT_BYTES_PER_RECEIPT).max(LEAST_RECEIPTS).saturating_sub(receipts)
     }
 }
 
+/// Is shown the keys after each command, and may move some of their chunks to segments. So an entry may add far more
+/// than fits in memory.
+pub type Relief<'a> = &'a dyn Fn(&mut Keyspace);
+
 /// An entry's allowance, and what its commands have used of it so far.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct Budget<'a> {
     /// Why the leader had no room at all.
     full: Option<Fault>,
     allowance: Option<Allowance>,
-    spent_bytes: u64,
+    spent: Sizes,
     new_receipts: u64,
+    pub relief: Relief<'a>,
 }
 
-impl Budget {
-    pub fn new(full: Option<Fault>, allowance: Option<Allowance>) -> Self {
-        Self { full, allowance, spent_bytes: 0, new_receipts: 0 }
+impl<'a> Budget<'a> {
+    pub fn new(full: Option<Fault>, allowance: Option<Allowance>, relief: Relief<'a>) -> Self {
+        Self { full, allowance, spent: Sizes::default(), new_receipts: 0, relief }
     }
 
     pub fn has_allowance(&self) -> bool {
@@ -51,7 +58,10 @@ impl Budget {
 
     /// Returns why a command that adds data must fail, if it must.
     pub fn shortage(&self) -> Option<Fault> {
-        self.full.or_else(|| (self.spent_bytes >= self.allowance?.bytes).then_some(Fault::OutOfMemory))
+        self.full.or_else(|| match self.allowance? {
+            Allowance { bytes, fault, .. } if self.spent.nominal >= bytes => Some(fault),
+            Allowance { fixed_bytes, .. } => (self.spent.nominal_fixed >= fixed_bytes).then_some(Fault::OutOfMemory),
+        })
     }
 
     /// Returns whether a command may leave a receipt in spite of a shortage.
@@ -61,8 +71,8 @@ impl Budget {
 
     /// What a command frees pays back only what this entry has spent. A nominal size can be far above the real one, so
     /// any more room must wait for the leader's next measurement.
-    pub fn charge(&mut self, added_bytes: u64, freed_bytes: u64, receipts: u64) {
-        self.spent_bytes = (self.spent_bytes + added_bytes).saturating_sub(freed_bytes);
+    pub fn charge(&mut self, added: Sizes, freed: Sizes, receipts: u64) {
+        self.spent = (self.spent + added).growth_since(freed);
         self.new_receipts += receipts;
     }
 }

@@ -1,7 +1,7 @@
 //! A dictionary: names with dense, stable offsets.
 //!
-//! Offsets are given out in order, and never twice. Each name is stored once, in the segment of its offset, and the
-//! hash index holds only offsets. Clones share the segments and the index's tables, so a write after a clone copies
+//! Offsets are given out in order, and never twice. Each name is stored once, in the section of its offset, and the
+//! hash index holds only offsets. Clones share the sections and the index's tables, so a write after a clone copies
 //! little.
 
 use std::sync::Arc;
@@ -18,32 +18,32 @@ use prost::Message;
 
 use super::name::NameHasher;
 
-/// How many consecutive offsets a segment has. The stored format depends on this.
-const SEGMENT_NAMES: usize = 1024;
+/// How many consecutive offsets a section has. The stored format depends on this.
+const SECTION_NAMES: usize = 1024;
 const INDEX_TABLES: usize = 256;
 const MAX_OFFSETS: u64 = 1 << 32;
 
 #[derive(Clone)]
 pub struct Dictionary {
-    /// Every segment but the last is full. One whose offsets were all skipped is `None`, which the last never is.
-    segments: Vec<Option<Arc<Segment>>>,
+    /// Every section but the last is full. One whose offsets were all skipped is `None`, which the last never is.
+    sections: Vec<Option<Arc<Section>>>,
     index: Vec<Arc<HashTable<u32>>>,
     len: u64,
     /// The length of all the names together.
     name_bytes: u64,
-    /// The memory that the segments and the index's tables take.
+    /// The memory that the sections and the index's tables take.
     table_bytes: usize,
     hasher: NameHasher,
 }
 
 #[derive(Clone, Default)]
-struct Segment {
+struct Section {
     text: Vec<u8>,
     ends: Vec<u32>,
-    forgotten: [u64; SEGMENT_NAMES / 64],
+    forgotten: [u64; SECTION_NAMES / 64],
 }
 
-impl Segment {
+impl Section {
     fn span(&self, place: usize) -> std::ops::Range<usize> {
         place.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[place] as usize
     }
@@ -58,7 +58,7 @@ impl Segment {
         self.text.extend_from_slice(name.unwrap_or_default());
         self.ends.push(self.text.len() as u32);
         self.forgotten[place / 64] |= u64::from(name.is_none()) << (place % 64);
-        if self.ends.len() == SEGMENT_NAMES {
+        if self.ends.len() == SECTION_NAMES {
             self.text.shrink_to_fit();
         }
     }
@@ -75,13 +75,13 @@ impl Segment {
     }
 }
 
-fn name_at(segments: &[Option<Arc<Segment>>], offset: u32) -> Option<&[u8]> {
-    segments.get(offset as usize / SEGMENT_NAMES)?.as_ref()?.name(offset as usize % SEGMENT_NAMES)
+fn name_at(sections: &[Option<Arc<Section>>], offset: u32) -> Option<&[u8]> {
+    sections.get(offset as usize / SECTION_NAMES)?.as_ref()?.name(offset as usize % SECTION_NAMES)
 }
 
-fn offsets_of(segment: usize) -> std::ops::RangeInclusive<u32> {
-    let first = (segment * SEGMENT_NAMES) as u32;
-    first..=first + (SEGMENT_NAMES as u32 - 1)
+fn offsets_of(section: usize) -> std::ops::RangeInclusive<u32> {
+    let first = (section * SECTION_NAMES) as u32;
+    first..=first + (SECTION_NAMES as u32 - 1)
 }
 
 /// Chooses one of the index's tables by the middle bits of a hash, since a table uses the lowest and highest itself.
@@ -92,7 +92,7 @@ fn index_table(hash: u64) -> usize {
 impl Dictionary {
     pub fn new(hasher: NameHasher) -> Self {
         let empty = Arc::<HashTable<u32>>::default();
-        Self { segments: Vec::new(), index: vec![empty; INDEX_TABLES], len: 0, name_bytes: 0, table_bytes: 0, hasher }
+        Self { sections: Vec::new(), index: vec![empty; INDEX_TABLES], len: 0, name_bytes: 0, table_bytes: 0, hasher }
     }
 
     /// Returns how many names the dictionary knows.
@@ -102,12 +102,12 @@ impl Dictionary {
 
     /// Returns how many offsets the dictionary has given out, including those of forgotten names and those that it skipped.
     pub fn offsets(&self) -> u64 {
-        let last = self.segments.last().and_then(Option::as_ref);
-        last.map_or(0, |last| (self.segments.len() - 1) * SEGMENT_NAMES + last.ends.len()) as u64
+        let last = self.sections.last().and_then(Option::as_ref);
+        last.map_or(0, |last| (self.sections.len() - 1) * SECTION_NAMES + last.ends.len()) as u64
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.table_bytes + size_of::<usize>() * (INDEX_TABLES + self.segments.capacity())
+        self.table_bytes + size_of::<usize>() * (INDEX_TABLES + self.sections.capacity())
     }
 
     pub fn nominal_bytes(&self) -> u64 {
@@ -117,7 +117,7 @@ impl Dictionary {
     }
 
     pub fn name(&self, offset: u32) -> Option<&[u8]> {
-        name_at(&self.segments, offset)
+        name_at(&self.sections, offset)
     }
 
     pub fn find(&self, name: &[u8]) -> Option<u32> {
@@ -138,7 +138,7 @@ impl Dictionary {
             return offset;
         }
         let offset = u32::try_from(self.offsets()).expect("the caller has checked that there is room");
-        self.edit_segment(offset as usize / SEGMENT_NAMES, |segment| segment.push(Some(name)));
+        self.edit_section(offset as usize / SECTION_NAMES, |section| section.push(Some(name)));
         self.add_to_index(offset);
         offset
     }
@@ -147,38 +147,38 @@ impl Dictionary {
     pub fn forget(&mut self, name: &[u8]) -> bool {
         let Some(offset) = self.find(name) else { return false };
         self.remove_from_index(offset);
-        self.edit_segment(offset as usize / SEGMENT_NAMES, |segment| segment.erase(offset as usize % SEGMENT_NAMES));
+        self.edit_section(offset as usize / SECTION_NAMES, |section| section.erase(offset as usize % SECTION_NAMES));
         true
     }
 
     /// Makes `to` the next offset to give out. It must be above the present one, and below 2^32.
     pub fn skip_to(&mut self, to: u64) {
         let (last, (target, place)) =
-            (self.segments.len().saturating_sub(1), (to as usize / SEGMENT_NAMES, to as usize % SEGMENT_NAMES));
+            (self.sections.len().saturating_sub(1), (to as usize / SECTION_NAMES, to as usize % SECTION_NAMES));
         let pad_to =
-            |len: usize| move |segment: &mut Segment| (segment.ends.len()..len).for_each(|_| segment.push(None));
+            |len: usize| move |section: &mut Section| (section.ends.len()..len).for_each(|_| section.push(None));
         if last < target {
-            self.edit_segment(last, pad_to(SEGMENT_NAMES));
+            self.edit_section(last, pad_to(SECTION_NAMES));
         }
-        self.edit_segment(target, pad_to(place));
+        self.edit_section(target, pad_to(place));
     }
 
-    /// Returns one piece for each segment that is not shared with `old`, and always one for the last segment.
+    /// Returns one piece for each section that is not shared with `old`, and always one for the last section.
     pub fn pieces_since(&self, old: Option<&Self>) -> impl Iterator<Item = Bytes> + Send + use<> {
-        let last = self.segments.len().saturating_sub(1);
+        let last = self.sections.len().saturating_sub(1);
         let is_shared = |at: usize| {
-            let old = old.and_then(|old| old.segments.get(at)?.as_ref());
-            old.zip(self.segments[at].as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
+            let old = old.and_then(|old| old.sections.get(at)?.as_ref());
+            old.zip(self.sections[at].as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
         };
-        let changed = (0..last).filter(|&at| self.segments[at].is_some() && !is_shared(at)).chain([last]);
+        let changed = (0..last).filter(|&at| self.sections[at].is_some() && !is_shared(at)).chain([last]);
         let with_gap = |at: usize| {
-            let skipped = self.segments[..at].iter().rev().take_while(|before| before.is_none()).count();
-            (at, skipped as u32, self.segments.get(at).cloned().flatten().unwrap_or_default())
+            let skipped = self.sections[..at].iter().rev().take_while(|before| before.is_none()).count();
+            (at, skipped as u32, self.sections.get(at).cloned().flatten().unwrap_or_default())
         };
-        let segments: Vec<_> = changed.map(with_gap).collect();
-        segments.into_iter().map(|(at, skipped_segments, segment)| {
-            let names = (0..segment.ends.len()).map(|place| segment.name(place).map(Bytes::copy_from_slice));
-            DictionaryPiece { segment: at as u32, names: Some(names_to_message(names)), skipped_segments }
+        let sections: Vec<_> = changed.map(with_gap).collect();
+        sections.into_iter().map(|(at, skipped_sections, section)| {
+            let names = (0..section.ends.len()).map(|place| section.name(place).map(Bytes::copy_from_slice));
+            DictionaryPiece { section: at as u32, names: Some(names_to_message(names)), skipped_sections }
                 .encode_to_vec()
                 .into()
         })
@@ -186,32 +186,32 @@ impl Dictionary {
 
     pub fn apply(&mut self, piece: Bytes) -> Result<(), Malformed> {
         let piece = DictionaryPiece::decode(piece).map_err(|_| Malformed::Invalid("a dictionary's piece"))?;
-        let (at, names) = (piece.segment as usize, names_from_message(piece.names.unwrap_or_default()));
-        let first = (at * SEGMENT_NAMES) as u64;
-        let gap = at.saturating_sub(piece.skipped_segments as usize)..at;
-        let follows_on = (gap.start * SEGMENT_NAMES) as u64 <= self.offsets();
-        let leaves_no_gap = follows_on && (names.len() == SEGMENT_NAMES || at + 1 >= self.segments.len());
-        let fits = names.len() <= SEGMENT_NAMES && names.iter().flatten().all(|name| name.len() <= limits::NAME_BYTES);
+        let (at, names) = (piece.section as usize, names_from_message(piece.names.unwrap_or_default()));
+        let first = (at * SECTION_NAMES) as u64;
+        let gap = at.saturating_sub(piece.skipped_sections as usize)..at;
+        let follows_on = (gap.start * SECTION_NAMES) as u64 <= self.offsets();
+        let leaves_no_gap = follows_on && (names.len() == SECTION_NAMES || at + 1 >= self.sections.len());
+        let fits = names.len() <= SECTION_NAMES && names.iter().flatten().all(|name| name.len() <= limits::NAME_BYTES);
         check(leaves_no_gap && fits && first < MAX_OFFSETS, "a dictionary's piece")?;
-        (gap.start..self.segments.len().min(at + 1)).for_each(|replaced| self.remove_segment(replaced));
-        self.edit_segment(at, |segment| names.iter().for_each(|name| segment.push(name.as_deref())));
+        (gap.start..self.sections.len().min(at + 1)).for_each(|replaced| self.remove_section(replaced));
+        self.edit_section(at, |section| names.iter().for_each(|name| section.push(name.as_deref())));
         offsets_of(at).for_each(|offset| self.add_to_index(offset));
         Ok(())
     }
 
-    fn remove_segment(&mut self, at: usize) {
-        if let Some(bytes) = self.segments[at].as_deref().map(Segment::bytes) {
+    fn remove_section(&mut self, at: usize) {
+        if let Some(bytes) = self.sections[at].as_deref().map(Section::bytes) {
             offsets_of(at).for_each(|offset| self.remove_from_index(offset));
-            (self.segments[at], self.table_bytes) = (None, self.table_bytes - bytes);
+            (self.sections[at], self.table_bytes) = (None, self.table_bytes - bytes);
         }
     }
 
-    fn edit_segment(&mut self, at: usize, edit: impl FnOnce(&mut Segment)) {
-        self.segments.resize(self.segments.len().max(at + 1), None);
-        self.table_bytes -= self.segments[at].as_deref().map_or(0, Segment::bytes);
-        let segment = Arc::make_mut(self.segments[at].get_or_insert_default());
-        edit(segment);
-        self.table_bytes += segment.bytes();
+    fn edit_section(&mut self, at: usize, edit: impl FnOnce(&mut Section)) {
+        self.sections.resize(self.sections.len().max(at + 1), None);
+        self.table_bytes -= self.sections[at].as_deref().map_or(0, Section::bytes);
+        let section = Arc::make_mut(self.sections[at].get_or_insert_default());
+        edit(section);
+        self.table_bytes += section.bytes();
     }
 
     fn add_to_index(&mut self, offset: u32) {
@@ -219,7 +219,7 @@ impl Dictionary {
         let Some((own_hash, bytes)) = self.name(offset).map(|name| (hash(name), name.len())) else { return };
         let table = &mut self.index[index_table(own_hash)];
         self.table_bytes -= table.allocation_size();
-        let rehash = |&other: &u32| name_at(&self.segments, other).map_or(0, hash);
+        let rehash = |&other: &u32| name_at(&self.sections, other).map_or(0, hash);
         Arc::make_mut(table).insert_unique(own_hash, offset, rehash);
         self.table_bytes += table.allocation_size();
         self.len += 1;
@@ -246,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn pieces_carry_only_the_changed_segments() {
+    fn pieces_carry_only_the_changed_sections() {
         let mut dictionary = Dictionary::new(1.into());
         assert!((0..5000).all(|number| dictionary.assign(&name(number)) == number));
         let mut copy = Dictionary::new(1.into());
@@ -287,11 +287,11 @@ mod tests {
 
     #[test]
     fn a_piece_that_would_leave_a_gap_is_refused() {
-        let piece = |segment| {
+        let piece = |section| {
             DictionaryPiece {
-                segment,
+                section,
                 names: Some(names_to_message([Some("ann".into())].into_iter())),
-                skipped_segments: 0,
+                skipped_sections: 0,
             }
             .encode_to_vec()
             .into()

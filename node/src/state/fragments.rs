@@ -1,49 +1,90 @@
 //! Turning a keyspace into fragments, and fragments into a keyspace.
+//!
+//! Making a fragment may wait for a segment, and fails if that is damaged. Whoever meets such an error must stop.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_core::{
-    IdSpace, Malformed, UnixMs,
-    fragment::{Change, Fragment, Fragments},
+    IdSpace, Kind, Malformed, UnixMs,
+    fragment::{Change, Fragment, Fragments, LogPosition},
     limits::PIECE_BYTES,
     slot::{Slot, SlotSet},
 };
 use bytes::Bytes;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     keyspace::{Keyspace, Record, RecordKey, Table},
     name::{Name, NameHasher},
+    stored::{Encoding, SegmentsById, decode_layout},
     value::{Pieces, Value},
 };
 
 /// What a fragment counts for beyond its bytes, so that a group of tiny keys takes no longer than a group of bitmaps.
 const FRAGMENT_OVERHEAD: usize = 128;
 
+/// The usual size of a group in an index, which is the least that a snapshot writes for a key that has changed.
+const INDEX_GROUP_BYTES: u64 = 32 << 10;
+
+pub type RecordFragments = Box<dyn Iterator<Item = Result<Fragment, Damage>> + Send>;
+
 /// Collects fragments into groups of about [`PIECE_BYTES`], one for each message or log entry.
-pub fn in_groups(mut fragments: impl Iterator<Item = Fragment>) -> impl Iterator<Item = Fragments> {
-    std::iter::from_fn(move || {
+pub fn in_groups<E>(
+    fragments: impl Iterator<Item = Result<Fragment, E>>,
+) -> impl Iterator<Item = Result<Fragments, E>> {
+    in_groups_for(Encoding::Pieces, fragments)
+}
+
+/// In an index, a group also ends where a fragment's own hash says so. A change to one key then leaves all other groups
+/// as they were.
+pub(super) fn in_groups_for<E>(
+    encoding: Encoding,
+    mut fragments: impl Iterator<Item = Result<Fragment, E>>,
+) -> impl Iterator<Item = Result<Fragments, E>> {
+    let ends_group = move |Fragment { name, piece, .. }: &Fragment| {
+        let hash = || xxh3_64_with_seed(name, xxh3_64(piece));
+        encoding == Encoding::Index && hash() % INDEX_GROUP_BYTES < (name.len() + piece.len() + 16) as u64
+    };
+    iter::from_fn(move || {
         let (mut group, mut bytes) = (Fragments::default(), 0);
-        while bytes < PIECE_BYTES * 3 / 4
-            && let Some(fragment) = fragments.next()
-        {
+        while bytes < PIECE_BYTES * 3 / 4 && !group.fragments.last().is_some_and(ends_group) {
+            let fragment = match fragments.next() {
+                Some(Ok(fragment)) => fragment,
+                Some(Err(error)) => return Some(Err(error)),
+                None => break,
+            };
             bytes += FRAGMENT_OVERHEAD + fragment.name.len() + fragment.piece.len();
             bytes += fragment.ids.dictionaries().iter().map(Bytes::len).sum::<usize>();
             group.fragments.push(fragment);
         }
-        (bytes > 0).then_some(group)
+        (bytes > 0).then_some(Ok(group))
     })
 }
 
 /// Returns a fragment for each piece. The first one is like `first`, and the others continue it.
-fn of_pieces(first: Fragment, pieces: Pieces) -> impl Iterator<Item = Fragment> + Send {
-    pieces.enumerate().map(move |(place, piece)| {
+fn of_pieces(first: Fragment, pieces: Pieces) -> RecordFragments {
+    Box::new(pieces.enumerate().map(move |(place, piece)| {
         let change = if place == 0 { first.change } else { Change::Patch };
-        Fragment { change, piece, ..first.clone() }
-    })
+        Ok(Fragment { change, piece: piece?, ..first.clone() })
+    }))
 }
 
-pub(super) fn of_record(slot: Slot, record: &Record) -> impl Iterator<Item = Fragment> + Send + use<> {
-    of_pieces(without_piece(slot, record, Change::Replace), record.value.pieces())
+pub(super) fn of_record(slot: Slot, record: &Record, encoding: Encoding) -> RecordFragments {
+    if let Some(piece) = record.value.bitmap().ok().and_then(|bits| encoding.layout_of(bits)) {
+        return Box::new(iter::once(Ok(Fragment { piece, ..without_piece(slot, record, Change::Stored) })));
+    }
+    let fragments = of_pieces(without_piece(slot, record, Change::Replace), record.value.pieces());
+    if encoding == Encoding::Pieces || record.value.kind() != Kind::Dictionary {
+        return fragments;
+    }
+    // Only a key's last fragment gives it its version and deadline. Without those, the others seldom change.
+    let mut fragments = fragments.peekable();
+    Box::new(iter::from_fn(move || {
+        let (fragment, is_last) = (fragments.next()?, fragments.peek().is_none());
+        let bare = |fragment| Fragment { deadline: None, changed_at: LogPosition::default(), ..fragment };
+        Some(if is_last { fragment } else { fragment.map(bare) })
+    }))
 }
 
 fn without_piece(slot: Slot, record: &Record, change: Change) -> Fragment {
@@ -63,18 +104,25 @@ fn without_piece(slot: Slot, record: &Record, change: Change) -> Fragment {
 
 impl Keyspace {
     /// Returns the fragments of the records that `wanted` chooses.
-    pub fn into_fragments(self, wanted: impl Fn(&Record) -> bool + Send) -> impl Iterator<Item = Fragment> + Send {
+    pub fn into_fragments(
+        self,
+        encoding: Encoding,
+        wanted: impl Fn(&Record) -> bool + Send,
+    ) -> impl Iterator<Item = Result<Fragment, Damage>> + Send {
         self.into_tables().flat_map(move |(slot, table)| {
-            let records: Vec<Record> = table.records().filter(|record| wanted(record)).cloned().collect();
-            records.into_iter().flat_map(move |record| of_record(slot, &record))
+            let mut records: Vec<Record> = table.records().filter(|record| wanted(record)).cloned().collect();
+            if encoding == Encoding::Index {
+                records.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            }
+            records.into_iter().flat_map(move |record| of_record(slot, &record, encoding))
         })
     }
 
     /// Returns the fragments of the heads and lanes, in the order of their databases and names. It leaves out the heads
     /// that have expired at `time`.
-    pub fn into_spread_fragments(self, time: UnixMs) -> impl Iterator<Item = Fragment> + Send {
+    pub fn into_spread_fragments(self, time: UnixMs) -> impl Iterator<Item = Result<Fragment, Damage>> + Send {
         // The work starts only when the first fragment is asked for.
-        std::iter::once(self).flat_map(move |keys| {
+        iter::once(self).flat_map(move |keys| {
             let is_wanted =
                 |record: &&Record| record.is_lane() || (record.value.is_head() && !record.is_expired_at(time));
             let mut records = Vec::new();
@@ -82,38 +130,45 @@ impl Keyspace {
                 records.extend(table.records().filter(is_wanted).map(|record| (slot, record.clone())));
             }
             records.sort_by(|(_, a), (_, b)| (a.owning_db(), a.name.bytes()).cmp(&(b.owning_db(), b.name.bytes())));
-            records.into_iter().flat_map(|(slot, record)| of_record(slot, &record))
+            records.into_iter().flat_map(|(slot, record)| of_record(slot, &record, Encoding::Pieces))
         })
     }
 
     /// Returns the fragments that turn these slots of `old`, an earlier clone, into what they are now.
-    pub fn changes_since(&self, old: &Self, slots: &SlotSet) -> Vec<Fragment> {
-        let (mut changes, empty) = (Vec::new(), Arc::new(Table::new(self.hasher())));
-        for slot in slots.iter() {
+    pub fn into_changes_since(
+        self,
+        old: Self,
+        slots: SlotSet,
+    ) -> impl Iterator<Item = Result<Fragment, Damage>> + Send {
+        let empty = Arc::new(Table::new(self.hasher()));
+        Slot::all().filter(move |&slot| slots.contains(slot)).flat_map(move |slot| {
             let (new, old) = (self.table(slot).unwrap_or(&empty), old.table(slot).unwrap_or(&empty));
-            if Arc::ptr_eq(new, old) {
-                continue;
-            }
-            let removed = old.records().filter(|record| new.get(record.key(slot)).is_none());
-            changes.extend(removed.map(|record| without_piece(slot, record, Change::Remove)));
-            for record in new.records() {
-                let before = old.get(record.key(slot));
-                if before.is_some_and(|before| before.changed_at == record.changed_at) {
-                    continue;
-                }
-                match before.and_then(|before| record.value.pieces_since(&before.value)) {
-                    Some(patch) => changes.extend(of_pieces(without_piece(slot, record, Change::Patch), patch)),
-                    None => changes.extend(of_record(slot, record)),
+            let (mut removed, mut changed) = (Vec::new(), Vec::new());
+            if !Arc::ptr_eq(new, old) {
+                let gone = old.records().filter(|record| new.get(record.key(slot)).is_none());
+                removed.extend(gone.map(|record| Ok(without_piece(slot, record, Change::Remove))));
+                for record in new.records() {
+                    let before = old.get(record.key(slot));
+                    if before.is_none_or(|before| before.changed_at != record.changed_at) {
+                        changed.push((record.clone(), before.map(|before| before.value.clone())));
+                    }
                 }
             }
-        }
-        changes
+            removed.into_iter().chain(changed.into_iter().flat_map(move |(record, before)| {
+                match before.and_then(|before| record.value.pieces_since(&before)) {
+                    Some(patch) => of_pieces(without_piece(slot, &record, Change::Patch), patch),
+                    None => of_record(slot, &record, Encoding::Pieces),
+                }
+            }))
+        })
     }
 
     /// Applies a fragment. After an error the keyspace lacks the fragment's key, and must be dropped.
-    pub fn absorb(&mut self, fragment: Fragment) -> Result<(), Malformed> {
+    pub fn absorb(&mut self, fragment: Fragment, segments: &SegmentsById) -> Result<(), Malformed> {
         let (slot, so_far) = (fragment.slot, self.remove((&fragment).into()));
-        if let Some(Record { name, value, deadline, changed_at }) = record_with(so_far, fragment, self.hasher())? {
+        if let Some(Record { name, value, deadline, changed_at }) =
+            record_with(so_far, fragment, self.hasher(), segments)?
+        {
             self.put(RecordKey { slot, namespace: name.namespace(), name: name.bytes() }, value, deadline, changed_at);
         }
         Ok(())
@@ -125,14 +180,16 @@ pub(super) fn record_with(
     so_far: Option<Record>,
     fragment: Fragment,
     hasher: NameHasher,
+    segments: &SegmentsById,
 ) -> Result<Option<Record>, Malformed> {
+    let with_piece = |mut value: Value| value.apply(fragment.piece.clone()).map(|()| value);
     let mut value = match (fragment.change, so_far) {
         (Change::Remove, _) => return Ok(None),
-        (Change::Replace, _) => Value::empty(fragment.kind, hasher),
-        (Change::Patch, Some(record)) if record.value.kind() == fragment.kind => record.value,
+        (Change::Stored, _) => Value::Bitmap(decode_layout(fragment.piece.clone(), segments)?),
+        (Change::Replace, _) => with_piece(Value::empty(fragment.kind, hasher))?,
+        (Change::Patch, Some(record)) if record.value.kind() == fragment.kind => with_piece(record.value)?,
         (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
     };
-    value.apply(fragment.piece)?;
     if !fragment.lanes.is_empty() {
         value = Value::Head(Arc::new((fragment.lanes, IdSpace::RAW)));
     }

@@ -17,6 +17,8 @@ use hashbrown::HashTable;
 
 use super::{
     name::{Name, NameHasher},
+    sizes::Sizes,
+    stored::Exchange,
     value::Value,
 };
 
@@ -97,19 +99,16 @@ impl Record {
         RecordKey { slot, namespace: self.name.namespace(), name: self.name.bytes() }
     }
 
-    /// Returns the record's size, including its entry in the hash table.
-    pub fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + 1 + self.heap_bytes()
+    /// Returns the record's size with its entry in the hash table, wherever its chunks are.
+    pub fn data_bytes(&self) -> u64 {
+        size_of::<Self>() as u64 + 1 + self.sizes().data
     }
 
-    fn heap_bytes(&self) -> usize {
-        self.name.heap_bytes() + self.value.heap_bytes() + self.deadline.map_or(0, |_| DEADLINE_BYTES)
-    }
-
-    /// Returns an estimate of the record's memory that is the same on every replica, and in every release.
-    fn nominal_bytes(&self) -> u64 {
+    /// Leaves out the entry in the hash table, except in the nominal sizes.
+    fn sizes(&self) -> Sizes {
         const RECORD_BYTES: u64 = 128;
-        RECORD_BYTES + self.name.bytes().len() as u64 + self.value.nominal_bytes()
+        let own_bytes = self.name.heap_bytes() + self.deadline.map_or(0, |_| DEADLINE_BYTES);
+        Sizes::of_fixed(own_bytes, RECORD_BYTES + self.name.bytes().len() as u64) + self.value.sizes()
     }
 }
 
@@ -125,8 +124,7 @@ pub struct Table {
     lanes: u32,
     /// How many whole keys are long enough to be spread.
     long_keys: u32,
-    heap_bytes: usize,
-    nominal_bytes: u64,
+    record_sizes: Sizes,
     hasher: NameHasher,
 }
 
@@ -139,8 +137,7 @@ impl Table {
             heads: 0,
             lanes: 0,
             long_keys: 0,
-            heap_bytes: 0,
-            nominal_bytes: 0,
+            record_sizes: Sizes::default(),
             hasher,
         }
     }
@@ -175,8 +172,8 @@ impl Table {
         self.counts.iter().map(|&count| u64::from(count)).sum()
     }
 
-    pub fn memory_bytes(&self) -> u64 {
-        (size_of::<Self>() + self.records.allocation_size() + self.heap_bytes) as u64
+    pub fn sizes(&self) -> Sizes {
+        Sizes::of_fixed(size_of::<Self>() + self.records.allocation_size(), 0) + self.record_sizes
     }
 
     fn first_deadline(&self) -> UnixMs {
@@ -191,8 +188,7 @@ impl Table {
         self.lanes += u32::from(record.is_lane());
         self.long_keys += u32::from(record.is_long());
         self.counts.get_mut(usize::from(record.name.namespace())).into_iter().for_each(|count| *count += 1);
-        self.heap_bytes += record.heap_bytes();
-        self.nominal_bytes += record.nominal_bytes();
+        self.record_sizes += record.sizes();
         let hash = |record: &Record| self.hasher.hash(record.name.bytes());
         self.records.insert_unique(hash(&record), record, hash);
     }
@@ -207,8 +203,7 @@ impl Table {
         self.lanes -= u32::from(record.is_lane());
         self.long_keys -= u32::from(record.is_long());
         self.counts.get_mut(usize::from(key.namespace)).into_iter().for_each(|count| *count -= 1);
-        self.heap_bytes -= record.heap_bytes();
-        self.nominal_bytes -= record.nominal_bytes();
+        self.record_sizes -= record.sizes();
         if self.records.len() < self.records.capacity() / 8 {
             self.records.shrink_to(2 * self.records.len(), |record| self.hasher.hash(record.name.bytes()));
         }
@@ -224,8 +219,7 @@ pub struct Keyspace {
     records: u64,
     heads: u64,
     lanes: u64,
-    memory_bytes: u64,
-    nominal_bytes: u64,
+    sizes: Sizes,
     earliest_deadline: UnixMs,
     hasher: NameHasher,
 }
@@ -238,8 +232,7 @@ impl Keyspace {
             records: 0,
             heads: 0,
             lanes: 0,
-            memory_bytes: 0,
-            nominal_bytes: 0,
+            sizes: Sizes::default(),
             earliest_deadline: UnixMs::NEVER,
             hasher,
         }
@@ -254,8 +247,9 @@ impl Keyspace {
         self.keys
     }
 
-    pub fn memory_bytes(&self) -> u64 {
-        self.memory_bytes
+    #[inline]
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
     }
 
     pub fn receipts(&self) -> u64 {
@@ -266,11 +260,6 @@ impl Keyspace {
     #[inline]
     pub fn has_spread_keys(&self) -> bool {
         self.heads + self.lanes > 0
-    }
-
-    /// Returns an estimate of the memory that depends on the records alone. See `budget`.
-    pub fn nominal_bytes(&self) -> u64 {
-        self.nominal_bytes
     }
 
     /// Returns a time before which no record expires.
@@ -310,17 +299,23 @@ impl Keyspace {
     ) -> Option<T> {
         let table = Arc::make_mut(self.tables.get_mut(key.slot.index())?.as_mut()?);
         let record = table.records.find_mut(table.hasher.hash(key.name), |record| key.names(record))?;
-        let (before, nominal_before) = (record.value.heap_bytes(), record.value.nominal_bytes());
-        let was_long = record.is_long();
+        let (before, was_long) = (record.value.sizes(), record.is_long());
         let result = edit(&mut record.value);
         table.long_keys = table.long_keys + u32::from(record.is_long()) - u32::from(was_long);
-        let (after, nominal_after) = (record.value.heap_bytes(), record.value.nominal_bytes());
+        let after = record.value.sizes();
         record.changed_at = changed_at;
-        table.heap_bytes = table.heap_bytes + after - before;
-        self.memory_bytes = self.memory_bytes + after as u64 - before as u64;
-        table.nominal_bytes = table.nominal_bytes + nominal_after - nominal_before;
-        self.nominal_bytes = self.nominal_bytes + nominal_after - nominal_before;
+        table.record_sizes = table.record_sizes + after - before;
+        self.sizes = self.sizes + after - before;
         Some(result)
+    }
+
+    /// Shows the bitmaps of one slot to `exchange`. No key's version changes.
+    pub fn exchange_in(&mut self, slot: Slot, exchange: Exchange) {
+        let records = self.table(slot).into_iter().flat_map(|table| table.records());
+        let exchanged = records.filter_map(|record| Some((record.value.exchanged(exchange)?, record.clone())));
+        for (value, record) in exchanged.collect::<Vec<_>>() {
+            self.edit(record.key(slot), record.changed_at, |old| *old = value);
+        }
     }
 
     pub fn retain(&mut self, slot: Slot, keep: impl Fn(&Record) -> bool) {
@@ -392,8 +387,7 @@ impl Keyspace {
         self.records -= table.records.len() as u64;
         self.heads -= u64::from(table.heads);
         self.lanes -= u64::from(table.lanes);
-        self.memory_bytes -= table.memory_bytes();
-        self.nominal_bytes -= table.nominal_bytes;
+        self.sizes -= table.sizes();
         Some(table)
     }
 
@@ -404,8 +398,7 @@ impl Keyspace {
         self.records += table.records.len() as u64;
         self.heads += u64::from(table.heads);
         self.lanes += u64::from(table.lanes);
-        self.memory_bytes += table.memory_bytes();
-        self.nominal_bytes += table.nominal_bytes;
+        self.sizes += table.sizes();
         if self.tables.len() <= slot.index() {
             self.tables.resize(slot.index() + 1, None);
         }

@@ -1,11 +1,12 @@
 //! A shard's replicated state, and what each log entry does to it.
 //!
-//! There is no I/O here, and no clock but the log's, so the same entries give the same state on every replica. A clone
-//! is cheap, and is a consistent snapshot.
+//! There is no clock here but the log's, so the same entries give the same state on every replica. A clone is cheap, and
+//! is a consistent snapshot. Applying an entry does no I/O, since [`cold`] has had its chunks loaded before.
 
 mod audit;
 mod batches;
 pub mod budget;
+pub mod cold;
 pub mod commands;
 mod creations;
 mod dictionary;
@@ -17,9 +18,11 @@ mod ownership;
 pub mod proposal;
 mod scan;
 mod sessions;
+pub mod sizes;
 mod snapshot;
 pub mod spread;
 pub mod stages;
+pub mod stored;
 #[cfg(test)]
 mod tests;
 pub mod transactions;
@@ -38,7 +41,7 @@ use bitshard_core::{
 
 pub use self::audit::Audit;
 use self::{
-    budget::Budget,
+    budget::{Budget, Relief},
     commands::{LazyReply, Reader, Writer},
     creations::Creations,
     keyspace::Keyspace,
@@ -46,6 +49,7 @@ use self::{
     ownership::Ownership,
     proposal::{Action, Adopt, Found, Proposal},
     sessions::Sessions,
+    sizes::Sizes,
     stages::Stages,
     transactions::{Claim, Transactions},
     work::WorkMeter,
@@ -123,7 +127,12 @@ impl State {
     }
 
     /// Applies the proposal of the entry at `position`. After an error the state is unchanged.
-    pub fn apply(&mut self, proposal: Proposal, position: LogPosition) -> Result<BatchResults, AboveLevel> {
+    pub fn apply(
+        &mut self,
+        proposal: Proposal,
+        position: LogPosition,
+        relief: Relief,
+    ) -> Result<BatchResults, AboveLevel> {
         let needed = proposal.action.level();
         if needed > self.level {
             return Err(AboveLevel { needed, reached: self.level });
@@ -131,7 +140,7 @@ impl State {
         self.clock = self.clock.max(proposal.time);
         match proposal.action {
             Action::Batches(all) => {
-                let mut budget = Budget::new(all.full, all.allowance);
+                let mut budget = Budget::new(all.full, all.allowance, relief);
                 return Ok(all.batches.iter().map(|batch| self.apply_batch(batch, &mut budget, position)).collect());
             }
             Action::Tick => {
@@ -169,11 +178,15 @@ impl State {
         Writer { keys, stages, creations, ownership, incarnation, level, clock, position, is_tentative: false }
     }
 
-    /// Returns the size of all that stays in memory: keys, receipts, stages, transactions, and the replies that sessions
-    /// keep.
-    pub fn memory_bytes(&self) -> u64 {
-        let Self { keys, stages, sessions, transactions, .. } = self;
-        keys.memory_bytes() + stages.memory_bytes() + sessions.memory_bytes() + transactions.memory_bytes()
+    /// Returns the sizes of the keys, receipts, stages and transactions, and of the replies that sessions keep.
+    pub fn sizes(&self) -> Sizes {
+        let sizes = self.keys.sizes() + self.stages.sizes() + self.sessions.sizes() + self.transactions.sizes();
+        if self.uses_segments() { sizes } else { Sizes { heap: sizes.data, dirty: 0, ..sizes } }
+    }
+
+    /// Format 1 has no segments, so at its level nothing can leave the heap.
+    pub fn uses_segments(&self) -> bool {
+        self.level >= FeatureLevel::TWO
     }
 
     /// Returns whether applying an action may take long enough that reads should not wait for it.

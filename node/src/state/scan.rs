@@ -1,5 +1,6 @@
 //! One shard's step of a SCAN. `core/src/scan.rs` explains the order of the keys.
 
+use bitshard_bitmap::{Bitmap, stored::Damage};
 use bitshard_core::{
     Db, UnixMs, limits,
     scan::{END_POSITION, Scan, SlotScanResponse, position},
@@ -8,7 +9,7 @@ use bitshard_core::{
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{glob, keyspace::Keyspace};
+use super::{cold::chunks_of, glob, keyspace::Keyspace};
 
 /// One step of a scan looks at no more keys than this, whatever it was asked.
 const STEP_KEYS: usize = 100_000;
@@ -17,7 +18,7 @@ const STEPS_PER_SLOT: usize = 64;
 
 impl Keyspace {
     /// Returns the next keys from the cursor on, leaving out those that have expired at `time`.
-    pub fn scan(self, db: Db, time: UnixMs, request: &Scan) -> SlotScanResponse {
+    pub fn scan(self, db: Db, time: UnixMs, request: &Scan) -> Result<SlotScanResponse, Damage> {
         let mut response = SlotScanResponse { reached: END_POSITION, ..SlotScanResponse::default() };
         let (mut wanted, mut bytes, mut last) = ((request.count as usize).clamp(1, STEP_KEYS), 0, None);
         for (slot, table) in self.into_tables() {
@@ -31,24 +32,34 @@ impl Keyspace {
             for (position, record) in ahead {
                 // A cursor cannot fall between two keys of one position.
                 if (wanted == 0 || bytes > limits::SHARD_BATCH_BYTES) && last != Some(position) {
-                    return SlotScanResponse { reached: position, ..response };
+                    return Ok(SlotScanResponse { reached: position, ..response });
                 }
                 (wanted, last) = (wanted.saturating_sub(1), Some(position));
                 let name = record.name.bytes();
                 let offsets = &request.having_any.0;
                 let has_any = || match record.value.bitmap() {
-                    Ok(bits) => offsets.iter().any(|&offset| bits.get(offset)),
-                    Err(_) => offsets.iter().any(|&offset| record.value.lanes().contains(Lane::of(offset.into()))),
+                    Ok(bits) => has_any_of(bits, offsets),
+                    Err(_) => Ok(offsets.iter().any(|&offset| record.value.lanes().contains(Lane::of(offset.into())))),
                 };
                 if request.kind.is_none_or(|kind| kind == record.value.kind())
                     && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
-                    && (offsets.is_empty() || has_any())
+                    && (offsets.is_empty() || has_any()?)
                 {
                     bytes += name.len();
                     response.keys.push((position, Bytes::copy_from_slice(name)));
                 }
             }
         }
-        response
+        Ok(response)
     }
+}
+
+fn has_any_of(bits: &Bitmap, offsets: &[u32]) -> Result<bool, Damage> {
+    for &offset in offsets {
+        bits.load(chunks_of(offset.into()..u64::from(offset) + 1))?;
+        if bits.get(offset) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

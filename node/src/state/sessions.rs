@@ -8,7 +8,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bitshard_core::{SessionId, UnixMs, shard_batch::ShardBatch};
 use bitshard_proto::internal as pb;
 
-use super::{BatchResult, commands::LazyReply};
+use super::{
+    BatchResult,
+    commands::LazyReply,
+    sizes::Sizes,
+    stored::{Exchange, HoldsBitmaps},
+};
 
 /// A session that has not been used for this long is closed.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -26,7 +31,7 @@ struct Session {
     fenced: u64,
     used_at: UnixMs,
     kept: BTreeMap<u64, Arc<BatchResult>>,
-    kept_bytes: u64,
+    kept_sizes: Sizes,
 }
 
 /// What a shard knows about a batch that has just come out of its log.
@@ -50,7 +55,7 @@ impl Sessions {
             fenced: 0,
             used_at: clock,
             kept: BTreeMap::new(),
-            kept_bytes: 0,
+            kept_sizes: Sizes::default(),
         });
     }
 
@@ -62,7 +67,7 @@ impl Sessions {
         session.used_at = clock;
         session.confirmed = session.confirmed.max(batch.confirmed);
         while let Some(first) = session.kept.first_entry().filter(|first| *first.key() < session.confirmed) {
-            session.kept_bytes -= size_of_result(&first.remove());
+            session.kept_sizes -= sizes_of(&first.remove());
         }
         if batch.number < session.confirmed {
             return Seen::Confirmed;
@@ -86,14 +91,14 @@ impl Sessions {
 
     pub fn keep(&mut self, session: SessionId, number: u64, result: Arc<BatchResult>) {
         if let Some(session) = self.0.get_mut(&session) {
-            session.kept_bytes += size_of_result(&result);
-            session.kept_bytes -= session.kept.insert(number, result).map_or(0, |old| size_of_result(&old));
+            session.kept_sizes += sizes_of(&result);
+            session.kept_sizes -= session.kept.insert(number, result).map(|old| sizes_of(&old)).unwrap_or_default();
         }
     }
 
-    /// Returns the size of the kept results. A value counts in full, though its key may still share it.
-    pub fn memory_bytes(&self) -> u64 {
-        self.0.values().map(|session| session.kept_bytes).sum()
+    /// Returns the sizes of the kept results.
+    pub fn sizes(&self) -> Sizes {
+        self.0.values().map(|session| session.kept_sizes).sum()
     }
 
     pub fn expire(&mut self, clock: UnixMs) {
@@ -124,13 +129,33 @@ impl Sessions {
         let session = |pb::SessionInfo { id, confirmed, used_ms, fenced }| {
             (
                 SessionId(id),
-                Session { confirmed, fenced, used_at: UnixMs(used_ms), kept: BTreeMap::new(), kept_bytes: 0 },
+                Session {
+                    confirmed,
+                    fenced,
+                    used_at: UnixMs(used_ms),
+                    kept: BTreeMap::new(),
+                    kept_sizes: Sizes::default(),
+                },
             )
         };
         Self(infos.into_iter().map(session).collect())
     }
 }
 
-fn size_of_result(result: &BatchResult) -> u64 {
-    result.iter().flatten().map(LazyReply::nominal_bytes).sum()
+impl HoldsBitmaps for Sessions {
+    fn exchange_bitmaps(&mut self, exchange: Exchange) {
+        for result in self.0.values_mut().flat_map(|session| session.kept.values_mut()) {
+            let exchanged = result.iter().flatten().enumerate().filter_map(|(at, reply)| match reply {
+                LazyReply::Value(value, bytes) => Some((at, LazyReply::Value(exchange(value)?, bytes.clone()))),
+                LazyReply::Reply(_) => None,
+            });
+            for (at, reply) in exchanged.collect::<Vec<_>>() {
+                Arc::make_mut(result).as_mut().expect("the result has replies")[at] = reply;
+            }
+        }
+    }
+}
+
+fn sizes_of(result: &BatchResult) -> Sizes {
+    result.iter().flatten().map(LazyReply::sizes).sum()
 }

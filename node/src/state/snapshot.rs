@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use bitshard_bitmap::Piece;
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::map::ClusterMap;
 use bitshard_core::source::decode_bitmap;
-use bitshard_core::{
-    Incarnation, Malformed, SessionId, StageId, Wire, fragment::Fragments, limits::PIECE_BYTES, wire::required,
-};
+use bitshard_core::{Incarnation, Malformed, SessionId, StageId, Wire, fragment::Fragments, wire::required};
 use bitshard_proto::internal::{self as pb, kept_reply::Kind as Kept};
 
 use super::{
-    BatchResult, State, commands::LazyReply, fragments::in_groups, name::NameHasher, sessions::Sessions,
-    stages::Stages, transactions::Transactions,
+    BatchResult, State,
+    commands::LazyReply,
+    fragments::in_groups_for,
+    name::NameHasher,
+    sessions::Sessions,
+    stages::Stages,
+    stored::{Encoding, SegmentsById, decode_layout},
+    transactions::Transactions,
+    value::pieces_of,
 };
 
 impl State {
@@ -32,25 +37,28 @@ impl State {
             workspaces,
             commits,
             creations: self.creations.to_message(),
+            manifest: None,
         }
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = pb::SnapshotRecord> + Send {
+    pub fn into_records(self, encoding: Encoding) -> impl Iterator<Item = Result<pb::SnapshotRecord, Damage>> + Send {
         let kept: Vec<_> = self.sessions.kept().collect();
-        let kept = kept.into_iter().map(|(session, number, result)| pb::SnapshotRecord {
-            kept: Some(encode_result(session, number, &result)),
-            ..Default::default()
+        let kept = kept.into_iter().map(move |(session, number, result)| {
+            Ok(pb::SnapshotRecord {
+                kept: Some(encode_result(session, number, &result, encoding)?),
+                ..Default::default()
+            })
         });
         let stages = self.stages.into_keys().map(|(id, keys)| (Some(id.0), keys));
-        let keys = stages.chain([(None, self.keys)]).flat_map(|(stage, keys)| {
+        let keys = stages.chain([(None, self.keys)]).flat_map(move |(stage, keys)| {
             let record = move |group: Fragments| pb::SnapshotRecord {
                 stage,
                 fragments: Some(group.to_message()),
                 ..Default::default()
             };
-            in_groups(keys.into_fragments(|_| true)).map(record)
+            in_groups_for(encoding, keys.into_fragments(encoding, |_| true)).map(move |group| group.map(record))
         });
-        kept.chain(self.transactions.into_records()).chain(keys)
+        kept.chain(self.transactions.into_records(encoding)).chain(keys)
     }
 
     /// Returns a state that has yet to absorb its records. Its feature level may be above this release's.
@@ -72,44 +80,53 @@ impl State {
         })
     }
 
-    pub fn absorb(&mut self, record: pb::SnapshotRecord) -> Result<(), Malformed> {
+    pub fn absorb(&mut self, record: pb::SnapshotRecord, segments: &SegmentsById) -> Result<(), Malformed> {
         if let Some(kept) = record.kept {
-            self.sessions.keep(SessionId(kept.session), kept.number, Arc::new(decode_result(kept)?));
+            self.sessions.keep(SessionId(kept.session), kept.number, Arc::new(decode_result(kept, segments)?));
         }
         let group = Fragments::from_message(record.fragments.unwrap_or_default())?;
         if let Some(locked) = record.locked {
-            return self.transactions.absorb(locked, group, self.keys.hasher());
+            return self.transactions.absorb(locked, group, self.keys.hasher(), segments);
         }
         let keys = match record.stage {
             Some(id) => self.stages.keys_mut(StageId(id)).ok_or(Malformed::Missing("a record's stage"))?,
             None => &mut self.keys,
         };
-        group.fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment))
+        group.fragments.into_iter().try_for_each(|fragment| keys.absorb(fragment, segments))
     }
 }
 
-fn encode_result(session: SessionId, number: u64, result: &BatchResult) -> pb::KeptResult {
-    let encode = |lazy_reply: &LazyReply| pb::KeptReply {
-        kind: Some(match lazy_reply {
+fn encode_result(
+    session: SessionId,
+    number: u64,
+    result: &BatchResult,
+    encoding: Encoding,
+) -> Result<pb::KeptResult, Damage> {
+    let encode = |lazy_reply: &LazyReply| {
+        let kind = match lazy_reply {
             LazyReply::Reply(reply) => Kept::Reply(reply.to_message()),
-            LazyReply::Value(value, range) => Kept::Value(pb::KeptValue {
-                pieces: value.pieces(PIECE_BYTES).map(Piece::into_bytes).collect(),
-                start: range.start,
-                end: range.end,
-            }),
-        }),
+            LazyReply::Value(value, range) => {
+                let stored = encoding.layout_of(value);
+                let pieces = if stored.is_some() { Vec::new() } else { pieces_of(value).collect::<Result<_, _>>()? };
+                Kept::Value(pb::KeptValue { pieces, start: range.start, end: range.end, stored })
+            }
+        };
+        Ok(pb::KeptReply { kind: Some(kind) })
     };
-    let replies = result.iter().flatten().map(encode).collect();
-    pb::KeptResult { session: session.0, number, replies, refusal: result.as_ref().err().map(Wire::to_message) }
+    let replies = result.iter().flatten().map(encode).collect::<Result<_, _>>()?;
+    Ok(pb::KeptResult { session: session.0, number, replies, refusal: result.as_ref().err().map(Wire::to_message) })
 }
 
-fn decode_result(kept: pb::KeptResult) -> Result<BatchResult, Malformed> {
+fn decode_result(kept: pb::KeptResult, segments: &SegmentsById) -> Result<BatchResult, Malformed> {
     if let Some(refusal) = kept.refusal {
         return Ok(Err(Wire::from_message(refusal)?));
     }
     let decode = |reply: pb::KeptReply| match reply.kind.ok_or(Malformed::Missing("a kept reply"))? {
         Kept::Reply(reply) => Wire::from_message(reply).map(LazyReply::Reply),
-        Kept::Value(pb::KeptValue { pieces, start, end }) => Ok(LazyReply::Value(decode_bitmap(pieces)?, start..end)),
+        Kept::Value(pb::KeptValue { pieces, start, end, stored }) => {
+            let value = stored.map_or_else(|| decode_bitmap(pieces), |layout| decode_layout(layout, segments))?;
+            Ok(LazyReply::Value(value, start..end))
+        }
     };
     Ok(Ok(kept.replies.into_iter().map(decode).collect::<Result<_, _>>()?))
 }

@@ -15,9 +15,11 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use super::{
-    keyspace::{Keyspace, RecordKey},
+    keyspace::{Keyspace, Record, RecordKey},
     name::NameHasher,
     proposal::StageEntry,
+    sizes::Sizes,
+    stored::{Exchange, HoldsBitmaps, SegmentsById},
     value::Value,
 };
 
@@ -66,7 +68,8 @@ impl Stages {
     pub fn add(&mut self, StageEntry { id, sequence, fragments }: StageEntry, position: LogPosition, clock: UnixMs) {
         let (entries, mut keys) =
             self.by_id.remove(&id).map_or_else(|| (0, Keyspace::new(self.hasher)), |stage| (stage.entries, stage.keys));
-        let absorb = |fragment| keys.absorb(Fragment { changed_at: position, ..fragment }).is_ok();
+        let absorb =
+            |fragment| keys.absorb(Fragment { changed_at: position, ..fragment }, &SegmentsById::new()).is_ok();
         if sequence == entries && fragments.fragments.into_iter().all(absorb) {
             self.by_id.insert(id, Stage { entries: sequence.saturating_add(1), used_at: clock, keys });
         }
@@ -82,6 +85,11 @@ impl Stages {
         Some(&self.keys(staged)?.get(key)?.value)
     }
 
+    /// Returns a record of a stage that may still be growing.
+    pub fn record(&self, id: StageId, key: RecordKey) -> Option<&Record> {
+        self.by_id.get(&id)?.keys.get(key)
+    }
+
     pub fn discard(&mut self, id: StageId) {
         self.by_id.remove(&id);
     }
@@ -94,8 +102,8 @@ impl Stages {
         self.by_id.values().map(|stage| stage.used_at.after(LIFETIME)).min().unwrap_or(UnixMs::NEVER)
     }
 
-    pub fn memory_bytes(&self) -> u64 {
-        self.by_id.values().map(|stage| stage.keys.memory_bytes()).sum()
+    pub fn sizes(&self) -> Sizes {
+        self.by_id.values().map(|stage| stage.keys.sizes()).sum()
     }
 
     /// Describes the stages for a snapshot's header. Their keys follow as records.
@@ -121,5 +129,11 @@ impl Stages {
 
     pub(super) fn keys_mut(&mut self, id: StageId) -> Option<&mut Keyspace> {
         self.by_id.get_mut(&id).map(|stage| &mut stage.keys)
+    }
+}
+
+impl HoldsBitmaps for Stages {
+    fn exchange_bitmaps(&mut self, exchange: Exchange) {
+        self.by_id.values_mut().for_each(|stage| stage.keys.exchange_bitmaps(exchange));
     }
 }

@@ -12,6 +12,7 @@ use bitshard_core::{
 
 use super::{
     proposal::{Batches, StageEntry},
+    stored::Encoding,
     *,
 };
 
@@ -52,7 +53,7 @@ impl Shard {
     fn try_apply(&mut self, action: Action) -> Result<BatchResults, AboveLevel> {
         self.index += 1;
         let proposal = Proposal::decode(&Proposal::encode(self.time, &action)).unwrap();
-        self.state.apply(proposal, LogPosition { term: 1, index: self.index })
+        self.state.apply(proposal, LogPosition { term: 1, index: self.index }, &|_| {})
     }
 
     pub(super) fn apply(&mut self, action: Action) -> BatchResults {
@@ -84,7 +85,8 @@ impl Shard {
 
     pub(super) fn through_a_snapshot(&self) -> Self {
         let mut state = State::from_header(self.state.header(), 2.into()).unwrap();
-        self.state.clone().into_records().for_each(|record| state.absorb(record).unwrap());
+        let records = self.state.clone().into_records(Encoding::Pieces);
+        records.for_each(|record| state.absorb(record.unwrap(), &Default::default()).unwrap());
         Self { state, ..*self }
     }
 }
@@ -109,7 +111,9 @@ fn adopt_empty(epoch: u64) -> Action {
 fn value_fragments() -> Fragments {
     let pieces = value::Value::Bitmap(Bitmap::from_bytes(&[41]).unwrap()).pieces();
     Fragments {
-        fragments: pieces.map(|piece| stages::value_fragment(0, Kind::Bitmap, &IdSpace::RAW, true, piece)).collect(),
+        fragments: pieces
+            .map(|piece| stages::value_fragment(0, Kind::Bitmap, &IdSpace::RAW, true, piece.unwrap()))
+            .collect(),
     }
 }
 
@@ -167,7 +171,7 @@ fn a_stage_is_installed_only_if_it_is_whole() {
     );
     shard.time = shard.state.next_tick();
     shard.apply(Action::Tick);
-    assert_eq!((shard.run(install(5, 2)), shard.state.stages.memory_bytes()), (lost, 0));
+    assert_eq!((shard.run(install(5, 2)), shard.state.stages.sizes().data), (lost, 0));
 }
 
 #[test]
@@ -193,7 +197,10 @@ fn a_frozen_slot_takes_no_write_and_late_steps_of_a_move_do_nothing() {
 fn the_clock_never_goes_back_even_across_a_move() {
     let (mut source, mut target) = (Shard::owning(SlotSet::full()), Shard::owning(SlotSet::default()));
     assert_eq!((source.run(increment()), source.run(expire_in(500))), (Ok(1), Ok(1)));
-    let copy = fragments::in_groups(source.state.keys.clone().into_fragments(|_| true)).next().unwrap();
+    let copy = fragments::in_groups(source.state.keys.clone().into_fragments(Encoding::Pieces, |_| true))
+        .next()
+        .unwrap()
+        .unwrap();
     assert!(source.state.reader(UnixMs(1500)).record((&key()).into()).is_some(), "only the log expires a key");
 
     source.time = UnixMs(1500);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bitshard_bitmap::{Bitmap, Piece};
+use bitshard_bitmap::{Bitmap, CHUNKS, Piece, stored::Damage};
 use bitshard_core::{
     Fault, IdSpace, Kind, Malformed,
     limits::PIECE_BYTES,
@@ -11,7 +11,7 @@ use bitshard_core::{
 };
 use bytes::Bytes;
 
-use super::{dictionary::Dictionary, name::NameHasher};
+use super::{dictionary::Dictionary, name::NameHasher, sizes::Sizes, stored::Exchange};
 
 /// How many of a value's bytes one chunk covers.
 pub const CHUNK_BYTES: u64 = bitshard_bitmap::CHUNK_BITS / 8;
@@ -28,7 +28,8 @@ pub enum Value {
     Head(Arc<(LaneSet, IdSpace)>),
 }
 
-pub type Pieces = Box<dyn Iterator<Item = Bytes> + Send>;
+/// Making a piece may wait for a segment.
+pub type Pieces = Box<dyn Iterator<Item = Result<Bytes, Damage>> + Send>;
 
 impl Value {
     pub fn empty(kind: Kind, hasher: NameHasher) -> Self {
@@ -104,33 +105,30 @@ impl Value {
         }
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    #[inline]
+    pub fn sizes(&self) -> Sizes {
         match self {
-            Self::Bitmap(bitmap) => bitmap.heap_bytes(),
-            Self::Attached(attached) => attached.0.heap_bytes() + size_of_ids(&attached.1),
-            Self::Dictionary(dictionary) => dictionary.heap_bytes(),
-            Self::Head(head) => size_of_ids(&head.1),
+            Self::Bitmap(bitmap) => Sizes::of_bitmap(bitmap),
+            Self::Attached(attached) => Sizes::of_bitmap(&attached.0) + sizes_of_ids(&attached.1),
+            Self::Dictionary(dictionary) => Sizes::of_fixed(dictionary.heap_bytes(), dictionary.nominal_bytes()),
+            Self::Head(head) => sizes_of_ids(&head.1),
         }
     }
 
-    /// Returns an estimate of the value's memory that depends on the value alone.
-    pub fn nominal_bytes(&self) -> u64 {
-        match self {
-            Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
-            Self::Attached(attached) => attached.0.nominal_bytes() + size_of_ids(&attached.1) as u64,
-            Self::Dictionary(dictionary) => dictionary.nominal_bytes(),
-            Self::Head(head) => size_of_ids(&head.1) as u64,
-        }
+    /// Returns the value with its bitmap exchanged, or `None` if that stays.
+    pub fn exchanged(&self, exchange: Exchange) -> Option<Self> {
+        let mut value = Self::Bitmap(exchange(self.bitmap().ok()?)?);
+        value.set_ids(self.ids().clone());
+        Some(value)
     }
 
     /// Returns at least one piece. Applied in order to an empty value, they rebuild this one.
     pub fn pieces(&self) -> Pieces {
-        let of_bitmap = |bitmap: &Bitmap| Box::new(bitmap.pieces(PIECE_BYTES).map(Piece::into_bytes));
         match self {
-            Self::Bitmap(bitmap) => of_bitmap(bitmap),
-            Self::Attached(attached) => of_bitmap(&attached.0),
-            Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(None)),
-            Self::Head(_) => of_bitmap(&Bitmap::new()),
+            Self::Bitmap(bitmap) => pieces_of(bitmap),
+            Self::Attached(attached) => pieces_of(&attached.0),
+            Self::Dictionary(dictionary) => Box::new(dictionary.pieces_since(None).map(Ok)),
+            Self::Head(_) => pieces_of(&Bitmap::new()),
         }
     }
 
@@ -138,11 +136,12 @@ impl Value {
     pub fn pieces_since(&self, old: &Self) -> Option<Pieces> {
         match (self, old) {
             (Self::Dictionary(new), Self::Dictionary(old)) if new.offsets() >= old.offsets() => {
-                Some(Box::new(new.pieces_since(Some(old))))
+                Some(Box::new(new.pieces_since(Some(old)).map(Ok)))
             }
             _ => {
-                let pieces = self.bitmap().ok()?.pieces_since(old.bitmap().ok()?, PIECE_BYTES);
-                Some(Box::new(pieces.into_iter().map(Piece::into_bytes)))
+                let [new, old] =
+                    [self, old].map(|value| value.bitmap().ok().filter(|bits| bits.load(0..CHUNKS).is_ok()));
+                Some(Box::new(new?.pieces_since(old?, PIECE_BYTES).into_iter().map(|piece| Ok(piece.into_bytes()))))
             }
         }
     }
@@ -160,8 +159,12 @@ impl Value {
 
 const _: () = assert!(size_of::<Value>() == size_of::<Bitmap>());
 
-/// Returns about what an id space takes in memory. It is a part of a key's nominal size too.
-fn size_of_ids(ids: &IdSpace) -> usize {
+pub fn pieces_of(bitmap: &Bitmap) -> Pieces {
+    Box::new(bitmap.loaded_pieces(PIECE_BYTES).map(|piece| piece.map(Piece::into_bytes)))
+}
+
+fn sizes_of_ids(ids: &IdSpace) -> Sizes {
     const LIST_BYTES: usize = 192;
-    LIST_BYTES + ids.dictionaries().iter().map(Bytes::len).sum::<usize>()
+    let bytes = LIST_BYTES + ids.dictionaries().iter().map(Bytes::len).sum::<usize>();
+    Sizes::of_fixed(bytes, bytes as u64)
 }

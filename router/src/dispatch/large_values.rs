@@ -31,12 +31,11 @@ use tokio::{
 use tonic::{Code, Response, Status};
 
 use super::Dispatcher;
+use super::link::STAGES_AT_ONCE;
 
 /// How long all the values of one shard batch may wait for the budget: usually, and while their transaction has locks.
 const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
 const BUDGET_PATIENCE_WITH_LOCKS: Duration = Duration::from_millis(100);
-/// Values that are staged together share their syncs, as the lanes of one key should.
-const STAGES_AT_ONCE: usize = 8;
 
 /// The most that a router holds of large values that its clients have yet to read.
 pub struct ValueBudget {
@@ -175,6 +174,8 @@ impl Dispatcher {
     }
 
     async fn stage(&self, shard: ShardId, requests: Vec<pb::StageRequest>) -> Result<Staged, Refusal> {
+        let link = self.link(shard);
+        let _turn = link.staging.acquire().await.expect("nothing closes the semaphore");
         let staged = self.0.directory.call(shard, Traffic::Bulk, self.deadline(), |mut client| {
             let requests = stream::iter(requests.clone());
             async move { client.stage(requests).await }
@@ -222,7 +223,12 @@ impl Dispatcher {
                 ShardReply::Fault(fault) => Err(Error::from_fault(fault, route.shard)),
                 ShardReply::Handle(handle) => {
                     let fetched = Box::pin(self.fetch_value(route, handle, command.writes(), &mut taken));
-                    fetched.await.map_err(|status| cause(&status))?
+                    fetched.await.or_else(|status| match Refusal::of(&status) {
+                        Some(damage) if !command.writes() && self.is_lasting_damage(&damage) => {
+                            Ok(Err(damage.into_error(route.shard)))
+                        }
+                        _ => Err(cause(&status)),
+                    })?
                 }
             });
         }

@@ -38,11 +38,16 @@ use super::{
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a router names its transactions to a shard, and an idle one confirms its last replies.
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
+/// How many large values a router sends to a shard at once. They share their syncs, as the lanes of one key should, and
+/// each takes a few megabytes of the node's memory.
+pub const STAGES_AT_ONCE: usize = 8;
 
 pub struct Link {
     shard: ShardId,
     directory: Arc<Directory>,
     pub sequencer: Arc<Sequencer>,
+    /// Has a permit for each large value that may be on its way to the shard.
+    pub staging: tokio::sync::Semaphore,
     /// The current stream, and the task that reads its answers.
     stream: Mutex<Option<(Arc<Stream>, AbortOnDropHandle<()>)>>,
     opening_session: tokio::sync::Mutex<()>,
@@ -91,7 +96,15 @@ struct Queues {
 impl Link {
     pub fn new(shard: ShardId, directory: Arc<Directory>) -> Self {
         let (sequencer, stream, opening_session, alive) = Default::default();
-        Self { shard, directory, sequencer, stream, opening_session, alive }
+        Self {
+            shard,
+            directory,
+            sequencer,
+            staging: tokio::sync::Semaphore::new(STAGES_AT_ONCE),
+            stream,
+            opening_session,
+            alive,
+        }
     }
 
     /// Returns whether the shard's leader is on the line.

@@ -338,6 +338,7 @@ impl Dispatcher {
     async fn prepare_retry(&self, refusal: Refusal, shard: ShardId, backoff: &mut Backoff) -> Result<(), Error> {
         self.0.directory.learn_from(&refusal);
         if matches!(refusal, Refusal::Fault(_) | Refusal::Busy | Refusal::Changed | Refusal::Spread)
+            || self.is_lasting_damage(&refusal)
             || !backoff.pause().await
         {
             return Err(refusal.into_error(shard));
@@ -345,6 +346,13 @@ impl Dispatcher {
         tracing::debug!(?refusal, shard = shard.number(), "trying again");
         self.0.retries.inc();
         Ok(())
+    }
+
+    /// A damaged replica gives way to another, if its shard has one. That may be any shard that the work needs.
+    fn is_lasting_damage(&self, refusal: &Refusal) -> bool {
+        let has_replicas =
+            || self.0.directory.map().is_some_and(|map| map.shards.iter().any(|it| it.members.len() > 1));
+        matches!(refusal, Refusal::Damaged(_)) && !has_replicas()
     }
 }
 

@@ -11,8 +11,8 @@ use crate::{assert_holds, noise, set};
 
 const MIB: usize = 1 << 20;
 
-async fn limited_to(max_memory: &str) -> Cluster {
-    let node = Launch::default().flags(["--max-memory", max_memory]);
+async fn limited_to(max_data: &str) -> Cluster {
+    let node = Launch::default().flags(["--max-data", max_data]);
     Cluster::start_with(1, 1, Options { node, ..Options::patient() }).await
 }
 

@@ -11,8 +11,8 @@ use serde_json::Value as Json;
 use crate::{assert_holds, noise, set};
 
 #[tokio::test]
-async fn at_the_memory_limit_only_writes_that_grow_data_are_refused() {
-    let options = Options { node: Launch::default().env("BITSHARD_MAX_MEMORY", "1MB"), ..Options::patient() };
+async fn at_the_limit_on_data_only_writes_that_grow_data_are_refused() {
+    let options = Options { node: Launch::default().env("BITSHARD_MAX_DATA", "1MB"), ..Options::patient() };
     let mut cluster = Cluster::start_with(1, 1, options).await;
     let mut client = cluster.resp().await;
     let too_large = client.call(&[b"SET".as_slice(), b"huge", &noise(0, 8 << 20)]).await;
@@ -44,9 +44,9 @@ async fn a_move_to_a_full_shard_waits_and_freezes_nothing() {
     let mut client = cluster.resp().await;
     let fill: Vec<_> = (0..400).map(|key| [b"SET".to_vec(), format!("key:{key}").into(), noise(key, 20_000)]).collect();
     client.pipeline(&fill).await;
-    let layout = [vec![0], vec![cluster.add_node_with(Launch::default().flags(["--max-memory", "1MB"]))]];
+    let layout = [vec![0], vec![cluster.add_node_with(Launch::default().flags(["--max-data", "1MB"]))]];
     let _apply = cluster.apply_command(&layout).spawn();
-    let is_full = |obstacle: &Json| obstacle.as_str().is_some_and(|text| text.contains("its --max-memory is"));
+    let is_full = |obstacle: &Json| obstacle.as_str().is_some_and(|text| text.contains("its --max-data is"));
     wait_until("the move to stall", async || is_full(&cluster.status().await.json["obstacle"])).await;
     assert!(
         client.run_all((0..400).map(|key| format!("STRLEN key:{key}"))).await.iter().all(|reply| reply.int() == 20_000)

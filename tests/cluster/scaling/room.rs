@@ -1,4 +1,4 @@
-//! Layouts whose data does not fit `--max-memory`: refused beforehand, stopped on the way, and taken back.
+//! Layouts whose data does not fit `--max-data`: refused beforehand, stopped on the way, and taken back.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ pub const TOO_MANY: u64 = 160;
 pub const FEW: u64 = 80;
 
 pub fn limited() -> Options {
-    Options { node: Launch::default().flags(["--max-memory", "8MiB"]), ..Options::patient() }
+    Options { node: Launch::default().flags(["--max-data", "8MiB"]), ..Options::patient() }
 }
 
 pub async fn fill(client: &mut Resp, keys: impl IntoIterator<Item = u64>) {
@@ -53,7 +53,7 @@ async fn a_scale_in_that_does_not_fit_is_refused_with_the_sizes() {
     let before = cluster.status().await;
     for flags in [&[][..], &["--shrink-only"], &["--dry-run"]] {
         let said = cluster.apply_command(&[vec![0]]).args(["--timeout", "10s"]).args(flags).fails().await;
-        assert!(said.contains("would hold 10.") && said.contains("--max-memory of 8.0 MiB"), "{said}");
+        assert!(said.contains("would hold 10.") && said.contains("--max-data of 8.0 MiB"), "{said}");
     }
     let shown = cluster.apply_command(&[vec![0]]).args(["--dry-run"]).output().await.stdout;
     assert!(String::from_utf8(shown).unwrap().lines().last().unwrap().starts_with("shard 0 holds "));
@@ -64,7 +64,7 @@ async fn a_scale_in_that_does_not_fit_is_refused_with_the_sizes() {
     cluster.apply(&[vec![0]]).await;
     let (forecast, held) = (&plan["shards"][0], cluster.status().await.shards[0].memory_bytes);
     assert!(forecast["memory_bytes_after"].as_u64().unwrap().abs_diff(held) < held / 50, "{held} after {plan}");
-    assert_eq!(forecast["max_memory_bytes"], 8 << 20);
+    assert_eq!(forecast["max_data_bytes"], 8 << 20);
     assert_serves(&cluster, 0..FEW).await;
 }
 
@@ -75,7 +75,7 @@ async fn a_scale_in_that_skips_the_check_stops_while_writes_work_and_goes_on_onc
     fill(&mut client, 0..TOO_MANY).await;
     let apply = cluster.apply_command(&[vec![0]]).args(["--skip-memory-check"]).spawn();
     let said = await_no_room(&cluster).await;
-    assert!(said.contains("would hold 10.") && said.contains("--max-memory is 8.0 MiB"), "{said}");
+    assert!(said.contains("would hold 10.") && said.contains("--max-data is 8.0 MiB"), "{said}");
     assert_serves(&cluster, 0..TOO_MANY).await;
 
     client.run_all((FEW..TOO_MANY).map(|key| format!("DEL key:{key}"))).await;
@@ -87,7 +87,7 @@ async fn a_scale_in_that_skips_the_check_stops_while_writes_work_and_goes_on_onc
 async fn a_shard_whose_nodes_are_too_small_gets_only_what_it_has_room_for() {
     let mut cluster = Cluster::start_with(1, 1, Options::patient()).await;
     fill(&mut cluster.resp().await, 0..TOO_MANY).await;
-    let small = cluster.add_node_with(Launch::default().flags(["--max-memory", "2MiB"]));
+    let small = cluster.add_node_with(Launch::default().flags(["--max-data", "2MiB"]));
     let _apply = cluster.apply_command(&[vec![0], vec![small]]).args(["--skip-memory-check"]).spawn();
     assert!(await_no_room(&cluster).await.starts_with("shard 1 "));
     assert_serves(&cluster, 0..TOO_MANY).await;

@@ -71,7 +71,7 @@ async fn no_key_is_locked_while_a_command_waits_for_the_shard_of_a_lane() {
 #[tokio::test]
 async fn a_full_shard_reads_deletes_and_expires_spread_keys() {
     let (_cluster, mut client) =
-        start(Options { node: Launch::default().flags(["--max-memory", "2MiB"]), ..Options::patient() }).await;
+        start(Options { node: Launch::default().flags(["--max-data", "2MiB"]), ..Options::patient() }).await;
     for key in ["s:{a}expiring", "s:{a}deleted"] {
         set(&mut client, key, &noise(1, 900_000)).await;
     }

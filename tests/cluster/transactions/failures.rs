@@ -100,7 +100,7 @@ async fn a_home_that_is_down_blocks_only_its_transactions_keys_and_its_decision_
 
 #[tokio::test]
 async fn a_transaction_that_one_shard_has_no_room_for_changes_nothing() {
-    let options = Options { node: Launch::default().flags(["--max-memory", "1MiB"]), ..Options::default() };
+    let options = Options { node: Launch::default().flags(["--max-data", "1MiB"]), ..Options::default() };
     let cluster = Cluster::start_with(2, 1, options).await;
     let (keys, mut client) = (keys_across(&cluster, "key").await, cluster.resp().await);
     client.run(&set_all(&keys, "old")).await;

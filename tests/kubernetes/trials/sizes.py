@@ -2,7 +2,7 @@
 
 import re
 
-from ballast import MAX_MEMORY_MIB, SMALL_NODES, ballast
+from ballast import MAX_DATA_MIB, SMALL_NODES, ballast
 from release import Release, assert_refused
 from waits import servers, settled
 from writer import KEYS
@@ -18,7 +18,7 @@ def refuse_a_scale_in_that_does_not_fit(release: Release) -> None:
         assert_refused("pre-upgrade", release.upgrade, "shards=1")
         log = release.kubectl("logs", "job/bitshard-shrink")
         size = re.search(r"does not fit: shard 0 holds .* and would hold ([\d.]+) MiB", log)
-        assert size and float(size[1]) > MAX_MEMORY_MIB, log
+        assert size and float(size[1]) > MAX_DATA_MIB, log
         settled(release, 2, 1)
         assert servers(release) == before
 

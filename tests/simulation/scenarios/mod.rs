@@ -3,6 +3,7 @@
 mod distance;
 mod partitions;
 mod reversion;
+mod segments;
 
 use std::time::Duration;
 

@@ -70,7 +70,8 @@ impl<'a> Nemesis<'a> {
         let full_disks = OptionFuture::from((random.u8(..4) == 0).then(|| self.fill_targets(random.fork())));
         let others = join_all((0..random.usize(2..=5)).map(|_| self.strike_once(random.fork())));
         tokio::join!(biased; long_fault, full_disks, others);
-        sleep(Duration::from_millis(200)).await;
+        // By then each node has measured its disk again.
+        sleep(Duration::from_millis(400)).await;
     }
 
     async fn strike_once(&self, mut random: Rng) {

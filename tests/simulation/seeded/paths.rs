@@ -46,6 +46,8 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     (SLOTS_MOVE, "slots have moved"),
     ("a shard is removed", "removing a shard"),
     ("a snapshot holds locks", "has_locks=true"),
+    ("a snapshot compacts segments", "compacts=true"),
+    ("a damaged replica is mended", "to be mended as a learner"),
     ("a replica is sent a snapshot", "installing a snapshot from the leader"),
     ("an older copy of a disk is noticed", "this node no longer votes"),
     ("a torn log is cut", "cutting off a torn end"),

@@ -147,20 +147,32 @@ impl Run {
         }
     }
 
-    /// Perhaps restarts a replica on an empty disk, or on an old one. No store survives the loss of a majority's disks, so
+    /// Perhaps restarts a replica on an empty disk, an old one or a damaged one. No store survives the loss of a majority's disks, so
     /// this happens only while every shard is whole.
     fn replace_a_disk(&mut self) {
         let members = self.layout.concat();
         let copies = members.iter().map(|&host| (host, self.cluster.copy_disk(host))).collect();
         let (host, mut old_disks) =
             (members[self.random.usize(..members.len())], std::mem::replace(&mut self.old_disks, copies));
-        if self.layout[0].len() > 1 && self.random.bool() {
-            let old = old_disks.remove(&host).filter(|_| self.random.u8(..4) > 0);
-            tracing::info!(host, is_empty = old.is_none(), "fault: another disk");
-            self.cluster.crash(host);
-            self.cluster.put_disk(host, old.unwrap_or_default());
-            self.cluster.start(host);
+        if self.layout[0].len() == 1 || self.random.u8(..3) == 0 {
+            return;
         }
+        self.cluster.crash(host);
+        let disk = self.cluster.disk(host);
+        let segments = disk.files().into_iter().filter(|(path, _)| path.extension().is_some_and(|it| it == "seg"));
+        match self.random.choice(segments.collect::<Vec<_>>()).filter(|_| self.random.bool()) {
+            Some((path, bytes)) => {
+                tracing::info!(host, path = %path.display(), "fault: a damaged segment");
+                let (place, is_cut) = (self.random.usize(..bytes.len().max(1)), self.random.bool() || bytes.is_empty());
+                disk.corrupt(&path, |bytes| if is_cut { bytes.truncate(place) } else { bytes[place] ^= 1 });
+            }
+            None => {
+                let old = old_disks.remove(&host).filter(|_| self.random.u8(..4) > 0);
+                tracing::info!(host, is_empty = old.is_none(), "fault: another disk");
+                self.cluster.put_disk(host, old.unwrap_or_default());
+            }
+        }
+        self.cluster.start(host);
     }
 
     /// Perhaps adds a shard, removes one, or replaces a replica.
@@ -185,17 +197,20 @@ impl Run {
         self.history.end_doubts();
     }
 
-    /// Waits until each shard's replicas are all ready, have applied the same entries, and are clean.
+    /// Waits until each shard's replicas are all ready and sound, have applied the same entries, and are clean.
     async fn settle(&self, is_clean: impl Fn(&Audit) -> bool) {
         for shard in &self.layout {
             let audits = eventually(&format!("the hosts {shard:?} to agree, with nothing left over"), async || {
                 let mut audits = Vec::new();
                 for &host in shard {
+                    self.cluster.describe(host).await.replica.filter(|replica| replica.damage.is_none())?;
                     audits.push(self.cluster.node(host).filter(|node| node.is_ready())?.audit().await?);
                 }
                 audits
                     .iter()
-                    .all(|audit| audit.applied_index() == audits[0].applied_index() && is_clean(audit))
+                    .all(|audit| {
+                        audit.applied_index() == audits[0].applied_index() && audit.is_sound() && is_clean(audit)
+                    })
                     .then_some(audits)
             })
             .await;

@@ -14,7 +14,7 @@ use bitshard_cluster::{
     layout::{ApplyError, ApplyOptions, apply},
     node_status::NodeStatus,
 };
-use bitshard_node::{Fsync, MemoryDisk, Node, Timings};
+use bitshard_node::{Fsync, Limits, MemoryDisk, Node, Timings};
 use bitshard_router::{auth::Tokens, dispatch::Dispatcher, frontend::Frontend, grpc, resp, telemetry::Telemetry};
 use bitshard_tests::{Resp, history::Routers};
 use fastrand::Rng;
@@ -108,12 +108,14 @@ impl Cluster {
             advertise: None,
             fsync: Fsync::Always,
             accepts_log_loss: false,
-            max_memory_bytes: None,
-            cache_bytes: 1 << 20,
+            drops_damaged_keys: false,
+            limits: Limits { cache_bytes: 1 << 20, ..Limits::default() },
             security: Default::default(),
             max_feature_level: None,
             blank_ready_after: Duration::from_secs(5),
             slack_entries: self.settings.slack_entries,
+            // The histories have only small values.
+            min_stored_bytes: 0,
             environment,
             disk: Arc::new(disk),
         };

@@ -216,6 +216,16 @@ impl Log {
         memory.add(Record::Purge(id))
     }
 
+    /// Begins a new file, so that a purge of all the entries so far will leave nothing of them on the disk.
+    pub fn begin_file(&self) -> io::Result<()> {
+        {
+            let mut memory = self.0.memory();
+            memory.check_running()?;
+            memory.begin_file();
+        }
+        self.flush(true, drop)
+    }
+
     /// Has another thread write what is buffered, sync it if asked to, and then call `done`.
     pub fn flush(&self, sync: bool, done: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
         let needs_writer = {
@@ -323,9 +333,7 @@ impl Memory {
         self.check_running()?;
         self.index.check(&record).map_err(io::Error::other)?;
         if self.index.end() - self.index.file_start(self.index.end()) >= FILE_BYTES {
-            self.queue_buffer();
-            self.tasks.push(Task::BeginFile(self.index.end()));
-            self.buffer_record(&Record::Checkpoint(self.index.state()));
+            self.begin_file();
         }
         let position = self.index.end();
         let bytes = self.buffer_record(&record);
@@ -341,6 +349,12 @@ impl Memory {
         }
         debug_assert!(self.cache.len() <= self.index.len(), "the cache holds only entries of the log");
         Ok(())
+    }
+
+    fn begin_file(&mut self) {
+        self.queue_buffer();
+        self.tasks.push(Task::BeginFile(self.index.end()));
+        self.buffer_record(&Record::Checkpoint(self.index.state()));
     }
 
     /// Returns the record's size.

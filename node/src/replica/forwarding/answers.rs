@@ -1,6 +1,6 @@
 //! Turning the results of shard batches into answers.
 //!
-//! A large value is answered with a handle, and the router fetches it on the bulk connection. So it holds up no small
+//! A large or cold value is answered with a handle, and the router fetches it on the bulk connection. So it holds up no small
 //! reply. A handle keeps a clone of the value, which costs nothing until the key changes.
 
 use std::{
@@ -10,23 +10,28 @@ use std::{
     time::Duration,
 };
 
-use bitshard_bitmap::Bitmap;
-use bitshard_cluster::{Environment, environment::Random};
+use bitshard_bitmap::{Bitmap, stored::Damage};
+use bitshard_cluster::{
+    Environment,
+    environment::{Effort, Random, Threads},
+};
 use bitshard_core::{
     ValueHandle,
     block::{Block, StreamedBlock},
     limits::{INLINE_VALUE_BYTES, PIECE_BYTES},
     shard_batch::{Answer, BatchAnswer, ShardBatch, ShardReply},
 };
+use futures_util::Stream;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     metrics::Metrics,
-    state::{BatchResult, commands::LazyReply},
+    state::{BatchResult, cold::chunks_of, commands::LazyReply},
 };
 
 /// The most that the values in one answer may take together. Further values get handles, however small they are.
 const INLINE_BYTES: u64 = 8 << 20;
+const READ_AHEAD_BYTES: u64 = 4 << 20;
 const HANDLE_LIFETIME: Duration = Duration::from_secs(60);
 const EXPIRE_EVERY: Duration = Duration::from_secs(1);
 /// When there are this many handles, all are dropped. A router that finds its handle gone sends the batch again.
@@ -36,6 +41,7 @@ pub struct Answers {
     large_values: Mutex<HashMap<ValueHandle, LargeValue>>,
     metrics: Arc<Metrics>,
     random: Random,
+    threads: Threads,
 }
 
 struct LargeValue {
@@ -46,7 +52,12 @@ struct LargeValue {
 
 impl Answers {
     pub fn new(metrics: &Arc<Metrics>, env: &Environment) -> Arc<Self> {
-        Arc::new(Self { large_values: Mutex::default(), metrics: metrics.clone(), random: env.random.clone() })
+        Arc::new(Self {
+            large_values: Mutex::default(),
+            metrics: metrics.clone(),
+            random: env.random.clone(),
+            threads: env.threads.clone(),
+        })
     }
 
     /// Returns the answer to a batch, and counts its commands. A batch with a session has come out of the log.
@@ -70,7 +81,7 @@ impl Answers {
             LazyReply::Value(value, bytes) => (value, bytes),
         };
         let len = bytes.end.saturating_sub(bytes.start);
-        if len <= (*room).min(INLINE_VALUE_BYTES as u64) {
+        if len == 0 || (len <= (*room).min(INLINE_VALUE_BYTES as u64) && value.is_ready(chunks_with(&bytes))) {
             *room -= len;
             return ShardReply::Value(value.to_bytes(bytes).into());
         }
@@ -87,17 +98,21 @@ impl Answers {
         &self,
         handle: ValueHandle,
         may_compress: bool,
-    ) -> Option<impl Iterator<Item = StreamedBlock> + Send + use<>> {
+    ) -> Option<impl Stream<Item = Result<StreamedBlock, Damage>> + Send + use<>> {
         let LargeValue { value, bytes, .. } = self.large_values().remove(&handle)?;
-        let (end, total) = (bytes.end, bytes.end - bytes.start);
+        let effort = Effort::of(false, !value.is_ready(chunks_with(&bytes)));
+        let (end, total, mut total_sent) = (bytes.end, bytes.end - bytes.start, None);
         let ranges = bytes.step_by(PIECE_BYTES).map(move |start| start..end.min(start + PIECE_BYTES as u64));
-        let size = |bytes| Block::compressed_size(&value, &bytes).unwrap_or(bytes.end - bytes.start);
-        let total_sent = if may_compress { ranges.clone().map(size).sum() } else { total };
-        Some(ranges.map(move |bytes| StreamedBlock {
-            block: Block::of(&value, bytes, may_compress),
-            total,
-            total_sent,
-        }))
+        let blocks = ranges.clone().map(move |bytes| {
+            value.load(0..0)?;
+            value.prefetch(chunks_with(&(bytes.start..end.min(bytes.start + READ_AHEAD_BYTES))));
+            value.load(chunks_with(&bytes))?;
+            let size = |bytes| Block::compressed_size(&value, &bytes).unwrap_or(bytes.end - bytes.start);
+            let total_sent =
+                *total_sent.get_or_insert_with(|| if may_compress { ranges.clone().map(size).sum() } else { total });
+            Ok(StreamedBlock { block: Block::of(&value, bytes, may_compress), total, total_sent })
+        });
+        Some(self.threads.each(effort, blocks))
     }
 
     pub(super) async fn keep_expiring_handles(self: Arc<Self>) {
@@ -112,4 +127,8 @@ impl Answers {
     fn large_values(&self) -> MutexGuard<'_, HashMap<ValueHandle, LargeValue>> {
         self.large_values.lock().expect("no holder panics")
     }
+}
+
+fn chunks_with(bytes: &Range<u64>) -> Range<u32> {
+    chunks_of(bytes.start * 8..bytes.end * 8)
 }

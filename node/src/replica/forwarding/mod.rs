@@ -13,12 +13,14 @@ use std::{
     time::Duration,
 };
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_core::{
     Refusal, ValueHandle,
     block::StreamedBlock,
     command::Command,
     shard_batch::{Answer, BatchAnswer, ShardBatch},
 };
+use futures_util::Stream;
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -59,6 +61,8 @@ struct Job {
     sink: mpsc::OwnedPermit<Vec<Answer>>,
     /// The place of a job's one batch, if that has waited for a lock. It is kept until the batch is applied.
     ticket: Option<Ticket>,
+    /// Whether the cold chunks of a job's one batch have just been loaded.
+    is_loaded: bool,
 }
 
 /// Returns the answer for a refusal that did not come out of the log.
@@ -91,7 +95,7 @@ impl Forwarding {
         let bytes_per_batch = write_bytes / writes.len().max(1);
         let job = async |batches: Vec<ShardBatch>| {
             let sink = sink.clone().reserve_owned().await.ok()?;
-            Some(Job { write_bytes: batches.len() * bytes_per_batch, batches, sink, ticket: None })
+            Some(Job { write_bytes: batches.len() * bytes_per_batch, batches, sink, ticket: None, is_loaded: false })
         };
         let heavy: Vec<_> = writes.extract_if(.., |batch| batch.commands.iter().any(Command::is_heavy)).collect();
         for batch in heavy {
@@ -113,7 +117,7 @@ impl Forwarding {
         &self,
         handle: ValueHandle,
         may_compress: bool,
-    ) -> Option<impl Iterator<Item = StreamedBlock> + Send + use<>> {
+    ) -> Option<impl Stream<Item = Result<StreamedBlock, Damage>> + Send + use<>> {
         self.answers.take_value(handle, may_compress)
     }
 

@@ -13,7 +13,7 @@ use super::{Answers, Job, refused};
 use crate::{
     metrics::{Metrics, Timer},
     replica::{HeavyWork, ReadBarrier},
-    state::{BatchResult, State, commands::Reader, transactions::Claim},
+    state::{BatchResult, State, cold::ColdFinder, commands::Reader, transactions::Claim},
 };
 
 pub struct Reads {
@@ -56,15 +56,18 @@ impl Reads {
         }
     }
 
-    /// Answers at once the batches that are quick. One that is heavy, or that meets a lock or a key which is due to
-    /// expire, gets a task of its own, so that it holds up no other.
+    /// Answers at once the batches that are quick. One that is heavy, or that meets a lock, a cold chunk or a key which
+    /// is due to expire, gets a task of its own, so that it holds up no other.
     fn answer(self: &Arc<Self>, state: &State, job: Job, start: Instant) {
         let (now, mut slow) = (self.clock.now(), Vec::new());
         let answer_quickly = |batch: ShardBatch| {
             if batch.level() > state.level {
                 return Some(refused(batch.number, Refusal::LevelTooLow));
             }
-            if !batch.commands.iter().any(Command::is_heavy) && !state.transactions.block(&batch.commands, |_| false) {
+            if !batch.commands.iter().any(Command::is_heavy)
+                && !state.transactions.block(&batch.commands, |_| false)
+                && ColdFinder::of_commands(state, &batch.commands).cold.is_empty()
+            {
                 let reader = state.reader(now);
                 let result = admit(state, &batch, now).and_then(|()| reader.run_all(&batch.commands));
                 if !reader.saw_due_key() {
@@ -91,11 +94,16 @@ impl Reads {
 
     /// Clones what the batch reads, and runs it without the state's lock: on the thread pool if it is heavy.
     async fn read_slowly(&self, batch: Arc<ShardBatch>, now: UnixMs) -> BatchResult {
-        let detach =
-            |state: &State, reader: &Reader| admit(state, &batch, now).map(|()| reader.detach(&batch.commands));
-        let keys = self.barrier.read_at(now, None, |_| Claim::of_commands(&batch.commands), detach).await?;
+        let detach = |state: &State, reader: &Reader| {
+            admit(state, &batch, now)?;
+            Ok((reader.detach(&batch.commands), ColdFinder::of_commands(state, &batch.commands).cold))
+        };
+        let (keys, cold) = self.barrier.read_at(now, None, |_| Claim::of_commands(&batch.commands), detach).await?;
         let is_heavy = batch.commands.iter().any(Command::is_heavy);
         let _turn = if is_heavy { Some(self.heavy_work.take_turn().await?) } else { None };
+        if !cold.is_empty() {
+            self.threads.blocking(move || cold.load()).await?;
+        }
         self.threads.compute(is_heavy, move || keys.reader().run_all(&batch.commands)).await
     }
 }

@@ -6,12 +6,14 @@
 //! An entry takes only so much work. Batches with heavy commands wait in a queue of their own, which the others pass,
 //! and a long one is cut short. So small writes wait for about one heavy command, however many are being sent.
 //!
-//! A batch that meets a lock leaves the queue, and joins it again once the lock has gone.
+//! A batch that meets a lock leaves the queue, and joins it again once the lock has gone. So does one that needs cold
+//! chunks, until they are loaded. A disk then holds up no other write, and damage is refused before it is logged.
 
 use std::{iter, sync::Arc};
 
+use bitshard_cluster::environment::Threads;
 use bitshard_core::{
-    Fault, FeatureLevel, Refusal, Wire,
+    Fault, Refusal, Wire,
     command::Command,
     limits::PIECE_BYTES,
     shard_batch::{Answer, BatchAnswer, ShardBatch},
@@ -23,12 +25,13 @@ use tokio::{sync::mpsc, time::Instant};
 use super::{AnswerSink, Answers, Job, refused};
 use crate::{
     hooks,
-    metrics::{Metrics, Timer},
+    host::Host,
+    metrics::Timer,
     raft::StateView,
     replica::{Leadership, LockWaits, Proposer, Room, Ticket, Waiter},
     state::{
         State, Verdict,
-        budget::Allowance,
+        cold::{ColdChunks, ColdFinder},
         proposal::{Action, Batches},
         transactions::Claim,
         work::WorkMeter,
@@ -43,6 +46,7 @@ pub struct Writes {
     waits: Arc<LockWaits>,
     answers: Arc<Answers>,
     timer: Timer,
+    threads: Threads,
 }
 
 impl Writes {
@@ -53,7 +57,7 @@ impl Writes {
         proposer: &Arc<Proposer>,
         waits: &Arc<LockWaits>,
         answers: &Arc<Answers>,
-        metrics: &Metrics,
+        host: &Host,
     ) -> Self {
         let (state, leadership, room, proposer) = (state.clone(), leadership.clone(), room.clone(), proposer.clone());
         Self {
@@ -63,7 +67,8 @@ impl Writes {
             proposer,
             waits: waits.clone(),
             answers: answers.clone(),
-            timer: metrics.write_seconds.clone(),
+            timer: host.metrics.write_seconds.clone(),
+            threads: host.config.environment.threads.clone(),
         }
     }
 
@@ -95,7 +100,7 @@ impl Writes {
                 Err(refusal) => return jobs.into_iter().for_each(|job| job.refuse(&refusal)),
             };
             self.hold_back(&state, &mut jobs, &mut fates);
-            (full, self.allowance(&state))
+            (full, self.room.allowance(&state))
         };
         let counts: Vec<usize> = jobs.iter().map(|job| job.batches.len()).collect();
         let batches = jobs.iter_mut().flat_map(|job| job.batches.drain(..)).collect();
@@ -118,9 +123,9 @@ impl Writes {
                 }
             }
             let sink = job.sink.send(fates.answers);
-            for (batch, ticket) in fates.waiting {
+            for (batch, ticket, cold) in fates.waiting {
                 let queue = queues[usize::from(batch.commands.iter().any(Command::is_heavy))].clone();
-                tokio::spawn(queue_again(batch, ticket, sink.clone(), queue));
+                tokio::spawn(queue_again(batch, ticket, cold, self.threads.clone(), sink.clone(), queue));
             }
         }
     }
@@ -128,7 +133,7 @@ impl Writes {
     /// Decides whether an entry may be logged, and returns the shard's shortage of room.
     fn check(&self, state: &State, jobs: &[Job]) -> Result<Option<Fault>, Refusal> {
         self.leadership.check_serving()?;
-        let full = self.room.shortage(state.memory_bytes());
+        let full = self.room.shortage(state, 0);
         // Logging such batches only to fail them would use up the disk's reserve.
         let would_only_fail = |batch: &ShardBatch| {
             let fails = |command: &Command| command.op.effects().growth.adds_data() && command.receipt.is_none();
@@ -140,7 +145,8 @@ impl Writes {
         Ok(full)
     }
 
-    /// Takes out of each job the batches that are above the shard's feature level, and those that would meet a lock.
+    /// Takes out of each job the batches that are above the shard's feature level, those that would meet a lock, and those
+    /// that need cold chunks.
     fn hold_back(&self, state: &State, jobs: &mut [Job], fates: &mut [Fates]) {
         let mut ending = Vec::new();
         for (job, fates) in jobs.iter_mut().zip(fates) {
@@ -155,20 +161,25 @@ impl Writes {
                     false => self.make_wait(batch, job.ticket.take(), fates),
                 }
             }
+            // A batch waits for the disk only once here. Chunks that are cold again by then are loaded when it is applied.
+            let mut at = if job.is_loaded { job.batches.len() } else { 0 };
+            while let Some(batch) = job.batches.get(at) {
+                let cold = ColdFinder::of_commands(state, &batch.commands).cold;
+                if cold.is_empty() || state.sessions.has_kept(batch) {
+                    at += 1;
+                } else {
+                    fates.waiting.push((job.batches.remove(at), job.ticket.take(), cold));
+                }
+            }
         }
     }
 
     fn make_wait(&self, batch: ShardBatch, ticket: Option<Ticket>, fates: &mut Fates) {
         let new_ticket = || self.waits.take_ticket(Waiter::of(&batch), Claim::of_commands(&batch.commands).into());
         match ticket.map_or_else(new_ticket, Ok) {
-            Ok(ticket) => fates.waiting.push((batch, ticket)),
+            Ok(ticket) => fates.waiting.push((batch, Some(ticket), ColdChunks::default())),
             Err(refusal) => fates.answers.push(refused(batch.number, refusal)),
         }
-    }
-
-    fn allowance(&self, state: &State) -> Option<Allowance> {
-        let limit = self.room.max_memory_bytes().filter(|_| state.level >= FeatureLevel::TWO)?;
-        Some(Allowance::under(limit, state.memory_bytes(), state.keys.receipts()))
     }
 
     /// Returns each batch with its verdict, or with why the entry has none.
@@ -195,14 +206,25 @@ impl Writes {
 #[derive(Default)]
 struct Fates {
     answers: Vec<Answer>,
-    waiting: Vec<(ShardBatch, Ticket)>,
+    waiting: Vec<(ShardBatch, Option<Ticket>, ColdChunks)>,
 }
 
-/// Waits until a batch's keys are unlocked, and then queues it again.
-async fn queue_again(batch: ShardBatch, ticket: Ticket, sink: AnswerSink, queue: mpsc::Sender<Job>) -> Option<()> {
-    let waited = ticket.wait().await;
+/// Waits until a batch's cold chunks are loaded, or else until its keys are unlocked, and then queues it again.
+async fn queue_again(
+    batch: ShardBatch,
+    ticket: Option<Ticket>,
+    cold: ColdChunks,
+    threads: Threads,
+    sink: AnswerSink,
+    queue: mpsc::Sender<Job>,
+) -> Option<()> {
+    let is_loaded = !cold.is_empty();
+    let waited = match &ticket {
+        Some(ticket) if !is_loaded => ticket.wait().await,
+        _ => threads.blocking(move || cold.load()).await.map_err(Refusal::from),
+    };
     let sink = sink.reserve_owned().await.ok()?;
-    let job = Job { write_bytes: batch.to_message().encoded_len(), batches: vec![batch], sink, ticket: Some(ticket) };
+    let job = Job { write_bytes: batch.to_message().encoded_len(), batches: vec![batch], sink, ticket, is_loaded };
     match waited {
         Ok(()) => queue.send(job).await.ok()?,
         Err(refusal) => job.refuse(&refusal),

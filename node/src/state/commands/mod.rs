@@ -21,8 +21,8 @@ use bitshard_core::{
 use prost::Message;
 
 use self::receipts::receipt_keys;
-pub use self::{reader::Reader, write::Writer};
-use super::keyspace::RecordKey;
+pub use self::{reader::Reader, receipts::reply_receipt_key, write::Writer};
+use super::{keyspace::RecordKey, sizes::Sizes};
 
 /// Returns every key that a command within one slot can read or change.
 pub fn keys_of(command: &Command) -> impl Iterator<Item = RecordKey<'_>> {
@@ -73,14 +73,15 @@ impl LazyReply {
         }
     }
 
-    /// Returns about what keeping the reply takes. Every replica counts it alike.
-    pub fn nominal_bytes(&self) -> u64 {
+    /// Returns about what keeping the reply takes. Every replica counts it alike. A value counts in full as data, though
+    /// its key may still share it, but hardly as memory: it is its key's, or is about to be sent and dropped.
+    pub fn sizes(&self) -> Sizes {
         const REPLY_BYTES: u64 = 48;
-        match self {
-            Self::Value(value, _) => REPLY_BYTES + value.nominal_bytes(),
-            // An item takes about twice as much in memory as in an answer.
-            Self::Reply(_) => REPLY_BYTES + 2 * self.list_bytes() as u64,
-        }
+        // An item takes about twice as much in memory as in an answer.
+        let own_bytes = REPLY_BYTES + 2 * self.list_bytes() as u64;
+        let value = if let Self::Value(value, _) = self { Sizes::of_bitmap(value) } else { Sizes::default() };
+        let (nominal, fixed) = (own_bytes + value.nominal, own_bytes + value.nominal_fixed);
+        Sizes { data: nominal, nominal, ..Sizes::of_fixed(fixed as usize, fixed) }
     }
 
     /// Returns a list's size in an answer. Other replies are too small to matter, or travel apart. This size decides

@@ -100,7 +100,7 @@ impl Reader<'_> {
             Inspect::Length => LazyReply::integer(self.bits(key)?.len()),
             Inspect::Ttl => deadline_since(self.now()),
             Inspect::Deadline => deadline_since(UnixMs(0)),
-            Inspect::Memory => record.map_or(LazyReply::NIL, |record| LazyReply::integer(record.memory_bytes())),
+            Inspect::Memory => record.map_or(LazyReply::NIL, |record| LazyReply::integer(record.data_bytes())),
             Inspect::Names => LazyReply::integer(self.names(key)?.len()),
         })
     }

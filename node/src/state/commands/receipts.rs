@@ -21,6 +21,11 @@ pub fn receipt_keys(slot: Slot, name: &[u8]) -> [RecordKey<'_>; 2] {
     [REPLIES, VALUES].map(|namespace| RecordKey { slot, namespace, name })
 }
 
+/// Returns the key whose value a command may have to decode, to repeat an earlier attempt's reply.
+pub fn reply_receipt_key(command: &Command) -> Option<RecordKey<'_>> {
+    Some(RecordKey { slot: command.key.slot(), namespace: REPLIES, name: command.receipt.as_ref()? })
+}
+
 impl Reader<'_> {
     /// Returns the reply that an earlier attempt at the command left in a slot.
     pub fn recall(&self, slot: Slot, command: &Command) -> Option<LazyReply> {

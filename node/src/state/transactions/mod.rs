@@ -23,14 +23,21 @@ use bitshard_core::{
 };
 use bitshard_proto::internal as pb;
 
-use self::claim::Address;
-pub use self::{claim::Claim, workspace::Workspace};
-use super::commands::keys_of;
+pub use self::{
+    claim::{Address, Claim},
+    workspace::Workspace,
+};
+use super::{
+    commands::keys_of,
+    keyspace::{Record, RecordKey},
+    sizes::Sizes,
+    stored::{Exchange, HoldsBitmaps},
+};
 
 /// Ending a transaction with more keys than this may take long.
 const MANY_KEYS: usize = 4096;
 /// About what a lock takes in memory.
-const LOCK_BYTES: u64 = 160;
+const LOCK_BYTES: usize = 160;
 
 #[derive(Clone, Default)]
 pub struct Transactions {
@@ -135,9 +142,16 @@ impl Transactions {
         self.workspaces.values().any(|workspace| workspace.keys.len() > MANY_KEYS || !workspace.flushes.is_empty())
     }
 
-    pub fn memory_bytes(&self) -> u64 {
-        let added: u64 = self.workspaces.values().map(|workspace| workspace.added_bytes).sum();
-        added + LOCK_BYTES * (self.locks.len() + self.commits.len()) as u64
+    pub fn sizes(&self) -> Sizes {
+        let added: Sizes = self.workspaces.values().map(|workspace| workspace.added).sum();
+        added + Sizes::of_fixed(LOCK_BYTES * (self.locks.len() + self.commits.len()), 0)
+    }
+
+    /// Returns the record that the transaction which has locked a key keeps of it, if it keeps one.
+    #[inline]
+    pub fn record_of_holder(&self, key: RecordKey) -> Option<&Record> {
+        let holder = self.has_locks().then(|| self.locks.get(&key.into()))??;
+        self.workspace(*holder)?.own_record(key)?
     }
 
     /// Adds a transaction, or puts back one that was taken out to be changed.
@@ -162,5 +176,11 @@ impl Transactions {
         self.wide.retain(|&other| other != id);
         self.releases += 1;
         Some(workspace)
+    }
+}
+
+impl HoldsBitmaps for Transactions {
+    fn exchange_bitmaps(&mut self, exchange: Exchange) {
+        self.workspaces.values_mut().for_each(|workspace| Workspace::exchange_bitmaps(workspace, exchange));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, iter, sync::Arc};
 
+use bitshard_bitmap::stored::Damage;
 use bitshard_core::{
     Kind, Malformed, UnixMs, Wire,
     fragment::{Change, Fragment, Fragments, LogPosition},
@@ -13,9 +14,11 @@ use bytes::Bytes;
 
 use super::{Address, Transactions, Workspace, workspace::Holding};
 use crate::state::{
-    fragments::{in_groups, of_record, record_with},
+    fragments::{RecordFragments, in_groups_for, of_record, record_with},
     keyspace::RecordKey,
     name::NameHasher,
+    sizes::Sizes,
+    stored::{Encoding, SegmentsById},
 };
 
 impl Transactions {
@@ -26,7 +29,7 @@ impl Transactions {
             clock_ms: workspace.clock.0,
             databases: workspace.databases.to_message(),
             flushes: workspace.flushes.to_message(),
-            added_bytes: workspace.added_bytes,
+            added_bytes: workspace.added.nominal,
         });
         let commits = self.commits.iter();
         let commits =
@@ -40,27 +43,37 @@ impl Transactions {
         let mut transactions = Self { commits: Arc::new(commits), ..Self::default() };
         for pb::WorkspaceInfo { id, age, clock_ms, databases, flushes, added_bytes } in workspaces {
             let (databases, flushes) = (Wire::from_message(databases)?, Wire::from_message(flushes)?);
-            let workspace = Workspace { databases, flushes, added_bytes, ..Workspace::new(age, UnixMs(clock_ms)) };
+            let added = Sizes { data: added_bytes, nominal: added_bytes, ..Sizes::default() };
+            let workspace = Workspace { databases, flushes, added, ..Workspace::new(age, UnixMs(clock_ms)) };
             transactions.insert(required(id, "a transaction's id")?, Arc::new(workspace), iter::empty());
         }
         Ok(transactions)
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = pb::SnapshotRecord> + Send {
+    pub fn into_records(self, encoding: Encoding) -> impl Iterator<Item = Result<pb::SnapshotRecord, Damage>> + Send {
         let kinds = [pb::Holding::AsItWas, pb::Holding::Pinned, pb::Holding::Written];
         let groups = self.workspaces.into_iter().flat_map(move |held| kinds.map(|kind| (held.clone(), kind)));
-        groups.flat_map(|((id, workspace), kind)| {
+        groups.flat_map(move |((id, workspace), kind)| {
             let keys = workspace.keys.iter().filter(|(_, holding)| kind_of(holding) == kind);
             let keys: Vec<_> = keys.map(|(key, holding)| (key.clone(), holding.clone())).collect();
-            in_groups(keys.into_iter().flat_map(fragments_of)).map(move |group| pb::SnapshotRecord {
-                locked: Some(pb::LockedKeys { id: Some(id.to_message()), holding: kind.into() }),
-                fragments: Some(group.to_message()),
-                ..Default::default()
+            let fragments = keys.into_iter().flat_map(move |(key, holding)| fragments_of(key, holding, encoding));
+            in_groups_for(encoding, fragments).map(move |group| {
+                Ok(pb::SnapshotRecord {
+                    locked: Some(pb::LockedKeys { id: Some(id.to_message()), holding: kind.into() }),
+                    fragments: Some(group?.to_message()),
+                    ..Default::default()
+                })
             })
         })
     }
 
-    pub fn absorb(&mut self, of: pb::LockedKeys, group: Fragments, hasher: NameHasher) -> Result<(), Malformed> {
+    pub fn absorb(
+        &mut self,
+        of: pb::LockedKeys,
+        group: Fragments,
+        hasher: NameHasher,
+        segments: &SegmentsById,
+    ) -> Result<(), Malformed> {
         let (id, kind): (TransactionId, _) = (required(of.id, "a transaction's id")?, known(of.holding, "a lock")?);
         let workspace = Arc::make_mut(self.workspaces.get_mut(&id).ok_or(Malformed::Missing("a lock's transaction"))?);
         for fragment in group.fragments {
@@ -70,7 +83,7 @@ impl Transactions {
                 Some(Holding::Written(record)) => record,
                 Some(Holding::AsItWas) | None => None,
             };
-            let holding = match (kind, record_with(so_far, fragment, hasher)?) {
+            let holding = match (kind, record_with(so_far, fragment, hasher, segments)?) {
                 (pb::Holding::AsItWas, _) => Holding::AsItWas,
                 (pb::Holding::Pinned, record) => Holding::Pinned(record.ok_or(Malformed::Missing("a pinned key"))?),
                 (pb::Holding::Written, record) => Holding::Written(record),
@@ -91,11 +104,11 @@ fn kind_of(holding: &Holding) -> pb::Holding {
 }
 
 /// A key without a record is named by a fragment that removes it.
-fn fragments_of((address, holding): (Address, Holding)) -> Box<dyn Iterator<Item = Fragment> + Send> {
+fn fragments_of(address: Address, holding: Holding, encoding: Encoding) -> RecordFragments {
     let RecordKey { slot, namespace, name } = address.key();
     match holding {
-        Holding::Pinned(record) | Holding::Written(Some(record)) => Box::new(of_record(slot, &record)),
-        Holding::AsItWas | Holding::Written(None) => Box::new(iter::once(Fragment {
+        Holding::Pinned(record) | Holding::Written(Some(record)) => of_record(slot, &record, encoding),
+        Holding::AsItWas | Holding::Written(None) => Box::new(iter::once(Ok(Fragment {
             slot,
             namespace,
             name: Bytes::copy_from_slice(name),
@@ -106,6 +119,6 @@ fn fragments_of((address, holding): (Address, Holding)) -> Box<dyn Iterator<Item
             piece: Bytes::new(),
             ids: Default::default(),
             lanes: Default::default(),
-        })),
+        }))),
     }
 }

@@ -3,7 +3,7 @@
 //! The shard's own keys do not change until the transaction commits. Time stands still for it, as in Redis: a key that it
 //! has locked does not expire for it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bitshard_core::{
     DbSet, UnixMs,
@@ -12,7 +12,11 @@ use bitshard_core::{
 };
 
 use super::claim::{Address, Claim};
-use crate::state::keyspace::{Keyspace, Record, RecordKey};
+use crate::state::{
+    keyspace::{Keyspace, Record, RecordKey},
+    sizes::Sizes,
+    stored::Exchange,
+};
 
 #[derive(Clone)]
 pub struct Workspace {
@@ -24,8 +28,8 @@ pub struct Workspace {
     pub(super) databases: DbSet,
     /// The transaction's FLUSH commands, which run when it commits.
     pub(super) flushes: Vec<Command>,
-    /// The nominal size of what it has added.
-    pub(super) added_bytes: u64,
+    /// The sizes of what it has added. A snapshot keeps only the nominal one.
+    pub(super) added: Sizes,
 }
 
 /// What a transaction has of a key that it has locked.
@@ -41,7 +45,14 @@ pub enum Holding {
 
 impl Workspace {
     pub(super) fn new(age: u64, clock: UnixMs) -> Self {
-        Self { age, clock, keys: BTreeMap::new(), databases: DbSet::default(), flushes: Vec::new(), added_bytes: 0 }
+        Self {
+            age,
+            clock,
+            keys: BTreeMap::new(),
+            databases: DbSet::default(),
+            flushes: Vec::new(),
+            added: Sizes::default(),
+        }
     }
 
     /// Returns the transaction's own record of a key, or `None` if the shard's record holds.
@@ -77,7 +88,7 @@ impl Workspace {
         position: LogPosition,
     ) {
         self.databases.add(claim.databases);
-        self.added_bytes += after.nominal_bytes().saturating_sub(before.nominal_bytes());
+        self.added += after.sizes().growth_since(before.sizes());
         for flush in commands.iter().filter(|command| matches!(command.op, Op::Write(WriteOp::Flush(_)))) {
             let databases = flush.whole_slots().map(|(databases, _)| databases).unwrap_or_default();
             let emptied = self.keys.iter_mut().filter(|(key, _)| key.is_in(databases));
@@ -94,6 +105,26 @@ impl Workspace {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Each of a transaction's records is dirty only until the next spill.
+    pub(super) fn exchange_bitmaps(this: &mut Arc<Self>, exchange: Exchange) {
+        let exchanged = this.keys.iter().filter_map(|(key, holding)| {
+            let mut exchanged =
+                |record: &Record| Some(Record { value: record.value.exchanged(exchange)?, ..record.clone() });
+            let holding = match holding {
+                Holding::Pinned(record) => Holding::Pinned(exchanged(record)?),
+                Holding::Written(Some(record)) => Holding::Written(Some(exchanged(record)?)),
+                Holding::AsItWas | Holding::Written(None) => return None,
+            };
+            Some((key.clone(), holding))
+        });
+        let exchanged: Vec<_> = exchanged.collect();
+        if !exchanged.is_empty() {
+            let Self { keys, added, .. } = Arc::make_mut(this);
+            keys.extend(exchanged);
+            *added = Sizes { heap: added.fixed(), dirty: 0, ..*added };
         }
     }
 

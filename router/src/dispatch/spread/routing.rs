@@ -141,7 +141,9 @@ impl Dispatcher {
             let outcomes = match Box::pin(self.run_through_heads(commands.clone())).await {
                 Ok(outcomes) => outcomes,
                 // A full shard still runs reads and deletes.
-                Err(Error::OutOfMemory { .. } | Error::DiskFull { .. }) if commands.len() > 1 => {
+                Err(Error::OutOfMemory { .. } | Error::TooMuchData { .. } | Error::DiskFull { .. })
+                    if commands.len() > 1 =>
+                {
                     let run_alone = |command| self.run_through_heads(vec![command]).map(|outcomes| only(outcomes?));
                     Box::pin(stream::iter(commands).then(run_alone).collect()).await
                 }

@@ -78,7 +78,7 @@ impl Section {
             Self::Memory => {
                 let status = frontend.dispatcher.status().await.ok();
                 let whole = status.filter(|status| status.shards.iter().all(|shard| !shard.leader.is_empty()));
-                let used = whole.map(|status| status.shards.iter().map(|shard| shard.memory_bytes).sum::<u64>());
+                let used = whole.map(|status| status.shards.iter().map(|shard| shard.heap_bytes).sum::<u64>());
                 let used = used.map(|bytes| {
                     [format!("used_memory:{bytes}"), format!("used_memory_human:{:.2}M", bytes as f64 / 1_048_576.0)]
                 });

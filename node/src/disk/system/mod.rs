@@ -1,6 +1,9 @@
 //! The operating system's files, as a [`Disk`].
 #![expect(clippy::disallowed_methods, reason = "this is the real disk")]
 
+mod bus_error;
+mod mapping;
+
 use std::{
     any::Any,
     fs::{self, File},
@@ -8,7 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Disk, DiskFile};
+use self::mapping::SystemMapping;
+use super::{Disk, DiskFile, Mapping};
 
 pub struct SystemDisk;
 
@@ -39,6 +43,10 @@ impl Disk for SystemDisk {
 
     fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
         Ok(Box::new(File::options().read(true).append(true).open(file)?))
+    }
+
+    fn map(&self, file: &Path) -> io::Result<Box<dyn Mapping>> {
+        Ok(Box::new(SystemMapping::open(file)?))
     }
 
     fn file_bytes(&self, file: &Path) -> io::Result<u64> {
