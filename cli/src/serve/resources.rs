@@ -43,6 +43,12 @@ pub fn keep_returning_memory() {
     });
 }
 
+/// By default the allocator keeps freed memory for seconds, which is 100 MB under a fast load.
+pub fn return_memory_promptly() {
+    const PURGE_DELAY_MILLIS: std::ffi::c_long = 100;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
+}
+
 /// Prometheus's standard process metrics, as far as `/proc` has them.
 #[derive(Debug)]
 pub struct Usage;

@@ -52,6 +52,9 @@ impl StorageArgs {
             FsyncPolicy::Always => Fsync::Always,
             FsyncPolicy::Everysec => Fsync::EverySec,
         };
+        if self.max_memory.is_some() {
+            super::resources::return_memory_promptly();
+        }
         let config = Config {
             data,
             advertise,

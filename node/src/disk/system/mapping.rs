@@ -31,6 +31,8 @@ impl SystemMapping {
         // SAFETY: A node never changes a file that it has mapped, and holds the folder's lock. If another program does,
         // the bytes are only ever read through checked indexes, and a read past a new end is a bus error.
         let map = unsafe { Mmap::map(&File::open(path)?)? };
+        // Otherwise the kernel keeps the pages that a scan has used, and evicts those that were fetched for its next step.
+        map.advise(Advice::Random)?;
         // SAFETY: The call has no preconditions.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         Ok(Self { _named: bus_error::name(&map, path), map, path: path.to_owned(), page_bytes })
