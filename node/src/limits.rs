@@ -1,7 +1,7 @@
 //! A node's limits on memory and data, and how the memory is shared out.
 //!
-//! What cannot leave the heap comes first, and may take all of `--max-memory`. Of what it leaves, three eighths are for
-//! dirty chunks and a quarter is for the cache. The rest is for transfers, and for the older chunks that their clones hold.
+//! What cannot leave the heap comes first, and may take all of `--max-memory`. Of what it leaves, a quarter is for dirty
+//! chunks and a quarter for the cache. The rest is for transfers, the older chunks that their clones hold, and the allocator.
 
 use bitshard_core::Fault;
 
@@ -30,7 +30,7 @@ impl Limits {
 
     /// Returns the amount of dirty chunks at which writes wait. A spill begins at half of it.
     pub(crate) fn most_dirty(self, sizes: Sizes) -> Option<u64> {
-        Some((self.spare_memory(sizes)? / 8 * 3).max(LEAST_DIRTY_BYTES))
+        Some((self.spare_memory(sizes)? / 4).max(LEAST_DIRTY_BYTES))
     }
 
     pub(crate) fn most_cached(self, sizes: Sizes) -> u64 {

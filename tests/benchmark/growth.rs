@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::{
     days::{DENSE, Days, USERS, union_by_bitop, union_by_query},
     pair::{Pair, SETTLING, cluster, resident_bytes, run_ok},
-    table::{figure, heading, mb, median, ms, row, timed},
+    table::{figure, heading, median, ms, row, timed},
 };
 
 const BATCH: usize = 100_000;
@@ -28,7 +28,7 @@ async fn restart(cluster: &mut Cluster) -> Duration {
 }
 
 pub async fn run() {
-    heading(&["Dense days, first time asked", "BITQUERY COUNT", "BITOP OR + BITCOUNT", "memory gained", "restart"]);
+    heading(&["Dense days, first time asked", "BITQUERY COUNT", "BITOP OR + BITCOUNT", "restart"]);
     for (title, days, users) in
         [("30 days of 100M", 30, USERS), ("30 of 1,000M", 30, 10 * USERS), ("300 of 100M", 300, USERS)]
     {
@@ -46,10 +46,10 @@ pub async fn run() {
 
 async fn dense(title: &str, mut days: Days) {
     let mut cluster = cluster(3, 1, "everysec").await;
-    let (mut client, before) = (cluster.resp().await, resident_bytes(&cluster));
+    let mut client = cluster.resp().await;
     days.load(&mut client).await;
     sleep(SETTLING).await;
-    let (gained, mut times) = (resident_bytes(&cluster) - before, [Vec::new(), Vec::new()]);
+    let mut times = [Vec::new(), Vec::new()];
     for way in [0, 1].repeat(5) {
         run_ok(&mut client, &days.touch_all()).await;
         let expected = days.union_count();
@@ -60,7 +60,7 @@ async fn dense(title: &str, mut days: Days) {
         assert_eq!(count, expected);
         times[way].push(time);
     }
-    row(&[title, &ms(median(&times[0])), &ms(median(&times[1])), &mb(gained), &ms(restart(&mut cluster).await)]);
+    row(&[title, &ms(median(&times[0])), &ms(median(&times[1])), &ms(restart(&mut cluster).await)]);
 }
 
 async fn small_keys(keys: usize) {

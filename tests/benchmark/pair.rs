@@ -1,8 +1,8 @@
 //! A cluster of three nodes and a router, and a Redis beside it.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
-use bitshard_tests::{Cluster, Launch, Options, Redis, Resp, Value, wait_until};
+use bitshard_tests::{Cluster, Launch, Options, Redis, Resp, Value, memory_bytes, wait_until};
 use tokio::time::sleep;
 
 use crate::table::{median, timed};
@@ -18,8 +18,12 @@ pub async fn cluster(shards: usize, replicas: usize, fsync: &str) -> Cluster {
     Cluster::start_with(shards, replicas, options).await
 }
 
+/// Returns what the cluster takes with all its data in memory: the processes' own memory, and the nodes' segments.
 pub fn resident_bytes(cluster: &Cluster) -> u64 {
-    cluster.nodes.iter().map(|node| node.resident_bytes()).sum::<u64>() + cluster.routers[0].resident_bytes()
+    let pids = cluster.nodes.iter().map(|node| node.pid()).chain([cluster.routers[0].pid()]);
+    let segments = cluster.nodes.iter().flat_map(|node| fs::read_dir(node.data.join("segments"))).flatten().flatten();
+    let stored = segments.flat_map(|file| file.metadata()).map(|file| file.len());
+    pids.map(|pid| memory_bytes(pid, "RssAnon")).chain(stored).sum()
 }
 
 pub async fn node_metric(cluster: &Cluster, name: &str) -> f64 {
