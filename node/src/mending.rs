@@ -32,10 +32,14 @@ pub async fn until_due(host: &Host, replica: &Replica, shard: ShardId) {
         }
         let Some((info, survey)) = survey(host, shard).await else { continue };
         let others = || survey.replicas(&info).filter(|(node, _)| *node != me);
+        // Of several damaged replicas the lowest goes first. If they all stopped at once, none could be spared.
         if is_spare(me, None, &info, &survey) && others().all(|(node, other)| other.damage.is_none() || me < node) {
             return;
         }
-        if replica.has_damage() && others().any(|(_, other)| other.damage.is_none()) {
+        let votes = |node| {
+            survey.leader(&info).is_some_and(|leader| leader.membership.configs.iter().all(|it| it.contains(&node)))
+        };
+        if replica.has_damage() && others().any(|(node, other)| votes(node) && other.damage.is_none()) {
             replica.voters.hand_over().await;
         }
         sleep(ASK_EVERY).await;

@@ -136,8 +136,14 @@ async fn serve_unless_damaged(
     timings: Timings,
     stop: &CancellationToken,
 ) -> Result<Ended, Error> {
-    match serve(host, identity, assignment, timings, stop).await {
-        Err(error) if error.is_damaged_state() && mending::has_peers(host, assignment.shard) => {
+    let has_peers = || mending::has_peers(host, assignment.shard);
+    let mut ended = serve(host, identity, assignment, timings, true, stop).await;
+    // The replay has met the impasse before Raft could start. The peers may need this replica's vote to mend it.
+    if matches!(ended, Err(Error::WriteNeedsSegment(_))) && has_peers() {
+        ended = serve(host, identity, assignment, timings, false, stop).await;
+    }
+    match ended {
+        Err(error) if error.is_damaged_state() && has_peers() => {
             tracing::error!(damage = %error.cause_alone(), "this replica cannot go on until its peers have mended it");
             host.publish(None);
             Ok(Ended::ToBeMended)
@@ -151,9 +157,10 @@ async fn serve(
     identity: Identity,
     assignment: Assignment,
     timings: Timings,
+    replays: bool,
     stop: &CancellationToken,
 ) -> Result<Ended, Error> {
-    let opening = Replica::open(host, identity.node, assignment, timings);
+    let opening = Replica::open(host, identity.node, assignment, timings, replays);
     let Some((replica, mut tasks)) = stop.run_until_cancelled(opening).await.transpose()? else {
         return Ok(Ended::Interrupted);
     };
@@ -161,6 +168,7 @@ async fn serve(
     host.publish(Some(replica.clone()));
     let ended = tokio::select! {
         error = replica.failure() => Err(error),
+        never = replica.endure_while_replicated(host, assignment.shard) => match never {},
         panic = first_panic(&mut tasks) => Err(panic.into()),
         () = host.directory.follow(&[]) => Ok(Ended::Interrupted),
         () = replica.witness.superseded() => Ok(Ended::Superseded),

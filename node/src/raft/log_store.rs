@@ -31,11 +31,13 @@ pub struct LogStore {
     /// Whether the last membership that was appended has other nodes. If so, every entry is synced, even one that was
     /// proposed while the node was still alone.
     has_peers: bool,
+    /// Whether Raft is told at its start how far the log is committed, and so applies that much at once.
+    replays: bool,
 }
 
 impl LogStore {
-    pub fn new(log: Log, fsync_seconds: Timer) -> Self {
-        Self { log, fsync_seconds, has_peers: false }
+    pub fn new(log: Log, fsync_seconds: Timer, replays: bool) -> Self {
+        Self { log, fsync_seconds, has_peers: false, replays }
     }
 
     fn read(&self, indexes: Range<u64>, max_bytes: u64) -> io::Result<Vec<EntryOf<RaftTypes>>> {
@@ -109,7 +111,7 @@ impl RaftLogStorage<RaftTypes> for LogStore {
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<RaftTypes>>> {
-        Ok(self.log.state().committed.into_raft())
+        Ok(self.log.state().committed.filter(|_| self.replays).into_raft())
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<RaftTypes>) -> io::Result<()>

@@ -1,11 +1,7 @@
 //! The state machine, as openraft drives it. Nothing else changes what the state holds.
 
-use std::{
-    io, mem,
-    sync::{Arc, OnceLock},
-};
+use std::{io, mem, sync::Arc};
 
-use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
     environment::Threads,
     map::ClusterMap,
@@ -21,7 +17,7 @@ use openraft::{
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 use super::{
-    Applied, RaftTypes, Spiller,
+    Applied, Impasse, RaftTypes, Spiller,
     convert::{RaftValue, snapshot_meta},
 };
 use crate::{
@@ -38,8 +34,7 @@ pub struct Machine {
     spiller: Arc<Spiller>,
     snapshots: Arc<Snapshots>,
     threads: Threads,
-    /// What has kept an entry from being applied, if damage has.
-    pub fatal_damage: Arc<OnceLock<Damage>>,
+    pub impasse: Arc<Impasse>,
     /// The map that the state holds. Only shard 0 has one.
     maps: watch::Sender<Option<Arc<ClusterMap>>>,
     /// Tells that an entry has freed a lock.
@@ -68,7 +63,7 @@ impl Machine {
     pub fn new(spiller: &Arc<Spiller>, snapshots: Arc<Snapshots>, threads: Threads) -> Self {
         let (state, spiller) = (spiller.state().clone(), spiller.clone());
         let maps = watch::Sender::new(state.try_read().expect("nothing uses the state yet").map.clone());
-        Self { state, spiller, snapshots, threads, fatal_damage: Arc::default(), maps, releases: Default::default() }
+        Self { state, spiller, snapshots, threads, impasse: Arc::default(), maps, releases: Default::default() }
     }
 
     pub fn view(&self) -> StateView {
@@ -101,7 +96,9 @@ impl Machine {
                 self.spiller.make_room().await;
             }
             let loaded = if cold.is_empty() { Ok(()) } else { self.threads.blocking(move || cold.load()).await };
-            loaded.map_err(|damage| failed(self.fatal_damage.get_or_init(|| damage)))?;
+            if let Err(damage) = loaded {
+                return Err(failed(self.impasse.meet(damage).await));
+            }
             state = self.state.write().await;
         }
         let apply = move |state: &mut State, relief: Relief| {

@@ -5,6 +5,7 @@
 
 pub mod convert;
 mod full_peers;
+mod impasse;
 mod log_store;
 mod machine;
 pub mod messages;
@@ -25,6 +26,7 @@ use openraft::{
 
 pub use self::{
     full_peers::FullPeers,
+    impasse::Impasse,
     log_store::LogStore,
     machine::{Machine, StateView},
     network::Network,
@@ -174,7 +176,7 @@ mod tests {
             let (Environment { random, threads, .. }, map) = (Environment::system(), map_of(1, 1, FeatureLevel::ONE));
             let (folder, identity) = Folder::open(Arc::new(MemoryDisk::default()), Path::new("data"), &random).unwrap();
             folder.join(identity.node, map.assignment_of(NodeId(100)).unwrap(), &map).unwrap();
-            let log = LogStore::new(folder.open_log(NodeId(1), threads.clone()).unwrap(), Default::default());
+            let log = LogStore::new(folder.open_log(NodeId(1), threads.clone()).unwrap(), Default::default(), true);
             let snapshots = Arc::new(folder.snapshots(&random, 0));
             let spiller =
                 Spiller::new(State::new(random.id()), &snapshots, Default::default(), &threads, Default::default());

@@ -104,6 +104,7 @@ impl Spiller {
             if due_at.get().is_some_and(|due_at| keys.sizes().dirty >= due_at) {
                 let spilled =
                     snapshots.segments.spill(keys).inspect_err(|error| tracing::warn!(%error, "cannot spill"));
+                // A spill leaves nothing dirty. After a failure there is no other.
                 due_at.set(step.filter(|_| spilled.is_ok()));
             }
         }

@@ -1,6 +1,6 @@
 //! Starting a replica from its folder, with its parts and their tasks, and stopping it.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use bitshard_cluster::{
     Directory,
@@ -20,6 +20,7 @@ use crate::{
     disk::testimony::TestimonyFile,
     gather::Cache,
     host::Host,
+    mending,
     raft::{self, FullPeers, LogStore, Machine, Network, Spiller, Timings},
 };
 
@@ -34,11 +35,13 @@ impl Tasks {
 }
 
 impl Replica {
+    /// With `replays`, it first applies the entries that it knows to be committed. Otherwise a leader must tell it again.
     pub async fn open(
         host: &Host,
         node: NodeId,
         assignment: Assignment,
         timings: Timings,
+        replays: bool,
     ) -> Result<(Self, JoinSet<()>), Error> {
         let Host { config, folder, directory, metrics, .. } = host;
         let (Assignment { cluster, shard, incarnation }, env) = (assignment, &config.environment);
@@ -48,7 +51,7 @@ impl Replica {
         let spiller = Spiller::new(state, &stored.snapshots, config.limits, &env.threads, metrics.memory_waits.clone());
         let spiller = Arc::new(spiller);
         let machine = Machine::new(&spiller, stored.snapshots.clone(), env.threads.clone());
-        let (state, applied_maps, fatal_damage) = (machine.view(), machine.watch_map(), machine.fatal_damage.clone());
+        let (state, applied_maps, impasse) = (machine.view(), machine.watch_map(), machine.impasse.clone());
         let identity = Identity { node, assignment: Some(assignment) };
         let testimony = TestimonyFile::new(config.disk.clone(), folder.path());
         let witness = Arc::new(Witness::open(identity, testimony, &stored, directory, &env.threads).await);
@@ -60,9 +63,9 @@ impl Replica {
             full_peers: full_peers.clone(),
             target,
         };
-        let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone());
+        let log_store = LogStore::new(stored.log.clone(), metrics.fsync_seconds.clone(), replays);
         let raft = raft::start(node, network, log_store, machine, timings, &env.random).await;
-        let raft = raft.map_err(|error| stored.failed(error, fatal_damage.get()))?;
+        let raft = raft.map_err(|error| stored.failed(error, impasse.damage()))?;
 
         let leadership = Arc::new(Leadership::new(raft.clone(), &witness, shard, target, timings));
         let room = Arc::new(Room::new(raft.clone(), &stored, full_peers, config.limits));
@@ -129,7 +132,7 @@ impl Replica {
             mover,
             reporter,
             stored,
-            fatal_damage,
+            impasse,
         };
         Ok((replica, tasks.0))
     }
@@ -140,16 +143,26 @@ impl Replica {
         while server.changed().await.is_ok() {}
         let running = self.raft.metrics().borrow_watched().running_state.clone();
         self.stored
-            .failed(running.err().map_or("Raft stopped".into(), |fatal| fatal.to_string()), self.fatal_damage.get())
+            .failed(running.err().map_or("Raft stopped".into(), |fatal| fatal.to_string()), self.impasse.damage())
     }
 
     pub fn has_damage(&self) -> bool {
-        self.stored.snapshots.segments.damage().is_some()
+        self.stored.has_damage()
+    }
+
+    /// Keeps the replica in Raft through an impasse for as long as it has peers, which can mend it.
+    pub async fn endure_while_replicated(&self, host: &Host, shard: ShardId) -> Infallible {
+        let mut maps = host.directory.watch_map();
+        loop {
+            self.impasse.set_endured(mending::has_peers(host, shard));
+            maps.changed().await.expect("the directory outlives its replica");
+        }
     }
 
     /// Stops Raft. After this nothing changes the folder, though calls in progress may still hold the replica.
     pub async fn close(&self) {
         self.leadership.resign();
+        self.impasse.set_endured(false);
         let _ = self.raft.shutdown().await;
         self.stored.close().await;
     }

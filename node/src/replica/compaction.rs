@@ -32,6 +32,8 @@ const TIGHT_LOG_BYTES: u64 = 12 << 20;
 const SHRUNK_SHARE: u64 = 16;
 /// How often a replica that has applied anything takes its old log and its old index off the disk.
 const ERASE_EVERY: Duration = Duration::from_secs(300);
+/// A start does not know when that was last done, so it does it soon.
+const FIRST_ERASE_AFTER: Duration = Duration::from_secs(60);
 /// While a segment is damaged, snapshots are this many times as far apart as one takes.
 const REST_RATIO: u32 = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -82,9 +84,9 @@ pub struct Compactor {
     threads: Threads,
 }
 
-/// When the disk last lost all that the state no longer had, and how far the snapshot reached then.
+/// When the next erasure is due, and how far the snapshot reached at the last.
 struct Erased {
-    at: Instant,
+    again_at: Instant,
     next_index: u64,
 }
 
@@ -105,7 +107,7 @@ impl Compactor {
     pub async fn run(self) {
         // What there was before a restart is unknown, so the data counts as having been as large as its files.
         let (mut peak_data_bytes, mut erased) =
-            (self.stored.disk_bytes(), Erased { at: Instant::now(), next_index: 0 });
+            (self.stored.disk_bytes(), Erased { again_at: Instant::now() + FIRST_ERASE_AFTER, next_index: 0 });
         let mut rested_at = Instant::now();
         loop {
             sleep(CHECK_EVERY).await;
@@ -115,7 +117,7 @@ impl Compactor {
             // A damaged segment goes with the first snapshot after the keys that it has spoilt are replaced.
             let may_end_damage =
                 figures.new_entries > 0 && start >= rested_at && self.stored.snapshots.segments.damage().is_some();
-            let written = if figures.uses_segments && has_news && erased.at.elapsed() >= ERASE_EVERY {
+            let written = if figures.uses_segments && has_news && start >= erased.again_at {
                 self.erase().await.map(|done| erased = done)
             } else if figures.call_for_snapshot()
                 || may_end_damage
@@ -185,16 +187,19 @@ impl Compactor {
 
     /// Takes off the disk the names that have been forgotten, which the log and the index's dead bytes still have.
     async fn erase(&self) -> Result<Erased, Error> {
-        let (at, snapshots) = (Instant::now(), &self.stored.snapshots);
+        let (again_at, snapshots) = (Instant::now() + ERASE_EVERY, &self.stored.snapshots);
         self.stored.log.begin_file().map_err(Error::io(snapshots.path()))?;
-        // The snapshot must cover the last entry of the file that has just ended.
-        sleep(CHECK_EVERY).await;
+        // The snapshot must cover the last entry of the file that has just ended. If it cannot, the next erasure will.
+        let (last, patience) = (self.stored.log.state().last, Instant::now() + FAILURE_PAUSE);
+        while self.state.read().await.applied < last && Instant::now() < patience {
+            sleep(CHECK_EVERY).await;
+        }
         self.write_snapshot(false).await?;
         let next_index = snapshots.next_index();
         if snapshots.listed().iter().any(|segment| segment.is_index && segment.dead_bytes() > 0) {
             self.write_snapshot(true).await?;
         }
-        Ok(Erased { at, next_index })
+        Ok(Erased { again_at, next_index })
     }
 
     async fn write_snapshot(&self, erases: bool) -> Result<(), Error> {

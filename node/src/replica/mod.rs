@@ -27,6 +27,7 @@
 mod assemble;
 mod barrier;
 mod compaction;
+mod damaged_keys;
 mod forwarding;
 mod founding;
 mod heavy_work;
@@ -46,9 +47,8 @@ mod stored;
 mod trail;
 mod voters;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::peers::Target;
 
 pub use self::{
@@ -70,7 +70,7 @@ pub use self::{
 };
 use crate::{
     gather::Gatherer,
-    raft::{Raft, Witness},
+    raft::{Impasse, Raft, Witness},
 };
 
 /// The parts that the node's gRPC services call.
@@ -92,5 +92,5 @@ pub struct Replica {
     pub voters: Voters,
     pub reporter: Arc<Reporter>,
     pub stored: Stored,
-    fatal_damage: Arc<OnceLock<Damage>>,
+    impasse: Arc<Impasse>,
 }

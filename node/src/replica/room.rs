@@ -89,7 +89,7 @@ impl Space {
 
 pub struct Room {
     raft: Raft,
-    stored: Stored,
+    pub stored: Stored,
     full_peers: Arc<FullPeers>,
     pub limits: Limits,
     is_outgrown: AtomicBool,

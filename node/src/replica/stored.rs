@@ -2,18 +2,19 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use bitshard_bitmap::{Bitmap, CHUNKS, stored::Damage};
+use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
     environment::Threads,
     node_status::{LogId, Membership},
 };
-use bitshard_core::{FeatureLevel, NodeId, slot::Slot};
+use bitshard_core::{FeatureLevel, NodeId};
 use tokio::time::sleep;
 
+use super::damaged_keys::drop_damaged_keys;
 use crate::{
     Config, Error,
     disk::{Folder, Log, Snapshots, log::Payload},
-    state::{State, keyspace::Record},
+    state::State,
 };
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
@@ -50,7 +51,10 @@ impl Stored {
                 return Err(Error::damaged(snapshots.path(), "it is missing, or older than the start of the log"));
             }
             snapshots.segments.remove_strays()?;
-            if drops_damaged && is_alone(&folder, node)? && drop_damaged_keys(&mut state) {
+            if drops_damaged
+                && is_alone(&folder, node)?
+                && drop_damaged_keys(&mut state, &log).map_err(Error::io(folder.path()))?
+            {
                 snapshots.write(state.clone())?;
             }
             Ok((Self { log, snapshots: Arc::new(snapshots), folder, threads }, state))
@@ -94,6 +98,10 @@ impl Stored {
         }
     }
 
+    pub fn has_damage(&self) -> bool {
+        self.snapshots.segments.damage().is_some()
+    }
+
     pub fn free_bytes(&self) -> u64 {
         self.folder.free_bytes()
     }
@@ -117,26 +125,6 @@ impl Stored {
 
 fn is_alone(folder: &Folder, node: NodeId) -> Result<bool, Error> {
     Ok(folder.read_map()?.shards.iter().any(|shard| shard.members.iter().map(|member| member.id).eq([node])))
-}
-
-/// Reads every value, and removes the keys of those that are damaged. Returns whether any value was.
-fn drop_damaged_keys(state: &mut State) -> bool {
-    let (whole, mut has_dropped) = (state.keys.clone(), false);
-    for slot in Slot::all() {
-        for record @ Record { name, value, .. } in whole.table(slot).into_iter().flat_map(|table| table.records()) {
-            let Some(damage) = value.bitmap().ok().and_then(|bits| bits.load(0..CHUNKS).err()) else { continue };
-            let (db, key) = (name.owning_db().map(|db| db.number()), name.bytes().escape_ascii());
-            tracing::warn!(%damage, db, %key, "dropping a damaged key; remove --drop-damaged-keys now");
-            has_dropped |= state.keys.remove(record.key(slot)).is_some();
-        }
-    }
-    state.exchange_outside_keys(&mut |bits| {
-        let damage = bits.load(0..CHUNKS).err()?;
-        tracing::warn!(%damage, "emptying a damaged value that was on its way to a key");
-        has_dropped = true;
-        Some(Bitmap::new())
-    });
-    has_dropped
 }
 
 fn repair_log(folder: &Folder, node: NodeId, covered: Option<LogId>, threads: Threads) -> Result<Log, Error> {

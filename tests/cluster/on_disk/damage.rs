@@ -64,7 +64,7 @@ async fn a_lone_node_names_the_file_serves_its_other_keys_and_is_whole_again_onc
 
         let spoilt = spoilt_days(&mut client, &file).await;
         assert!((1..4).contains(&spoilt.len()), "{spoilt:?}");
-        for refused in [query.clone(), format!("SETBIT day:{} 9 1", spoilt[0])] {
+        for refused in [query.clone(), format!("SETBIT day:{} 9 1", spoilt[0]), format!("GETSET day:{} x", spoilt[0])] {
             assert!(client.run(&refused).await.error().contains(file.to_str().unwrap()), "{refused}");
         }
         assert!(cluster.cli(["backup", &cluster.folder.join("backup")]).fails().await.contains(file.to_str().unwrap()));
@@ -85,7 +85,7 @@ async fn a_logged_write_to_a_damaged_chunk_stops_a_lone_node_until_the_key_is_gi
     let mut client = cluster.resp().await;
     load(&mut client, 0..14).await;
     let file = listed_segment(&cluster.nodes[0]).await;
-    client.run_all(["SETBIT day:0 9 1", "SETBIT day:0 9 0", "SETBIT later 1 1"]).await;
+    client.run_all(["SETBIT day:0 9 1", "SETBIT day:0 9 0", "SETBIT later 1 1", "BITOP NOT {day:0}not day:0"]).await;
     cluster.nodes[0].stop().await;
     flip(&file);
     cluster.nodes[0].start();
@@ -95,6 +95,7 @@ async fn a_logged_write_to_a_damaged_chunk_stops_a_lone_node_until_the_key_is_gi
     cluster.nodes[0].launch = Launch::default().flags(["--drop-damaged-keys"]);
     cluster.nodes[0].start();
     cluster.nodes[0].logged("day:0").await;
+    assert!(cluster.nodes[0].logged("so it will be wrong").await.contains("{day:0}not"));
     let (query, answer) = xor_of(4..14);
     assert_eq!(client.run_all([&query, "GETBIT later 1"]).await, [answer, Value::Int(1)]);
 }
@@ -124,4 +125,52 @@ async fn a_replicated_shard_mends_a_damaged_leader_or_follower_and_its_clients_s
     }
     cluster.apply(&[vec![mended]]).await;
     assert_eq!(client.run(&query).await, answer);
+}
+
+#[tokio::test]
+async fn a_lone_node_logs_no_write_to_a_damaged_value_that_another_client_is_copying() {
+    let cluster = Cluster::start_with(1, 1, small_memory()).await;
+    let (mut copier, mut writer, mut other) = (cluster.resp().await, cluster.resp().await, cluster.resp().await);
+    load(&mut copier, 0..DAYS).await;
+    let file = listed_segment(&cluster.nodes[0]).await;
+    flip(&file);
+    cluster.nodes[0].logged("is damaged").await;
+    let day = format!("day:{}", spoilt_days(&mut copier, &file).await[0]);
+    let repeat = async |client: &mut Resp, commands: &[String]| {
+        for command in commands.iter().cycle().take(600) {
+            let reply = client.run(command).await;
+            assert!(!matches!(&reply, Value::Error(said) if !said.contains("is damaged")), "{command}: {reply:?}");
+        }
+    };
+    let copies = [format!("COPY {day} {{{day}}}copy REPLACE"), format!("DEL {{{day}}}copy")];
+    let (writes, others) = ([format!("SETBIT {{{day}}}copy 9 1")], ["INCR other".to_owned()]);
+    tokio::join!(repeat(&mut copier, &copies), repeat(&mut writer, &writes), repeat(&mut other, &others));
+}
+
+#[tokio::test]
+async fn a_sound_leader_mends_two_followers_whose_logs_have_a_write_to_their_damage() {
+    let mut cluster = Cluster::start_with(1, 3, small_memory()).await;
+    let (mut client, layout) = (cluster.resp().await, cluster.layout.clone());
+    load(&mut client, 0..14).await;
+    let leader = cluster.leader(0).await;
+    let (followers, mut files) = ([1, 2].map(|after| (leader + after) % 3), Vec::new());
+    for follower in followers {
+        files.push(listed_segment(&cluster.nodes[follower]).await);
+    }
+    let bit = noise(0, DAY_BYTES)[0] >> 7;
+    client
+        .run_all([format!("SETBIT day:0 0 {}", 1 - bit), format!("SETBIT day:0 0 {bit}"), "SET later 1".into()])
+        .await;
+    cluster.settled(0).await;
+    for (follower, file) in followers.into_iter().zip(&files) {
+        cluster.nodes[follower].stop().await;
+        flip(file);
+    }
+    followers.into_iter().for_each(|follower| cluster.nodes[follower].start());
+    for follower in followers {
+        cluster.nodes[follower].logged("to be mended as a learner").await;
+    }
+    cluster.apply(&layout).await;
+    let (query, answer) = xor_of(0..14);
+    assert_eq!(client.run_all([&query, "GET later"]).await, [answer, Value::bulk("1")]);
 }

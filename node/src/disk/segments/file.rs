@@ -165,12 +165,17 @@ impl SegmentFile {
     fn check_stamp(&self, mapped: &Mapped) -> Result<(), Damage> {
         let result = match mapped.mapping.stamp() {
             Ok(now) if now.bytes != mapped.mapping.bytes().len() as u64 => Err(self.damaged("its size has changed")),
-            Ok(now) if std::mem::replace(&mut *mapped.stamp.lock().expect("no holder panics"), now) != now => {
+            Ok(now) => {
+                let before = std::mem::replace(&mut *mapped.stamp.lock().expect("no holder panics"), now);
+                if before == now {
+                    return Ok(());
+                }
                 self.scrub_again();
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::NotFound => Err(self.damaged("it is missing")),
-            _ => return Ok(()),
+            // Any other failure says nothing about the bytes, which have their checksums.
+            Err(_) => return Ok(()),
         };
         mapped.distrust();
         result

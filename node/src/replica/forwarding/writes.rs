@@ -148,7 +148,8 @@ impl Writes {
     /// Takes out of each job the batches that are above the shard's feature level, those that would meet a lock, and those
     /// that need cold chunks.
     fn hold_back(&self, state: &State, jobs: &mut [Job], fates: &mut [Fates]) {
-        let mut ending = Vec::new();
+        // One finder follows the whole entry, since a batch may copy a value that a later one writes to.
+        let (mut ending, mut finder) = (Vec::new(), ColdFinder::new(state));
         for (job, fates) in jobs.iter_mut().zip(fates) {
             let must_stay_out = |batch: &mut ShardBatch| {
                 let ends = |step: &&Step| matches!(step.kind, StepKind::Commit | StepKind::Abort);
@@ -161,11 +162,13 @@ impl Writes {
                     false => self.make_wait(batch, job.ticket.take(), fates),
                 }
             }
-            // A batch waits for the disk only once here. Chunks that are cold again by then are loaded when it is applied.
-            let mut at = if job.is_loaded { job.batches.len() } else { 0 };
+            // A batch waits for the disk only once here, and chunks that are cold again by then are loaded when it is applied.
+            // But no entry may be logged that needs a damaged one.
+            let (mut at, may_wait) = (0, !job.is_loaded || self.room.stored.has_damage());
             while let Some(batch) = job.batches.get(at) {
-                let cold = ColdFinder::of_commands(state, &batch.commands).cold;
-                if cold.is_empty() || state.sessions.has_kept(batch) {
+                finder.add_commands(&batch.commands);
+                let cold = std::mem::take(&mut finder.cold);
+                if cold.is_empty() || !may_wait || state.sessions.has_kept(batch) {
                     at += 1;
                 } else {
                     fates.waiting.push((job.batches.remove(at), job.ticket.take(), cold));

@@ -111,7 +111,7 @@ impl<'a> ColdFinder<'a> {
         }
     }
 
-    fn add_commands(&mut self, commands: &[Command]) {
+    pub fn add_commands(&mut self, commands: &[Command]) {
         let State { keys, stages, transactions, .. } = self.state;
         if keys.sizes().stored > 0 || !stages.is_empty() || transactions.has_locks() {
             commands.iter().for_each(|command| self.add_command(command));
