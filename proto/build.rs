@@ -25,7 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out_dir.join("internal.bin"), prost::Message::encode_to_vec(&internal))?;
     let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".");
     // Rare, large variants stay out of line, so that a pipeline's commands are small.
-    let large = "put write_range copy combine set_bits change_id_space remember lock_database put_head";
+    let large = "put write_range copy combine set_bits change_id_space remember lock_database put_head increment \
+                 delete_if swap_databases";
     for variant in large.split(' ') {
         builder = builder.boxed(format!(".bitshard.internal.Command.op.{variant}"));
     }

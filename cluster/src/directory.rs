@@ -219,6 +219,7 @@ impl Directory {
     pub async fn has_arrived(&self, step: &Move) -> Result<bool, Refusal> {
         let request = &SlotScanRequest {
             db: Db::default(),
+            with_deadlines: false,
             slots: step.slots.first().into_iter().collect(),
             scan: None,
             within: None,

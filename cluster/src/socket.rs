@@ -1,6 +1,6 @@
 //! The network as an input: a [`Connector`] makes connections, and a [`Listener`] accepts them. TCP implements both.
 
-use std::{io, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use futures_util::future::BoxFuture;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -35,10 +35,17 @@ pub trait Connector: Send + Sync {
     fn connect(&self, uri: Uri) -> BoxFuture<'static, io::Result<Socket>>;
 }
 
+/// The two addresses of an accepted connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+}
+
 pub trait Listener: Send + Sync {
-    /// Waits for the next connection, and returns it with its peer's address. A connection is not lost if the wait is
+    /// Waits for the next connection, and returns it with its addresses. A connection is not lost if the wait is
     /// cancelled.
-    fn accept(&self) -> BoxFuture<'_, (Socket, String)>;
+    fn accept(&self) -> BoxFuture<'_, (Socket, Ends)>;
 
     fn port(&self) -> io::Result<u16>;
 }
@@ -59,12 +66,12 @@ impl Connector for TcpConnector {
 }
 
 impl Listener for TcpListener {
-    fn accept(&self) -> BoxFuture<'_, (Socket, String)> {
+    fn accept(&self) -> BoxFuture<'_, (Socket, Ends)> {
         Box::pin(async {
             loop {
                 match TcpListener::accept(self).await {
-                    Ok((stream, peer)) => match configure(&stream) {
-                        Ok(()) => return (Box::new(stream) as Socket, peer.to_string()),
+                    Ok((stream, peer)) => match configure(&stream).and_then(|()| stream.local_addr()) {
+                        Ok(local) => return (Box::new(stream) as Socket, Ends { peer, local }),
                         Err(error) => tracing::debug!(%peer, %error, "dropped a new connection"),
                     },
                     Err(error) => {

@@ -115,6 +115,11 @@ impl Error {
             Fault::TooComplex => Self::invalid("the expression is too complex to evaluate"),
             Fault::NotAnInteger => Self::invalid("value is not an integer or out of range"),
             Fault::Overflow => Self::invalid("increment or decrement would overflow"),
+            Fault::NotAFloat => Self::invalid("value is not a valid float"),
+            Fault::InfiniteSum => Self::invalid("increment would produce NaN or Infinity"),
+            Fault::InfiniteValue => Self::invalid("value cannot be Infinity"),
+            Fault::InfiniteStep => Self::invalid("applied increment would be Infinity"),
+            Fault::StepOverflow => Self::invalid("applied increment would overflow"),
         }
     }
 }

@@ -27,6 +27,12 @@ pub enum Fault {
     Overflow,
     /// The shard is at `--max-data`.
     TooMuchData,
+    NotAFloat,
+    InfiniteSum,
+    InfiniteValue,
+    /// The way from a value to the bound at which its sum stops is too long for a float, or for an integer.
+    InfiniteStep,
+    StepOverflow,
 }
 
 wire_enum!(
@@ -42,7 +48,12 @@ wire_enum!(
         TooComplex,
         NotAnInteger,
         Overflow,
-        TooMuchData
+        TooMuchData,
+        NotAFloat,
+        InfiniteSum,
+        InfiniteValue,
+        InfiniteStep,
+        StepOverflow
     }
 );
 

@@ -3,16 +3,17 @@
 //! Most requests are one [`Command`]. The others span several keys or all of them, and the dispatcher carries them out
 //! as several commands and calls.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 
 use crate::{
-    Db, DictionaryUse, Error, FeatureLevel, IdSpace, Key, Kind, ShardId,
+    Db, DictionaryUse, Error, Expiry, FeatureLevel, IdSpace, Key, Kind, ShardId,
     block::Block,
     command::{self as op, Command, Operation, ReplySize, Spec},
     evaluation::{Gathered, ListGoal, Query, StoreGoal},
     limits,
+    routine::Routine,
     scan::Scan,
     slot::{Slot, SlotSet},
     within,
@@ -27,10 +28,10 @@ pub enum Request {
     Delete(Vec<Key>),
     /// `Integer`: how many of the keys exist, counting repeats.
     Exists(Vec<Key>),
-    /// `List`: each key's value, or nil if it is missing or is no bitmap.
+    /// `List`: each key's value, or nil if it is missing, or an error if it is no bitmap.
     GetMany(Vec<Key>),
-    /// `Integer`: 1, or 0 if `if_all_missing` is on and any of the keys exists.
-    SetMany { pairs: Vec<(Key, Bytes)>, if_all_missing: bool },
+    /// `Integer`: 1, or 0 if any of the keys fails the condition.
+    SetMany { pairs: Vec<(Key, Bytes)>, expiry: Expiry, only_if: Option<Presence> },
     /// `Integer`: the result's length in bytes, or its set bits if the goal says so.
     Store { query: Query, destination: Bytes, goal: StoreGoal },
     /// `Counts`: one for each output.
@@ -47,6 +48,15 @@ pub enum Request {
     Keys { db: Db, pattern: Bytes },
     /// `Integer`.
     DbSize(Db),
+    /// `Integers`: how many keys there are, how many of them have a deadline, and the mean time that those have left, in
+    /// milliseconds. The last two are nil if a node is too old to tell.
+    DbStats(Db),
+    /// `Value`: a key's name, or nil if there is no key.
+    RandomKey(Db),
+    /// `Ok`. No other request may be in its transaction.
+    SwapDatabases(Db, Db),
+    /// `Ok`. The keys are locked first, and the routine's steps may use others too.
+    Routine { keys: Vec<Key>, routine: Arc<dyn Routine> },
     /// `Ok`. Empties one database, or all of them.
     Flush(Option<Db>),
     /// `Integer`: how many bits changed. Setting gives offsets to new names, and clearing skips unknown names.
@@ -57,6 +67,12 @@ pub enum Request {
     Attach { dictionary: Key, pattern: Bytes, detach: bool },
     /// Another request with a client's id, which makes it safe to repeat. Reads ignore the id.
     Identified { id: Bytes, request: Box<Request> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Missing,
+    Present,
 }
 
 /// The bitmaps in which a forgotten name's bit is cleared.
@@ -89,6 +105,9 @@ impl Request {
             Self::Command(command) => command.op.spec(),
             Self::Delete(_) => &op::Delete::SPEC,
             Self::Exists(_) | Self::Scan(..) | Self::Keys { .. } | Self::DbSize(_) => &op::Inspect::SPEC,
+            // Each step of a routine needs its own access.
+            Self::DbStats(_) | Self::RandomKey(_) | Self::Routine { .. } => &op::Inspect::SPEC,
+            Self::SwapDatabases(..) => &op::SwapDatabases::SPEC,
             Self::GetMany(_) => &op::Get::SPEC,
             Self::SetMany { .. } => &op::Put::SPEC,
             Self::Store { .. } => &op::Store::SPEC,
@@ -105,7 +124,7 @@ impl Request {
     }
 
     pub fn writes(&self) -> bool {
-        self.spec().access != op::Access::Read
+        self.spec().access != op::Access::Read || matches!(self, Self::Routine { .. })
     }
 
     pub fn level(&self) -> FeatureLevel {
@@ -113,7 +132,7 @@ impl Request {
             Self::Command(command) => command.level(),
             Self::ForgetNames { clear: Clear::Everywhere, .. } => op::GetIdSpace::SPEC.level,
             // Without transactions these could not keep Redis's promise.
-            Self::GetMany(_) | Self::SetMany { .. } => FeatureLevel::TWO,
+            Self::GetMany(_) | Self::SetMany { .. } | Self::Routine { .. } => FeatureLevel::TWO,
             Self::Identified { request, .. } => request.level(),
             _ => self.spec().level,
         }
@@ -134,7 +153,7 @@ impl Request {
         let slot_of = |name: &Bytes| Slot::of(name);
         match self {
             Self::Command(command) => slots.push(command.key.slot()),
-            Self::Delete(keys) | Self::Exists(keys) | Self::GetMany(keys) => {
+            Self::Delete(keys) | Self::Exists(keys) | Self::GetMany(keys) | Self::Routine { keys, .. } => {
                 slots.extend(keys.iter().map(Key::slot));
             }
             Self::SetMany { pairs, .. } => slots.extend(pairs.iter().map(|(key, _)| key.slot())),
@@ -151,6 +170,9 @@ impl Request {
             | Self::Scan(..)
             | Self::Keys { .. }
             | Self::DbSize(_)
+            | Self::DbStats(_)
+            | Self::RandomKey(_)
+            | Self::SwapDatabases(..)
             | Self::Flush(_)
             | Self::MarkNames { .. }
             | Self::ForgetNames { .. }
@@ -165,6 +187,7 @@ impl Request {
             Self::GetMany(_) | Self::List { .. } | Self::Scan(..) | Self::Keys { .. } | Self::ForgetNames { .. } => {
                 ReplySize::Large
             }
+            Self::Routine { .. } => ReplySize::Large,
             Self::Identified { request, .. } => request.reply_size(),
             Self::Delete(_)
             | Self::Exists(_)
@@ -174,6 +197,9 @@ impl Request {
             | Self::Rename { .. }
             | Self::Copy { .. }
             | Self::DbSize(_)
+            | Self::DbStats(_)
+            | Self::RandomKey(_)
+            | Self::SwapDatabases(..)
             | Self::Flush(_)
             | Self::MarkNames { .. }
             | Self::Attach { .. } => ReplySize::Small,
@@ -188,7 +214,9 @@ impl Request {
         match self {
             Self::Command(command) => command.check_limits(),
             Self::Delete(keys) | Self::Exists(keys) => lengths(keys.iter().map(Key::name)),
-            Self::GetMany(keys) => lengths(keys.iter().map(Key::name)).and(op::check_items(keys.len())),
+            Self::GetMany(keys) | Self::Routine { keys, .. } => {
+                lengths(keys.iter().map(Key::name)).and(op::check_items(keys.len()))
+            }
             Self::SetMany { pairs, .. } => {
                 lengths(pairs.iter().map(|(key, _)| key.name())).and(op::check_items(pairs.len()))
             }
@@ -202,7 +230,9 @@ impl Request {
             }
             Self::Scan(_, scan) => lengths(&scan.pattern),
             Self::Keys { pattern, .. } => lengths([pattern]),
-            Self::DbSize(_) | Self::Flush(_) => Ok(()),
+            Self::DbSize(_) | Self::DbStats(_) | Self::RandomKey(_) | Self::SwapDatabases(..) | Self::Flush(_) => {
+                Ok(())
+            }
             Self::MarkNames { dictionary, key, names, .. } => {
                 lengths([dictionary.name(), key.name()]).and(op::check_names(names))
             }
@@ -380,6 +410,15 @@ from_reply! {
     Forgotten: Reply::Forgotten(forgotten) => *forgotten;
     Vec<Outcome>: Reply::List(outcomes) => outcomes;
     IdSpace: Reply::Names(names) => names.into_iter().flatten().collect();
+}
+
+/// The two numbers of an [`Increment`](op::Increment).
+impl<T: std::str::FromStr> FromReply for [T; 2] {
+    fn from_reply(reply: Reply) -> Option<Self> {
+        let number = |text: Option<Bytes>| str::from_utf8(&text?).ok()?.parse().ok();
+        let [value, added] = <[_; 2]>::try_from(Vec::<Option<Bytes>>::from_reply(reply)?).ok()?.map(number);
+        Some([value?, added?])
+    }
 }
 
 impl<T: FromReply> FromReply for Option<T> {

@@ -51,8 +51,29 @@ pub struct SlotScanRequest {
     /// Without a scan, the keys are only counted.
     pub scan: Option<Scan>,
     pub within: Option<Within>,
+    /// Whether a count should come with [`Deadlines`].
+    pub with_deadlines: bool,
 }
-wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan, within });
+wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan, within, with_deadlines });
+
+/// How many keys have a deadline, and the mean of those in Unix milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deadlines {
+    pub count: u64,
+    pub mean_ms: u64,
+}
+wire_struct!(Deadlines = pb::Deadlines { count, mean_ms });
+
+impl FromIterator<Self> for Deadlines {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let (mut count, mut sum) = (0_u64, 0_u128);
+        for part in parts {
+            count = count.saturating_add(part.count);
+            sum = sum.saturating_add(u128::from(part.count) * u128::from(part.mean_ms));
+        }
+        Self { count, mean_ms: sum.checked_div(count.into()).unwrap_or(0) as u64 }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct SlotScanResponse {
@@ -63,15 +84,18 @@ pub struct SlotScanResponse {
     pub keys: Vec<(u64, Bytes)>,
     /// The shard has looked at every key before this position.
     pub reached: u64,
+    /// A node of the first release gives none.
+    pub deadlines: Option<Deadlines>,
 }
 
 impl Wire for SlotScanResponse {
     type Message = pb::SlotScanResponse;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::SlotScanResponse { slots, count, keys, positions, reached } = message;
+        let pb::SlotScanResponse { slots, count, keys, positions, reached, deadlines } = message;
         check(keys.len() == positions.len(), "the number of positions")?;
-        Ok(Self { slots: Wire::from_message(slots)?, count, keys: positions.into_iter().zip(keys).collect(), reached })
+        let (slots, deadlines) = (Wire::from_message(slots)?, Wire::from_message(deadlines)?);
+        Ok(Self { slots, count, keys: positions.into_iter().zip(keys).collect(), reached, deadlines })
     }
 
     fn to_message(&self) -> Self::Message {
@@ -82,6 +106,7 @@ impl Wire for SlotScanResponse {
             keys,
             positions,
             reached: self.reached,
+            deadlines: self.deadlines.to_message(),
         }
     }
 }

@@ -104,6 +104,11 @@ router:
       memory: 512Mi
     limits:
       memory: 2Gi
+  # Lets Redis clients run Lua scripts. Each running script may take 64 MiB.
+  enableScripts: false
+  # The HOST:PORT that Redis clients in cluster mode are told, such as that of the Service or of a proxy before it.
+  # If empty, each is told the address of the pod that it has reached.
+  announce: ""
   # Extra environment variables, such as BITSHARD_MAX_CONNECTIONS: 20000.
   env: {}
   nodeSelector: {}

@@ -7,7 +7,7 @@ use bitshard_cluster::{
 use bitshard_core::UnixMs;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{auth::Tokens, dispatch::Dispatcher, telemetry::Telemetry};
+use crate::{auth::Tokens, dispatch::Dispatcher, resp::ScriptLimits, telemetry::Telemetry};
 
 pub use bitshard_cluster::tls::cryptography;
 
@@ -19,6 +19,10 @@ pub struct Frontend {
     pub tls: Option<Tls>,
     /// The most clients that each frontend serves at once.
     pub max_connections: usize,
+    /// The host and port that clients in cluster mode are told. Without them, each is told the address that it has reached.
+    pub announced: Option<(String, u16)>,
+    /// Without these, scripts are off.
+    pub scripts: Option<ScriptLimits>,
 }
 
 #[derive(Clone)]

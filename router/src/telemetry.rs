@@ -79,12 +79,25 @@ impl Telemetry {
         self.refused_connections.get_or_create_owned(&[(FRONTEND_LABEL, frontend)])
     }
 
-    /// Logs a command if it was slow. `command` is formatted only then, and must hold no key, value or token.
-    pub fn log_if_slow(&self, frontend: &'static str, command: impl fmt::Display, elapsed: Duration, trace: TraceId) {
-        if elapsed >= self.slow {
+    pub fn slow_threshold(&self) -> Duration {
+        self.slow
+    }
+
+    /// Logs a command if it was slow, and returns whether it was. `command` is formatted only then, and must hold no key,
+    /// value or token.
+    pub fn log_if_slow(
+        &self,
+        frontend: &'static str,
+        command: impl fmt::Display,
+        elapsed: Duration,
+        trace: TraceId,
+    ) -> bool {
+        let is_slow = elapsed >= self.slow;
+        if is_slow {
             self.slow_commands.get_or_create(&[(FRONTEND_LABEL, frontend)]).inc();
             tracing::warn!(door = frontend, %command, elapsed_ms = elapsed.as_millis() as u64, %trace, "slow command");
         }
+        is_slow
     }
 }
 

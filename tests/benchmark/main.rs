@@ -48,6 +48,8 @@ enum Part {
     Real,
     /// GETBIT and BITFIELD, by redis-benchmark
     Small,
+    /// A rate limiter's script, on many keys and on one
+    Scripts,
     /// GETBIT and SETBIT on one large key, and what keys with few bits cost
     SingleKeys,
     /// A MULTI of four SETBITs on hot keys, alone and beside queries
@@ -85,7 +87,8 @@ async fn main() {
             Part::Sparse => month::other("Sparse month", days::SPARSE).await,
             Part::Medium => month::other("Month at 2%", days::MEDIUM).await,
             Part::Real => loading::real_sets(real_data.as_deref().expect("clap requires it")).await,
-            Part::Small => small::beside_redis().await,
+            Part::Small => small::beside_redis(small::LOADS).await,
+            Part::Scripts => small::beside_redis(small::SCRIPTS).await,
             Part::SingleKeys => single_keys::run().await,
             Part::Events => events::run().await,
             Part::Import => loading::import().await,

@@ -14,7 +14,9 @@ pub const BETWEEN_TRIALS: Duration = Duration::from_millis(300);
 pub const SETTLING: Duration = Duration::from_secs(10);
 
 pub async fn cluster(shards: usize, replicas: usize, fsync: &str) -> Cluster {
-    let options = Options { node: Launch::default().flags(["--fsync", fsync]), ..Options::default() };
+    // A variable, so that an earlier release can be measured too.
+    let router = Launch::default().env("BITSHARD_ENABLE_SCRIPTS", "true");
+    let options = Options { node: Launch::default().flags(["--fsync", fsync]), router, ..Options::default() };
     Cluster::start_with(shards, replicas, options).await
 }
 

@@ -15,6 +15,10 @@ const RUNS: usize = 5;
 pub enum Work {
     GetBit,
     Increment,
+    /// A script that increments a counter among this many keys, and then sets its deadline, as a rate limiter does.
+    Script {
+        keys: usize,
+    },
 }
 
 fn keys() -> impl Iterator<Item = String> {
@@ -37,24 +41,36 @@ pub async fn rate(address: &str, work: Work, pipeline: usize, commands: usize) -
     let command = match work {
         Work::GetBit => "GETBIT key:__rand_int__ 7",
         Work::Increment => "BITFIELD key:__rand_int__ INCRBY u32 0 1",
+        Work::Script { .. } => {
+            "EVAL redis.call('BITFIELD',KEYS[1],'INCRBY','u32',0,1);redis.call('EXPIRE',KEYS[1],3600) 1 key:__rand_int__"
+        }
     };
-    let arguments = format!("-u redis://{address} --csv -c 50 -r {KEYS} -P {pipeline} -n {commands} {command}");
+    let keys = if let Work::Script { keys } = work { keys } else { KEYS };
+    let arguments = format!("-u redis://{address} --csv -c 50 -r {keys} -P {pipeline} -n {commands} {command}");
     let report = Cli::with(arguments.split(' '), Launch::default().program("redis-benchmark")).ok().await;
-    assert_eq!(sum_of_counters(&mut client).await, if work == Work::Increment { commands as i64 } else { 0 });
+    assert_eq!(sum_of_counters(&mut client).await, if work == Work::GetBit { 0 } else { commands as i64 });
     report.lines().last().and_then(|line| line.split('"').nth(3)?.parse().ok()).expect("redis-benchmark prints a rate")
 }
 
 /// With the policy, the pipeline's depth and the commands in a run.
-const LOADS: [(&str, Work, &str, usize, usize); 4] = [
+type Load = (&'static str, Work, &'static str, usize, usize);
+
+pub const SCRIPTS: [Load; 4] = [
+    ("A script of two writes", Work::Script { keys: KEYS }, "everysec", 1, 20_000),
+    ("The same with fsync always", Work::Script { keys: KEYS }, "always", 1, 10_000),
+    ("All on one key", Work::Script { keys: 1 }, "everysec", 1, 4_000),
+    ("The same with fsync always", Work::Script { keys: 1 }, "always", 1, 2_000),
+];
+pub const LOADS: [Load; 4] = [
     ("GETBIT, pipelined by 64", Work::GetBit, "everysec", 64, 3_200_000),
     ("BITFIELD INCRBY, pipelined by 64", Work::Increment, "everysec", 64, 1_280_000),
     ("GETBIT", Work::GetBit, "everysec", 1, 200_000),
     ("BITFIELD INCRBY, fsync always", Work::Increment, "always", 1, 100_000),
 ];
 
-pub async fn beside_redis() {
+pub async fn beside_redis(loads: [Load; 4]) {
     comparison("redis-benchmark");
-    for (title, work, fsync, pipeline, commands) in LOADS {
+    for (title, work, fsync, pipeline, commands) in loads {
         let (mut pair, mut rates) = (Pair::start(fsync).await, [Vec::new(), Vec::new()]);
         for side in [0, 1].repeat(RUNS) {
             pair.settle().await;

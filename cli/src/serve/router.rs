@@ -4,11 +4,13 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use bitshard_cluster::{Environment, Security};
+use bitshard_core::limits::TRANSACTION_TIME;
 use bitshard_router::{
     auth::{Role, Tokens},
     dispatch::{Config, CrossSlotMulti, Dispatcher},
     frontend::{Frontend, Tls},
-    grpc, resp,
+    grpc,
+    resp::{self, ScriptLimits},
     telemetry::Telemetry,
 };
 use tokio::net::TcpListener;
@@ -48,6 +50,9 @@ pub struct FrontendArgs {
     /// Where to serve the Redis protocol
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6379", value_parser = listen::address)]
     resp: SocketAddr,
+    /// The address that Redis clients in cluster mode are told to use [default: the one that each has reached]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    announce: Option<(String, u16)>,
     /// Where to serve metrics and probes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090", value_parser = listen::address)]
     http: SocketAddr,
@@ -66,6 +71,15 @@ pub struct FrontendArgs {
     /// The most to hold of large values that clients have yet to read [default: a third of the container's memory]
     #[arg(long, value_name = "SIZE", value_parser = units::some_bytes)]
     max_unread_values: Option<u64>,
+    /// Run Lua scripts for Redis clients
+    #[arg(long)]
+    enable_scripts: bool,
+    /// Stop a script that runs for this long; it then changes nothing
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = script_timeout)]
+    script_timeout: Duration,
+    /// Stop a script that needs more memory than this
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = script_memory)]
+    script_memory: usize,
     /// Log each command that takes this long
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     slow_threshold: Duration,
@@ -87,6 +101,25 @@ pub struct FrontendArgs {
     /// A file of admin tokens, one a line; or put the tokens themselves in BITSHARD_ADMIN_TOKEN
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+}
+
+fn host_and_port(text: &str) -> Result<(String, u16)> {
+    let address = client::address(text).map_err(anyhow::Error::msg)?;
+    let (host, port) = address.rsplit_once(':').expect("an address has a port");
+    Ok((host.trim_matches(['[', ']']).into(), port.parse()?))
+}
+
+/// A script holds its locks as a transaction does.
+fn script_timeout(text: &str) -> Result<Duration> {
+    let time = units::duration(text).map_err(anyhow::Error::msg)?;
+    ensure!(time <= TRANSACTION_TIME, "the most is {TRANSACTION_TIME:?}");
+    Ok(time)
+}
+
+fn script_memory(text: &str) -> Result<usize> {
+    let bytes = units::some_bytes(text).map_err(anyhow::Error::msg)?;
+    ensure!((1 << 20..=1 << 30).contains(&bytes), "expected a size from 1MiB to 1GiB");
+    Ok(bytes as usize)
 }
 
 /// Frontends whose ports are bound. Clients that connect wait until they are opened.
@@ -166,8 +199,10 @@ impl Frontends {
         telemetry.register(&mut registry);
         dispatcher.register(&mut registry);
 
-        let frontend =
-            Arc::new(Frontend { dispatcher, tokens, telemetry, tls, max_connections: args.max_connections as usize });
+        let scripts =
+            args.enable_scripts.then_some(ScriptLimits { time: args.script_timeout, memory_bytes: args.script_memory });
+        let (max_connections, announced) = (args.max_connections as usize, args.announce);
+        let frontend = Arc::new(Frontend { dispatcher, tokens, telemetry, tls, max_connections, announced, scripts });
         let (mut services, other) = (Services::default(), frontend.clone());
         services.spawn(async |shutdown| grpc::serve(grpc, frontend, shutdown).await.context("cannot serve gRPC"));
         services.spawn(async |shutdown| resp::serve(resp, other, shutdown).await.context("cannot serve Redis clients"));

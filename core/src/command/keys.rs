@@ -3,8 +3,10 @@
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
-use super::{Access, Cost, Effects, Growth, Keys, Operation, Spec};
-use crate::{Db, Deadline, Expiry, FeatureLevel, Version, limits, slot::SlotSet, wire::wire_enum, wire_struct};
+use super::{Access, Command, Cost, Effects, Growth, Keys, Operation, Spec};
+use crate::{
+    Db, Deadline, Error, Expiry, FeatureLevel, Key, Version, limits, slot::SlotSet, wire::wire_enum, wire_struct,
+};
 
 /// Tells one fact about a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,11 +25,17 @@ pub enum Inspect {
     Memory,
     /// `Integer`: how many names a dictionary holds, or 0 for a missing key.
     Names,
+    /// `Value`: the encoding that Redis's SET would choose for the value, or nil for a missing key.
+    Encoding,
 }
-wire_enum!(Inspect = pb::Aspect { Exists, Kind, Length, Ttl, Deadline, Memory, Names });
+wire_enum!(Inspect = pb::Aspect { Exists, Kind, Length, Ttl, Deadline, Memory, Names, Encoding });
 
 impl Operation for Inspect {
     const SPEC: Spec = Spec { name: "inspect", access: Access::Read, level: FeatureLevel::ONE };
+
+    fn level(&self) -> FeatureLevel {
+        if *self == Self::Encoding { FeatureLevel::TWO } else { FeatureLevel::ONE }
+    }
 
     fn effects(&self) -> Effects<'_> {
         Effects { keys: Keys::Own, growth: Growth::Nothing, cost: Cost::SMALL }
@@ -118,6 +126,17 @@ pub struct CopyFrom {
 }
 wire_struct!(CopyFrom = pb::Copy { from_db, from_key, replace, remove_source });
 
+impl CopyFrom {
+    /// Returns the command for MOVE.
+    pub fn moving(key: Key, to: Db) -> Result<Command, Error> {
+        if key.db() == to {
+            return Err(Error::invalid("source and destination objects are the same"));
+        }
+        let copy = Self { from_db: key.db(), from_key: key.name().clone(), replace: false, remove_source: true };
+        Ok(Command::new(Key::new(to, key.name().clone()), copy))
+    }
+}
+
 impl Operation for CopyFrom {
     const SPEC: Spec = Spec { name: "copy", access: Access::Write, level: FeatureLevel::ONE };
 
@@ -141,6 +160,24 @@ impl Operation for Flush {
     fn effects(&self) -> Effects<'_> {
         // A shard may have any number of keys, so this counts as the longest list.
         let keys = Keys::WholeSlots { slots: &self.slots, all_databases: self.all_databases };
+        Effects { keys, growth: Growth::Nothing, cost: Cost::of_items(limits::ITEMS) }
+    }
+}
+
+/// One shard's part of SWAPDB: exchanges the keys of the command's database and another. It takes effect when its
+/// transaction commits, so it must be that transaction's last command on any key. `Ok`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SwapDatabases {
+    pub other: Db,
+    pub slots: SlotSet,
+}
+wire_struct!(SwapDatabases = pb::SwapDatabases { other, slots });
+
+impl Operation for SwapDatabases {
+    const SPEC: Spec = Spec { name: "swap_databases", access: Access::Wipe, level: FeatureLevel::TWO };
+
+    fn effects(&self) -> Effects<'_> {
+        let keys = Keys::WholeSlots { slots: &self.slots, all_databases: true };
         Effects { keys, growth: Growth::Nothing, cost: Cost::of_items(limits::ITEMS) }
     }
 }

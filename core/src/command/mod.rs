@@ -4,6 +4,7 @@
 //! and to its message, and has a line in the list below. `node/src/state/commands` has what each one means.
 
 mod bits;
+mod counters;
 mod dictionaries;
 mod expressions;
 mod fields;
@@ -22,7 +23,7 @@ use bytes::Bytes;
 
 use self::list::operations;
 pub use self::{
-    bits::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, spread::*, statement::*,
+    bits::*, counters::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, spread::*, statement::*,
     transactions::*, values::*,
 };
 use crate::{
@@ -58,6 +59,7 @@ operations! {
         Expect(Expect) = Expect,
         LockDatabase(Box<LockDatabase>) = LockDatabase,
         GetLayout(GetLayout) = GetLayout,
+        Digest(Digest) = Digest,
     }
     WriteOp {
         SetBit(SetBit) = SetBit,
@@ -80,6 +82,10 @@ operations! {
         SkipOffsets(SkipOffsets) = SkipOffsets,
         Remember(Box<Remember>) = Remember,
         PutHead(Box<PutHead>) = PutHead,
+        Increment(Box<Increment>) = Increment,
+        GetAndExpire(GetAndExpire) = GetAndExpire,
+        DeleteIf(Box<DeleteIf>) = DeleteIf,
+        SwapDatabases(Box<SwapDatabases>) = SwapDatabases,
     }
 }
 

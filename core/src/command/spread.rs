@@ -77,14 +77,15 @@ impl Op {
                 R::Inspect(_) | R::FindNames(_) | R::ResolveOffsets(_) | R::GetIdSpace(_) => Need::Head,
                 R::GetBit(_) | R::GetBits(_) | R::GetFields(_) | R::BitCount(_) | R::BitPos(_) => Need::Lanes,
                 R::ListBits(_) | R::Get(_) | R::GetRange(_) | R::Count(_) | R::List(_) | R::LastBit(_) => Need::Lanes,
-                R::GetVersion(_) | R::Expect(_) => Need::Lanes,
+                R::GetVersion(_) | R::Expect(_) | R::Digest(_) => Need::Lanes,
             },
             Self::Write(op) => match op {
-                W::Remember(_) | W::Flush(_) => Need::Nothing,
+                W::Remember(_) | W::Flush(_) | W::SwapDatabases(_) => Need::Nothing,
                 W::AssignNames(_) | W::ForgetNames(_) | W::ChangeIdSpace(_) | W::SkipOffsets(_) => Need::Head,
                 W::SetBit(_) | W::SetBits(_) | W::FillBits(_) | W::BitField(_) | W::Claim(_) | W::Put(_) => Need::Lanes,
                 W::WriteRange(_) | W::IncrBy(_) | W::Delete(_) | W::Expire(_) | W::Persist(_) => Need::Lanes,
                 W::CopyFrom(_) | W::Store(_) | W::PutHead(_) => Need::Lanes,
+                W::Increment(_) | W::GetAndExpire(_) | W::DeleteIf(_) => Need::Lanes,
             },
             Self::Unreadable(_) => Need::Nothing,
         }

@@ -5,7 +5,7 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Access, Cost, Effects, Growth, Keys, Operation, ReplySize, Spec, Work};
+use super::{Access, Cost, Effects, Expire, Growth, Keys, Operation, ReplySize, Spec, Work};
 use crate::{Expiry, Fault, FeatureLevel, Malformed, Wire, limits, source::Source, wire_struct};
 
 /// GET. `Value`, or nil for a missing key.
@@ -93,14 +93,7 @@ impl Condition {
 }
 
 fn has_digest(value: &Bitmap, digest: &Bytes) -> Result<bool, Fault> {
-    if digest.len() != 16 {
-        return Err(Fault::BadDigest);
-    }
-    let mut hasher = Xxh3::new();
-    for start in (0..value.len()).step_by(limits::PIECE_BYTES) {
-        hasher.update(&value.to_bytes(start..start + limits::PIECE_BYTES as u64));
-    }
-    Ok(digest.eq_ignore_ascii_case(format!("{:016x}", hasher.digest()).as_bytes()))
+    if digest.len() == 16 { Ok(digest.eq_ignore_ascii_case(&Digest::of(value))) } else { Err(Fault::BadDigest) }
 }
 
 impl Put {
@@ -192,17 +185,94 @@ impl Operation for WriteRange {
     }
 }
 
-/// INCR, INCRBY, DECR and DECRBY: adds to a value that is a decimal integer. `Integer`: the sum.
+/// GETEX, and GETDEL with a deadline that has passed. `Value`, or nil for a missing key.
 #[derive(Clone, Debug, PartialEq)]
-pub struct IncrBy {
-    pub increment: i64,
+pub struct GetAndExpire {
+    pub expiry: Expiry,
 }
-wire_struct!(IncrBy = pb::IncrBy { increment });
+wire_struct!(GetAndExpire = pb::GetAndExpire { expiry });
 
-impl Operation for IncrBy {
-    const SPEC: Spec = Spec { name: "incr_by", access: Access::Write, level: FeatureLevel::TWO };
+impl GetAndExpire {
+    pub const DELETE: Self = Self { expiry: Expiry::AtUnixMs(0) };
+
+    /// Returns what the operation does to the deadline.
+    pub fn expire(&self) -> Expire {
+        Expire { expiry: self.expiry, if_some: self.expiry == Expiry::Never, ..Expire::default() }
+    }
+}
+
+impl Operation for GetAndExpire {
+    const SPEC: Spec = Spec { name: "get_and_expire", access: Access::Write, level: FeatureLevel::TWO };
 
     fn effects(&self) -> Effects<'_> {
-        Effects { keys: Keys::Own, growth: Growth::Data, cost: Cost::SMALL }
+        Get.effects()
+    }
+}
+
+/// DELEX with a condition. `Integer`: 1 if the key was removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeleteIf {
+    /// What the key's value is compared with. Without it, the value's digest is compared with `digest`.
+    pub value: Option<Source>,
+    pub digest: Bytes,
+    pub if_differs: bool,
+}
+wire_struct!(DeleteIf = pb::DeleteIf { value, digest, if_differs });
+
+impl DeleteIf {
+    pub fn value(value: Bytes, if_differs: bool) -> Self {
+        Self { value: Some(Source::Raw(value)), digest: Bytes::new(), if_differs }
+    }
+
+    pub fn digest(digest: Bytes, if_differs: bool) -> Self {
+        Self { value: None, digest, if_differs }
+    }
+
+    pub fn holds(&self, current: &Bitmap, decode: impl Fn(&Source) -> Result<Bitmap, Fault>) -> Result<bool, Fault> {
+        let is_same = match &self.value {
+            Some(value) => *current == decode(value)?,
+            None => has_digest(current, &self.digest)?,
+        };
+        Ok(is_same != self.if_differs)
+    }
+}
+
+impl Operation for DeleteIf {
+    const SPEC: Spec = Spec { name: "delete_if", access: Access::Write, level: FeatureLevel::TWO };
+
+    fn effects(&self) -> Effects<'_> {
+        Digest.effects()
+    }
+
+    fn sources(&self) -> [Option<&Source>; 2] {
+        [self.value.as_ref(), None]
+    }
+
+    fn sources_mut(&mut self) -> [Option<&mut Source>; 2] {
+        [self.value.as_mut(), None]
+    }
+}
+
+/// DIGEST. `Value`: the value's XXH3 as 16 hexadecimal digits, or nil for a missing key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Digest;
+wire_struct!(Digest = pb::Empty {});
+
+impl Digest {
+    pub fn of(value: &Bitmap) -> Bytes {
+        let mut hasher = Xxh3::new();
+        for start in (0..value.len()).step_by(limits::PIECE_BYTES) {
+            hasher.update(&value.to_bytes(start..start + limits::PIECE_BYTES as u64));
+        }
+        format!("{:016x}", hasher.digest()).into()
+    }
+}
+
+impl Operation for Digest {
+    const SPEC: Spec = Spec { name: "digest", access: Access::Read, level: FeatureLevel::TWO };
+
+    fn effects(&self) -> Effects<'_> {
+        let cost = Cost { work: Work::Values { passes: 1 }, reply: ReplySize::Small };
+        Effects { keys: Keys::Own, growth: Growth::Nothing, cost }
     }
 }

@@ -49,6 +49,8 @@ spec:
           {{- $_ := set $env "BITSHARD_TLS_KEY" "/etc/bitshard/tls.key" }}
           {{- if .Values.tls.optional }}{{ $_ := set $env "BITSHARD_TLS_OPTIONAL" "true" }}{{ end }}
           {{- end }}
+          {{- if .Values.router.enableScripts }}{{ $_ := set $env "BITSHARD_ENABLE_SCRIPTS" "true" }}{{ end }}
+          {{- with .Values.router.announce }}{{ $_ := set $env "BITSHARD_ANNOUNCE" . }}{{ end }}
           env: {{- include "bitshard.env" (list . $env .Values.router.env) | trim | nindent 12 }}
           resources: {{- toYaml .Values.router.resources | nindent 12 }}
           ports:

@@ -78,7 +78,7 @@ impl KeyAccess {
 
     pub async fn scan(
         &self,
-        SlotScanRequest { db, slots, scan, within }: SlotScanRequest,
+        SlotScanRequest { db, slots, scan, within, with_deadlines }: SlotScanRequest,
     ) -> Result<SlotScanResponse, Refusal> {
         // A scan is not of one instant, but it must see every write that was acknowledged before it.
         let unfinished = |state: &State| state.transactions.unfinished_writes(&slots);
@@ -86,10 +86,7 @@ impl KeyAccess {
         let reads_bits = scan.as_ref().is_some_and(|scan| !scan.having_any.0.is_empty());
         let scan = move || match &scan {
             Some(scan) => keys.scan(db, clock, scan),
-            None => {
-                let count = keys.into_tables().map(|(_, table)| table.count(db, clock)).sum();
-                Ok(SlotScanResponse { count, ..SlotScanResponse::default() })
-            }
+            None => Ok(keys.count(db, clock, with_deadlines)),
         };
         Ok(SlotScanResponse { slots, ..self.threads.run(Effort::of(true, reads_bits), scan).await? })
     }

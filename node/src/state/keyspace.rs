@@ -159,6 +159,14 @@ impl Table {
         u64::from(self.counts[db.number() as usize]) - (expired + expired_heads) as u64
     }
 
+    /// Yields the deadlines of a database's keys that have not expired at this time.
+    pub fn deadlines(&self, db: Db, time: UnixMs) -> impl Iterator<Item = Deadline> {
+        let may_have_any = self.counts[db.number() as usize] > 0 && (self.heads > 0 || !self.deadlines.is_empty());
+        let records = self.records().take_while(move |_| may_have_any);
+        let deadlines = records.filter(move |record| record.db() == Some(db)).filter_map(|record| record.deadline);
+        deadlines.filter(move |deadline| !deadline.has_passed(time))
+    }
+
     pub fn has_spread_keys(&self) -> bool {
         self.heads + self.lanes > 0
     }

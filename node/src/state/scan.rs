@@ -1,9 +1,9 @@
-//! One shard's step of a SCAN. `core/src/scan.rs` explains the order of the keys.
+//! One shard's count of its keys, and its step of a SCAN. `core/src/scan.rs` explains the order of the keys.
 
 use bitshard_bitmap::{Bitmap, stored::Damage};
 use bitshard_core::{
     Db, UnixMs, limits,
-    scan::{END_POSITION, Scan, SlotScanResponse, position},
+    scan::{Deadlines, END_POSITION, Scan, SlotScanResponse, position},
     spread::Lane,
 };
 use bytes::Bytes;
@@ -17,6 +17,19 @@ const STEP_KEYS: usize = 100_000;
 const STEPS_PER_SLOT: usize = 64;
 
 impl Keyspace {
+    /// Counts the keys that have not expired at `time`.
+    pub fn count(self, db: Db, time: UnixMs, with_deadlines: bool) -> SlotScanResponse {
+        let tables: Vec<_> = self.into_tables().map(|(_, table)| table).collect();
+        let deadlines = tables.iter().flat_map(|table| table.deadlines(db, time));
+        let deadlines = deadlines.map(|deadline| Deadlines { count: 1, mean_ms: deadline.time().0 });
+        let count = tables.iter().map(|table| table.count(db, time)).sum();
+        SlotScanResponse {
+            count,
+            deadlines: with_deadlines.then(|| deadlines.collect()),
+            ..SlotScanResponse::default()
+        }
+    }
+
     /// Returns the next keys from the cursor on, leaving out those that have expired at `time`.
     pub fn scan(self, db: Db, time: UnixMs, request: &Scan) -> Result<SlotScanResponse, Damage> {
         let mut response = SlotScanResponse { reached: END_POSITION, ..SlotScanResponse::default() };

@@ -1,4 +1,4 @@
-//! Commands that concern every slot: DBSIZE, SCAN and KEYS. They are not of one instant.
+//! Commands that concern every slot: DBSIZE, SCAN, KEYS and RANDOMKEY. They are not of one instant.
 //!
 //! Each shard says which slots it has covered, and the router asks again for the rest. So every slot counts exactly
 //! once, even while slots move.
@@ -7,8 +7,8 @@ use bitshard_cluster::{Backoff, peers::ShardConnection};
 use bitshard_core::{
     Db, Refusal, ShardId, Wire,
     request::{KeyPage, Reply, reply_does_not_fit},
-    scan::{END_POSITION, Scan, SlotScanRequest, SlotScanResponse, slots_from},
-    slot::SlotSet,
+    scan::{Deadlines, END_POSITION, Scan, SlotScanRequest, SlotScanResponse, position, slots_from},
+    slot::{Slot, SlotSet},
     within,
 };
 use bytes::Bytes;
@@ -24,18 +24,53 @@ use super::{
 pub const WALK_STEP: u32 = 30_000;
 /// The longest reply to KEYS.
 const KEYS_BYTES: usize = 512 << 20;
+/// RANDOMKEY chooses among this many keys or more, so that the gaps between their positions hardly matter.
+const SAMPLED_KEYS: usize = 8;
 
 impl Scope<'_, '_> {
     pub async fn db_size(&mut self, db: Db) -> Result<Reply, Halt> {
-        let responses = self.scan_slots(db, SlotSet::full(), None).await?;
-        Ok(Reply::Integer(responses.iter().map(|response| response.count as i64).sum()))
+        let responses = self.scan_slots(db, SlotSet::full(), None, false).await?;
+        Ok(Reply::Integer(total(&responses)))
+    }
+
+    pub async fn db_stats(&mut self, db: Db) -> Result<Reply, Halt> {
+        let responses = self.scan_slots(db, SlotSet::full(), None, true).await?;
+        let deadlines: Option<Deadlines> = responses.iter().map(|response| response.deadlines).collect();
+        let now = self.dispatcher().environment().clock.now();
+        let mean_ttl = deadlines.map(|all| all.mean_ms.saturating_sub(now.0) as i64);
+        Ok(Reply::Integers(vec![Some(total(&responses)), deadlines.map(|all| all.count as i64), mean_ttl]))
+    }
+
+    /// Picks a key from those that follow a random position. It then picks again within that key's slot, since the keys of
+    /// one hash tag are all close together.
+    pub async fn random_key(&mut self, db: Db) -> Result<Option<Bytes>, Halt> {
+        let random = &self.dispatcher().environment().random;
+        let pick = |mut keys: Vec<Bytes>| {
+            let at = random.id::<u64>().checked_rem(keys.len() as u64)?;
+            Some(keys.swap_remove(at as usize))
+        };
+        let mut keys = self.sample(db, random.id::<u64>() % END_POSITION).await?;
+        if keys.len() < SAMPLED_KEYS {
+            keys.extend(self.sample(db, 0).await?);
+        }
+        let Some(key) = pick(keys) else { return Ok(None) };
+        let slot = Slot::of(&key);
+        let mut neighbours = self.sample(db, position(slot, random.id())).await?;
+        neighbours.retain(|other| Slot::of(other) == slot);
+        Ok(if neighbours.len() < SAMPLED_KEYS { Some(key) } else { pick(neighbours) })
+    }
+
+    /// Returns some keys from a position on: at least [`SAMPLED_KEYS`], unless fewer follow it.
+    async fn sample(&mut self, db: Db, cursor: u64) -> Result<Vec<Bytes>, Halt> {
+        let count = (SAMPLED_KEYS * self.dispatcher().0.directory.shards().len()) as u32;
+        Ok(self.scan(db, Scan { cursor, count, ..Scan::default() }).await?.keys)
     }
 
     pub async fn scan(&mut self, db: Db, scan: Scan) -> Result<KeyPage, Halt> {
         // Each shard is asked for more than an even share, since what it finds beyond the others' reach is dropped.
         let shards = self.dispatcher().0.directory.shards().len().max(1) as u32;
         let count = scan.count.div_ceil(shards).saturating_add(scan.count.isqrt());
-        let responses = self.scan_slots(db, slots_from(scan.cursor), Some(Scan { count, ..scan })).await?;
+        let responses = self.scan_slots(db, slots_from(scan.cursor), Some(Scan { count, ..scan }), false).await?;
         let reached = responses.iter().map(|response| response.reached).min().unwrap_or(END_POSITION);
         let found = responses.into_iter().flat_map(|response| response.keys);
         let keys = found.filter(|(position, _)| *position < reached).map(|(_, key)| key).collect();
@@ -58,10 +93,16 @@ impl Scope<'_, '_> {
         }
     }
 
-    async fn scan_slots(&mut self, db: Db, slots: SlotSet, scan: Option<Scan>) -> Result<Vec<SlotScanResponse>, Halt> {
+    async fn scan_slots(
+        &mut self,
+        db: Db,
+        slots: SlotSet,
+        scan: Option<Scan>,
+        with_deadlines: bool,
+    ) -> Result<Vec<SlotScanResponse>, Halt> {
         let (dispatcher, scan, within) = (self.dispatcher(), &scan, self.within().await?);
         let ask = |shard, slots| async move {
-            let request = &SlotScanRequest { db, slots, scan: scan.clone(), within };
+            let request = &SlotScanRequest { db, slots, scan: scan.clone(), within, with_deadlines };
             let call = |mut client: ShardConnection| async move { client.survey(request.to_message()).await };
             match dispatcher.call_shard(shard, call).await {
                 Ok(message) => {
@@ -75,6 +116,10 @@ impl Scope<'_, '_> {
         };
         dispatcher.cover(slots, ask).await
     }
+}
+
+fn total(responses: &[SlotScanResponse]) -> i64 {
+    responses.iter().map(|response| response.count as i64).sum()
 }
 
 impl Dispatcher {

@@ -14,7 +14,7 @@
 //! | `transaction` | Runs requests at one instant, across shards. |
 //! | `spread` | Makes a key that is spread over all shards behave as one. |
 //! | `scope` | Takes the steps of a request that is more than plain commands, in a transaction or without one. |
-//! | `evaluate`, `whole_keys`, `marks`, `names`, `all_slots`, `dump` | Those steps. |
+//! | `evaluate`, `whole_keys`, `marks`, `names`, `all_slots`, `routine`, `dump` | Those steps. |
 //! | `level_one` | Stands in for transactions until the cluster has feature level 2. |
 //! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
 //! | `map_edits`, `last_backup` | Change the cluster map, such as to record the time of a backup. |
@@ -37,6 +37,7 @@ mod names;
 mod offsets_in_use;
 mod plain;
 mod receipt;
+mod routine;
 mod scope;
 mod sequencer;
 mod spread;
@@ -47,11 +48,12 @@ use std::{sync::Arc, time::Duration};
 
 use bitshard_cluster::{
     Backoff, Detail, Directory, Environment, Peers, Security, Survey, TraceId,
+    map::ClusterMap,
     peers::{ShardConnection, Traffic},
 };
 use bitshard_core::{
     Error, FeatureLevel, Key, Refusal, ShardId,
-    command::{Command, GetVersion},
+    command::{Command, GetVersion, Operation, SwapDatabases},
     limits,
     request::{Blocks, Outcome, Request},
     slot::Slot,
@@ -175,6 +177,12 @@ impl Dispatcher {
         Ok(bitshard_cluster::status(&map, &survey))
     }
 
+    /// Returns how many replicas besides its leader are sure to have an acknowledged write, whichever shard it went to.
+    pub fn confirming_replicas(&self) -> usize {
+        let least = |map: &ClusterMap| map.shards.iter().map(|shard| shard.members.len() / 2).min();
+        self.0.directory.map().and_then(|map| least(&map)).unwrap_or(0)
+    }
+
     pub async fn one(&self, request: Request, trace: TraceId) -> Outcome {
         only(self.run(vec![request], trace).await)
     }
@@ -213,6 +221,9 @@ impl Dispatcher {
         trace: TraceId,
     ) -> Result<Vec<Outcome>, Error> {
         self.find_cluster().await?;
+        if requests.len() > 1 && requests.iter().any(|request| *request.spec() == SwapDatabases::SPEC) {
+            return Err(Error::invalid("SWAPDB cannot share a transaction with other commands"));
+        }
         let (is_one_slot, policy) = (plain::is_one_slot(&requests, terms.watched.keys()), self.0.cross_slot_multi);
         if !is_one_slot && policy == CrossSlotMulti::Refused {
             return Err(Error::CrossSlot);
@@ -253,6 +264,8 @@ impl Dispatcher {
             Request::Scan(..)
             | Request::Keys { .. }
             | Request::DbSize(_)
+            | Request::DbStats(_)
+            | Request::RandomKey(_)
             | Request::ForgetNames { is_dry_run: true, .. } => {
                 return self.run_directly(request, id, trace).await;
             }

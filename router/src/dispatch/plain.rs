@@ -5,13 +5,14 @@
 use std::mem;
 
 use bitshard_core::{
-    Error, Key,
+    Error, Expiry, Key,
     command::{self as op, Command, Op},
     evaluation::Query,
     request::{Counts, Outcome, Reply, Request},
     slot::Slot,
     source::Source,
 };
+use bytes::Bytes;
 
 use super::{
     evaluate::{one_past, page_of},
@@ -39,7 +40,7 @@ impl Grouping {
             Request::Delete(keys) | Request::Exists(keys) => {
                 self != Self::Pipeline { has_transactions: true } || keys.iter().all(|key| key.slot() == keys[0].slot())
             }
-            Request::GetMany(_) | Request::SetMany { if_all_missing: false, .. } => !is_pipeline,
+            Request::GetMany(_) | Request::SetMany { only_if: None, .. } => !is_pipeline,
             Request::Store { query, destination, .. } => is_in_slot_of(query, destination),
             // Elsewhere a query is evaluated by a call of its own, which holds up no other command.
             Request::Count(_) | Request::List { .. } => self == Self::OneSlot,
@@ -135,14 +136,10 @@ impl PlainRequests {
                 self.add(Fold::Sum { commands: keys.len() }, on_each(keys, op::Inspect::Exists), &id)
             }
             Request::GetMany(keys) => self.add(Fold::Values { commands: keys.len() }, on_each(keys, op::Get), &id),
-            Request::SetMany { pairs, .. } => {
+            Request::SetMany { pairs, expiry, .. } => {
                 let id = id.of_pairs(&pairs);
                 let fold = Fold::Given { commands: pairs.len(), outcome: Some(Ok(Reply::Integer(1)).into()) };
-                self.add(
-                    fold,
-                    pairs.into_iter().map(|(key, value)| Command::new(key, op::Put::new(Source::Raw(value)))),
-                    &id,
-                );
+                self.add(fold, puts(pairs, expiry), &id);
             }
             Request::Store { query, destination, goal } => {
                 let destination = Key::new(query.db, destination);
@@ -201,6 +198,10 @@ fn on_each(keys: Vec<Key>, op: impl Into<Op>) -> impl Iterator<Item = Command> {
     keys.into_iter().map(move |key| Command::new(key, op.clone()))
 }
 
+pub fn puts(pairs: Vec<(Key, Bytes)>, expiry: Expiry) -> impl Iterator<Item = Command> {
+    pairs.into_iter().map(move |(key, value)| Command::new(key, op::Put { expiry, ..op::Put::new(Source::Raw(value)) }))
+}
+
 fn is_in_slot_of(query: &Query, key: &[u8]) -> bool {
     let slot = Slot::of(key);
     query.keys.iter().all(|operand| Slot::of(operand) == slot)
@@ -227,9 +228,9 @@ impl Fold {
                 terms.into_iter().map(|term| term?.expect::<i64>()).sum::<Result<i64, Error>>().map(Reply::Integer)
             }
             Self::Values { commands } => {
-                let value = |outcome| if matches!(outcome, Err(Error::WrongType)) { Ok(Reply::Nil) } else { outcome };
-                let values: Vec<Outcome> = (0..commands).map(|_| value(next())).collect();
-                values.iter().find(|value| value.is_err()).cloned().unwrap_or(Ok(Reply::List(values)))
+                let values: Vec<Outcome> = (0..commands).map(|_| next()).collect();
+                let failure = values.iter().find(|value| !matches!(value, Ok(_) | Err(Error::WrongType)));
+                failure.cloned().unwrap_or(Ok(Reply::List(values)))
             }
             Self::Given { commands, outcome } => {
                 let all: Vec<Outcome> = (0..commands).map(|_| next()).collect();

@@ -16,7 +16,10 @@ use bytes::Bytes;
 use prost::Message;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::{scope::Scope, transaction::Halt};
+use super::{
+    scope::Scope,
+    transaction::{Halt, key_of},
+};
 
 /// A client's id for a request. It is empty if the client gave none.
 #[derive(Clone, Debug, Default)]
@@ -78,9 +81,16 @@ impl RequestId {
             Request::Copy { source, destination, replace } => {
                 (destination, vec![self.of_copy(source, destination, *replace)?])
             }
-            Request::SetMany { pairs, if_all_missing: true } => {
+            Request::SetMany { pairs, expiry, only_if: Some(presence) } => {
+                let expiry = expiry.to_message().unwrap_or_default().encode_to_vec().into();
                 let each = pairs.iter().flat_map(|(key, value)| [key.name().clone(), value.clone()]);
-                (&pairs.first()?.0, ["msetnx".into()].into_iter().chain(each).collect())
+                (
+                    &pairs.first()?.0,
+                    ["mset".into(), vec![*presence as u8].into(), expiry].into_iter().chain(each).collect(),
+                )
+            }
+            Request::SwapDatabases(db, other) => {
+                (&key_of(Some(*db)), vec!["swapdb".into(), vec![u8::from(*other)].into()])
             }
             Request::ForgetNames { dictionary, names, clear, is_dry_run: false } => {
                 let (kind, pattern) = match clear {

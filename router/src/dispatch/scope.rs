@@ -85,6 +85,11 @@ impl<'b> Scope<'_, 'b> {
             (Request::Scan(db, scan), _) => Reply::Keys(self.scan(db, scan).await?),
             (Request::Keys { db, pattern }, _) => self.keys(db, pattern).await?,
             (Request::DbSize(db), _) => self.db_size(db).await?,
+            (Request::DbStats(db), _) => self.db_stats(db).await?,
+            (Request::RandomKey(db), _) => self.random_key(db).await?.map_or(Reply::Nil, Reply::value),
+            (Request::Routine { routine, .. }, Self::Within(transaction)) => {
+                transaction.follow(routine, trace).await.map(|()| Reply::Ok)?
+            }
             (Request::ForgetNames { dictionary, names, clear, is_dry_run }, _) => {
                 self.forget_names(dictionary, names, clear, is_dry_run, id).await?
             }
@@ -101,10 +106,13 @@ impl<'b> Scope<'_, 'b> {
             (Request::Copy { source, destination, replace }, Self::Within(transaction)) => {
                 return transaction.copy(source, destination, replace, false, id).await;
             }
-            (Request::SetMany { pairs, .. }, Self::Within(transaction)) => {
-                return transaction.set_if_all_missing(pairs).await;
+            (Request::SetMany { pairs, expiry, only_if: Some(wanted) }, Self::Within(transaction)) => {
+                return transaction.set_if_all(wanted, pairs, expiry).await;
             }
             (Request::Flush(db), Self::Within(transaction)) => return Ok(transaction.flush(db, &id)),
+            (Request::SwapDatabases(db, other), Self::Within(transaction)) => {
+                return Ok(transaction.swap_databases(db, other));
+            }
             (request, _) => unreachable!("{} runs as plain commands, or as at level 1", request.spec().name),
         };
         Ok(Finale::known(Ok(reply)))

@@ -1,18 +1,17 @@
-//! RENAME and COPY between slots, MSETNX, and flushes: the steps that they take within a transaction.
+//! RENAME and COPY between slots, MSETNX, flushes and swaps: the steps that they take within a transaction.
 
 use bitshard_cluster::peers::{ShardConnection, Traffic};
 use bitshard_core::{
-    Db, Error, Key, Wire,
-    command::{Command, Delete, Flush, Inspect, Put, Recall},
+    Db, Error, Expiry, Key, Wire,
+    command::{Command, Delete, Flush, Inspect, Put, Recall, SwapDatabases},
     fragment::{PullRequest, Pulled},
-    request::{Outcome, Reply, reply_does_not_fit},
+    request::{Outcome, Presence, Reply, reply_does_not_fit},
     slot::SlotSet,
-    source::Source,
 };
 use bytes::Bytes;
 
 use super::{
-    plain::Finale,
+    plain::{Finale, puts},
     receipt::RequestId,
     transaction::{Halt, Transaction, key_of, slots_by_owner},
 };
@@ -73,14 +72,24 @@ impl Transaction<'_> {
         Ok(Finale { commands, outcome: Some(done(true)) })
     }
 
-    pub async fn set_if_all_missing(&mut self, pairs: Vec<(Key, Bytes)>) -> Result<Finale, Halt> {
+    pub async fn set_if_all(
+        &mut self,
+        wanted: Presence,
+        pairs: Vec<(Key, Bytes)>,
+        expiry: Expiry,
+    ) -> Result<Finale, Halt> {
         for found in self.run(pairs.iter().map(|(key, _)| exists(key)).collect()).await? {
-            if found?.expect()? {
+            if found?.expect::<bool>()? != (wanted == Presence::Present) {
                 return Ok(Finale::known(Ok(Reply::Integer(0))));
             }
         }
-        let commands = pairs.into_iter().map(|(key, value)| Command::new(key, Put::new(Source::Raw(value)))).collect();
-        Ok(Finale { commands, outcome: Some(Ok(Reply::Integer(1))) })
+        Ok(Finale { commands: puts(pairs, expiry).collect(), outcome: Some(Ok(Reply::Integer(1))) })
+    }
+
+    pub fn swap_databases(&self, db: Db, other: Db) -> Finale {
+        let swap = |slots| Command::new(key_of(Some(db)), SwapDatabases { other, slots });
+        let commands = slots_by_owner(&self.owners, &SlotSet::full()).into_values().map(swap).collect();
+        Finale { commands, outcome: Some(Ok(Reply::Ok)) }
     }
 
     pub fn flush(&self, db: Option<Db>, id: &RequestId) -> Finale {

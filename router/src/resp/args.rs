@@ -68,6 +68,7 @@ impl Keyword {
 }
 
 /// The arguments not yet taken. Taking one that is not there is a syntax error.
+#[derive(Clone)]
 pub struct Args<'a> {
     bytes: Bytes,
     spans: &'a [Range<u32>],

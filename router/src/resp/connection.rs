@@ -5,7 +5,7 @@
 
 use std::{future::poll_fn, io, pin::pin, sync::Arc};
 
-use bitshard_cluster::socket::ByteStream;
+use bitshard_cluster::socket::{ByteStream, Ends};
 use bytes::Buf;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -19,9 +19,14 @@ use super::{
 
 /// Serves a client until it leaves. On `shutdown`, or when its token is removed, the commands already read are run and
 /// answered, and the connection closes.
-pub async fn serve(stream: impl ByteStream, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
+pub async fn serve(
+    stream: impl ByteStream,
+    ends: Ends,
+    server: Arc<Server>,
+    shutdown: CancellationToken,
+) -> io::Result<()> {
     let mut socket = BufferedSocket::new(stream);
-    let mut conversation = Conversation::new(server);
+    let mut conversation = Conversation::new(server, ends);
     let mut stopping = pin!(shutdown.cancelled());
     let (mut auth_deadline, mut stall_deadline) = (None, None);
     loop {
@@ -128,9 +133,12 @@ mod tests {
             telemetry: Telemetry::new(timeout),
             tls: None,
             max_connections: 1,
+            announced: None,
+            scripts: None,
         };
         let (near, far) = tokio::io::duplex(1 << 20);
-        (near, tokio::spawn(serve(far, Arc::new(Server::new(Arc::new(frontend), 0)), CancellationToken::new())))
+        let ends = Ends { peer: ([127, 0, 0, 1], 1).into(), local: ([127, 0, 0, 1], 2).into() };
+        (near, tokio::spawn(serve(far, ends, Arc::new(Server::new(Arc::new(frontend), 0)), CancellationToken::new())))
     }
 
     /// Authenticates, and asks for more than may be left unread.

@@ -3,11 +3,11 @@
 //! A command is translated as soon as it is read, so SELECT, AUTH and HELLO affect the very next one. Inside MULTI
 //! they affect a copy of the client, which takes the real one's place only if the transaction runs.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
-use bitshard_cluster::TraceId;
+use bitshard_cluster::{TraceId, socket::Ends};
 use bitshard_core::{Db, Error, Key};
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -24,9 +24,10 @@ use super::{
 use crate::auth::{Grant, Role};
 
 /// What commands may read and change about their connection.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Client {
     pub id: u64,
+    pub ends: Ends,
     pub db: Db,
     pub protocol: Protocol,
     pub grant: Option<Grant>,
@@ -36,7 +37,7 @@ pub struct Client {
 }
 
 impl Client {
-    fn role(&self) -> Option<Role> {
+    pub fn role(&self) -> Option<Role> {
         self.grant.as_ref().map(|grant| grant.role)
     }
 }
@@ -71,17 +72,17 @@ pub struct Conversation {
     /// An EXEC or a WATCH, which runs once the group has run. Nothing more is read until then.
     last: Option<(CommandId, Last)>,
     is_over: bool,
+    /// The size of the commands that have not been answered yet.
+    received_bytes: usize,
 }
 
 impl Conversation {
-    pub fn new(server: Arc<Server>) -> Self {
-        let client = Client {
-            id: server.stats.next_client_id(),
-            grant: server.frontend.tokens.anonymous(),
-            ..Client::default()
-        };
+    pub fn new(server: Arc<Server>, ends: Ends) -> Self {
+        let (id, grant) = (server.stats.next_client_id(), server.frontend.tokens.anonymous());
+        let (db, protocol, name, library_name, library_version) = Default::default();
+        let client = Client { id, ends, db, protocol, grant, name, library_name, library_version };
         let (parser, group, watched) = Default::default();
-        Self { server, parser, client, group, queuing: None, watched, last: None, is_over: false }
+        Self { server, parser, client, group, queuing: None, watched, last: None, is_over: false, received_bytes: 0 }
     }
 
     pub fn new_trace(&self) -> TraceId {
@@ -105,7 +106,7 @@ impl Conversation {
     /// Takes a group of commands from `input`. Returns whether there is anything to run.
     pub fn gather(&mut self, input: &mut BytesMut) -> bool {
         // The arguments borrow the parser while the rest of the conversation changes.
-        let mut parser = std::mem::take(&mut self.parser);
+        let mut parser = mem::take(&mut self.parser);
         while !self.is_over && self.last.is_none() && !(self.group.len() > 0 && self.group.is_full()) {
             match parser.parse(input, self.limits()) {
                 Ok(Some(args)) => self.accept(args),
@@ -149,7 +150,7 @@ impl Conversation {
                     self.server.frontend.dispatcher.versions(keys, trace).await
                 };
                 let versions = versions.await;
-                if let Err(error) = self.watched.add(std::mem::take(keys), versions) {
+                if let Err(error) = self.watched.add(mem::take(keys), versions) {
                     *reply = Value::Error(error.into());
                 }
             }
@@ -158,7 +159,13 @@ impl Conversation {
 
     /// Writes the replies to what has run.
     pub fn answer(&mut self, output: &mut Output, elapsed: Duration, trace: TraceId) {
-        self.group.answer(output, &self.server, elapsed, trace);
+        let (unsent, received) = (output.remaining(), mem::take(&mut self.received_bytes));
+        self.group.answer(output, &self.server, &self.client, elapsed, trace);
+        self.answer_last(output, elapsed, trace);
+        self.server.stats.count_traffic(received, output.remaining() - unsent);
+    }
+
+    fn answer_last(&mut self, output: &mut Output, elapsed: Duration, trace: TraceId) {
         let Some((command, last)) = self.last.take() else { return };
         let meter = self.server.stats.meter(command);
         match last {
@@ -169,13 +176,14 @@ impl Conversation {
             Last::Exec { mut transaction, refusal: None } => {
                 meter.record(elapsed, 1, 0);
                 output.begin_array(transaction.group.len());
-                transaction.group.answer(output, &self.server, elapsed, trace);
+                transaction.group.answer(output, &self.server, &self.client, elapsed, trace);
                 self.client = transaction.client;
             }
         }
     }
 
     fn accept(&mut self, mut args: Args) {
+        self.received_bytes += args.wire_bytes();
         self.group.add_bytes(args.wire_bytes());
         if let Some(transaction) = &mut self.queuing {
             transaction.group.add_bytes(args.wire_bytes());
@@ -226,6 +234,7 @@ impl Conversation {
 
     /// Turns a command away before it is looked at, which dooms the transaction that it was meant for.
     fn refuse(&mut self, command: CommandId, mut error: ErrorReply) {
+        self.server.stats.count_rejection(command);
         if let Action::Control(Control::Exec) = command.definition().action {
             (self.queuing, self.watched) = Default::default();
             let cause = error.0.strip_prefix(b"ERR ").unwrap_or(&error.0);

@@ -5,16 +5,19 @@ use std::{fmt, mem, time::Duration};
 use bitshard_cluster::TraceId;
 use bitshard_core::{
     Error,
-    command::ReplySize,
+    command::{Command, Op, ReplySize, WriteOp},
     request::{Outcome, Request},
+    source::Source,
 };
 
 use super::{
     Server,
     args::ErrorReply,
     commands::{CommandId, Later, Plan, Shape},
+    conversation::Client,
     limits::{GROUP_BYTES, GROUP_COMMANDS, GROUP_COSTLY_COMMANDS},
     output::{Output, Protocol},
+    slow_log::Entry,
     value::Value,
 };
 use crate::dispatch::Terms;
@@ -61,8 +64,8 @@ impl Group {
             }
             Ok(Plan::Ask(request, shape)) => {
                 self.costly += usize::from(is_costly(&request));
-                self.bytes += compiled_bytes(&request);
-                self.writes |= command.is_some_and(|command| command.definition().writes());
+                self.bytes += compiled_bytes(&request) + restored_bytes(&request);
+                self.writes |= request.writes();
                 debug_assert!(command.is_none_or(|command| command.definition().covers(&request)));
                 self.requests.push(request);
                 Owed::Outcome(shape)
@@ -136,9 +139,18 @@ impl Group {
     }
 
     /// Writes the replies of a group that has run, counts its commands, and leaves it empty.
-    pub fn answer(&mut self, output: &mut Output, server: &Server, elapsed: Duration, trace: TraceId) {
-        if self.steps.iter().any(|step| step.command.is_some()) {
-            server.frontend.telemetry.log_if_slow("resp", &*self, elapsed, trace);
+    pub fn answer(&mut self, output: &mut Output, server: &Server, client: &Client, elapsed: Duration, trace: TraceId) {
+        if self.steps.iter().any(|step| step.command.is_some())
+            && server.frontend.telemetry.log_if_slow("resp", &*self, elapsed, trace)
+        {
+            let (ended, client_name) = (server.frontend.dispatcher.environment().clock.now(), client.name.clone());
+            server.slow_log.add(Entry {
+                ended,
+                elapsed,
+                commands: self.to_string(),
+                peer: client.ends.peer,
+                client_name,
+            });
         }
         let mut outcomes = mem::take(&mut self.outcomes).into_iter();
         let mut steps = self.steps.drain(..).peekable();
@@ -195,4 +207,10 @@ fn compiled_bytes(request: &Request) -> usize {
     let Some(query) = request.query() else { return 0 };
     let keys = query.keys.iter().map(|key| size_of_val(key) + key.len());
     keys.chain(query.program.steps().iter().map(|step| size_of_val(step) + size_of_val(step.inputs()))).sum()
+}
+
+/// Returns the memory that the value of a RESTORE takes. It may be far more than its payload did.
+fn restored_bytes(request: &Request) -> usize {
+    let Request::Command(Command { op: Op::Write(WriteOp::Put(put)), .. }) = request else { return 0 };
+    if matches!(put.source, Source::Encoded(_)) { put.source.inline_bytes() } else { 0 }
 }

@@ -35,6 +35,17 @@ pub const TRANSACTION_BYTES: usize = COMMAND_BYTES;
 pub const WATCHED_BYTES: usize = 32 << 20;
 /// The longest name or library version that a client may give itself.
 pub const LABEL_BYTES: usize = 1024;
+/// The longest value that LCS compares.
+pub const LCS_BYTES: usize = 1 << 20;
+pub const SLOW_LOG_ENTRIES: usize = 128;
+
+/// The longest script, and the most that a router keeps of all.
+pub const SCRIPT_BYTES: usize = 1 << 20;
+pub const CACHED_SCRIPT_BYTES: usize = 64 << 20;
+/// How many scripts a router runs at once. Others wait.
+pub const RUNNING_SCRIPTS: usize = 128;
+/// How deeply the tables that a script returns may nest.
+pub const SCRIPT_REPLY_DEPTH: usize = 128;
 
 /// A group ends at any of these three, and the commands that follow wait for the next.
 pub const GROUP_COMMANDS: usize = 4096;

@@ -2,18 +2,21 @@
 //!
 //! Bytes become arguments (`parser`), arguments become a request (`commands`), the requests that a client has
 //! pipelined run together (`group`), and their replies become bytes (`output`). `conversation` keeps what lasts from
-//! one command to the next, and `connection` drives it all.
+//! one command to the next, and `connection` drives it all. `script` runs Lua.
 
 mod args;
 mod buffers;
 mod commands;
 mod connection;
 mod conversation;
+pub mod dump_format;
 mod group;
 mod inline;
 pub mod limits;
 mod output;
 mod parser;
+mod script;
+mod slow_log;
 mod stats;
 mod value;
 mod watch;
@@ -21,7 +24,7 @@ mod watch;
 use std::{io, sync::Arc, time::Duration};
 
 use bitshard_cluster::{
-    socket::{Listener, Socket},
+    socket::{Ends, Listener, Socket},
     tls,
 };
 use tokio::{io::AsyncWriteExt, task::JoinSet, time::timeout};
@@ -29,6 +32,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     limits::{AUTH_TIMEOUT, DRAIN_TIMEOUT, HANDSHAKE_TIMEOUT},
+    script::Scripts,
+    slow_log::SlowLog,
     stats::Stats,
 };
 use crate::frontend::Frontend;
@@ -36,6 +41,7 @@ use crate::frontend::Frontend;
 pub use self::{
     args::{Args, ErrorReply},
     parser::{Parser, ProtocolError},
+    script::ScriptLimits,
 };
 
 /// How long the router tries to tell a client that it is refused. The text fits any send buffer, so this is ample.
@@ -46,11 +52,15 @@ struct Server {
     frontend: Arc<Frontend>,
     port: u16,
     stats: Stats,
+    slow_log: SlowLog,
+    scripts: Option<Arc<Scripts>>,
 }
 
 impl Server {
     fn new(frontend: Arc<Frontend>, port: u16) -> Self {
-        Self { stats: Stats::new(&frontend.telemetry), frontend, port }
+        let scripts =
+            frontend.scripts.map(|limits| Scripts::new(limits, frontend.dispatcher.environment().clone()).into());
+        Self { stats: Stats::new(&frontend.telemetry), slow_log: SlowLog::default(), scripts, frontend, port }
     }
 }
 
@@ -67,13 +77,13 @@ pub async fn serve(
             biased;
             () = shutdown.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            (socket, peer) = listener.accept() => if connections.len() >= server.frontend.max_connections {
+            (socket, ends) = listener.accept() => if connections.len() >= server.frontend.max_connections {
                 refuse(socket, &server);
             } else {
-                let served = serve_client(socket, server.clone(), shutdown.child_token());
+                let served = serve_client(socket, ends, server.clone(), shutdown.child_token());
                 connections.spawn(async move {
                     if let Err(error) = served.await {
-                        tracing::debug!(%peer, %error, "dropped a Redis client");
+                        tracing::debug!(peer = %ends.peer, %error, "dropped a Redis client");
                     }
                 });
             },
@@ -87,7 +97,12 @@ pub async fn serve(
     Ok(())
 }
 
-async fn serve_client(mut socket: Socket, server: Arc<Server>, shutdown: CancellationToken) -> io::Result<()> {
+async fn serve_client(
+    mut socket: Socket,
+    ends: Ends,
+    server: Arc<Server>,
+    shutdown: CancellationToken,
+) -> io::Result<()> {
     if let Some(tls) = &server.frontend.tls {
         // A pool's plain connection may be silent until it is first used. Only a router with tokens minds that.
         let patience = if server.frontend.tokens.is_open() { Duration::MAX } else { AUTH_TIMEOUT };
@@ -96,7 +111,7 @@ async fn serve_client(mut socket: Socket, server: Arc<Server>, shutdown: Cancell
         let Some(accepted) = shutdown.run_until_cancelled(accepted).await else { return Ok(()) };
         socket = accepted??;
     }
-    connection::serve(socket, server, shutdown).await
+    connection::serve(socket, ends, server, shutdown).await
 }
 
 /// Tells a client that there is no room for it. A TLS client could be told only after a handshake, so a port with

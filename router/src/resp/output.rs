@@ -37,16 +37,12 @@ impl Output {
             Value::NilArray => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"*-1\r\n" }),
             Value::Nil => self.tail.put_slice(if resp3 { b"_\r\n" } else { b"$-1\r\n" }),
             Value::Status(text) => self.line(b'+', text.as_bytes()),
-            Value::Error(error) => {
-                // An error may quote a client, and must stay one line whatever the client sent.
-                let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
-                let length = error.0.iter().rposition(|byte| !is_break(byte)).map_or(0, |last| last + 1);
-                let text = error.0[..length].iter().map(|byte| if is_break(byte) { b' ' } else { *byte });
-                self.line(b'-', &text.collect::<Vec<_>>());
-            }
+            Value::Line(text) => self.foreign_line(b'+', &text),
+            Value::Error(error) => self.foreign_line(b'-', &error.0),
             Value::Integer(integer) => self.number(b':', integer),
-            Value::Double(double) if resp3 => self.line(b',', double.to_string().as_bytes()),
-            Value::Double(double) => self.string(b'$', [Block::Raw(double.to_string().into())]),
+            Value::Double(double) => self.write(Value::Decimal(double.to_string()), protocol),
+            Value::Decimal(digits) if resp3 => self.line(b',', digits.as_bytes()),
+            Value::Decimal(digits) => self.string(b'$', [Block::Raw(digits.into())]),
             Value::Boolean(flag) if resp3 => self.line(b'#', if flag { b"t" } else { b"f" }),
             Value::Boolean(flag) => self.number(b':', u8::from(flag)),
             Value::Bulk(bytes) => self.string(b'$', [Block::Raw(bytes)]),
@@ -92,6 +88,14 @@ impl Output {
         self.tail.put_u8(marker);
         self.tail.put_slice(text);
         self.tail.put_slice(b"\r\n");
+    }
+
+    /// Writes a text that may quote a client. It stays one line whatever the client sent.
+    fn foreign_line(&mut self, marker: u8, text: &[u8]) {
+        let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
+        let length = text.iter().rposition(|byte| !is_break(byte)).map_or(0, |last| last + 1);
+        let text = text[..length].iter().map(|byte| if is_break(byte) { b' ' } else { *byte });
+        self.line(marker, &text.collect::<Vec<_>>());
     }
 
     fn string(&mut self, marker: u8, blocks: impl AsRef<[Block]> + IntoIterator<Item = Block>) {

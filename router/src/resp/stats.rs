@@ -18,6 +18,9 @@ pub struct Stats {
     clients: AtomicU64,
     /// By command.
     meters: Vec<Arc<Meter>>,
+    rejections: Vec<AtomicU64>,
+    received_bytes: AtomicU64,
+    sent_bytes: AtomicU64,
     at_reset: Mutex<Totals>,
 }
 
@@ -25,6 +28,8 @@ pub struct Stats {
 pub struct Totals {
     pub accepted: u64,
     pub refused: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
     /// By command.
     pub commands: Vec<CommandTotals>,
 }
@@ -33,6 +38,8 @@ pub struct Totals {
 pub struct CommandTotals {
     pub calls: u64,
     pub errors: u64,
+    /// The calls that were turned away for their number of arguments or their role. They count as errors too.
+    pub rejections: u64,
     pub micros: u64,
 }
 
@@ -44,6 +51,9 @@ impl Stats {
             refused: telemetry.refused_connections("resp"),
             clients: AtomicU64::new(0),
             meters: CommandId::all().map(|command| telemetry.meter("resp", command.definition().name)).collect(),
+            rejections: CommandId::all().map(|_| AtomicU64::new(0)).collect(),
+            received_bytes: AtomicU64::new(0),
+            sent_bytes: AtomicU64::new(0),
             at_reset: Mutex::default(),
         }
     }
@@ -56,6 +66,15 @@ impl Stats {
         &self.meters[command.index()]
     }
 
+    pub fn count_rejection(&self, command: CommandId) {
+        self.rejections[command.index()].fetch_add(1, Relaxed);
+    }
+
+    pub fn count_traffic(&self, received_bytes: usize, sent_bytes: usize) {
+        self.received_bytes.fetch_add(received_bytes as u64, Relaxed);
+        self.sent_bytes.fetch_add(sent_bytes as u64, Relaxed);
+    }
+
     pub fn reset(&self) {
         *self.at_reset.lock().expect("no holder panics") = self.totals();
     }
@@ -65,18 +84,27 @@ impl Stats {
         let mut totals = self.totals();
         totals.accepted -= before.accepted;
         totals.refused -= before.refused;
+        totals.received_bytes -= before.received_bytes;
+        totals.sent_bytes -= before.sent_bytes;
         for (now, before) in totals.commands.iter_mut().zip(&before.commands) {
             now.calls -= before.calls;
             now.errors -= before.errors;
+            now.rejections -= before.rejections;
             now.micros = now.micros.wrapping_sub(before.micros);
         }
         totals
     }
 
     fn totals(&self) -> Totals {
-        let of =
-            |meter: &Arc<Meter>| CommandTotals { calls: meter.calls(), errors: meter.errors(), micros: meter.micros() };
-        let commands = self.meters.iter().map(of).collect();
-        Totals { accepted: self.clients.load(Relaxed), refused: self.refused.get(), commands }
+        let of = |(meter, rejections): (&Arc<Meter>, &AtomicU64)| CommandTotals {
+            calls: meter.calls(),
+            errors: meter.errors(),
+            rejections: rejections.load(Relaxed),
+            micros: meter.micros(),
+        };
+        let commands = self.meters.iter().zip(&self.rejections).map(of).collect();
+        let [accepted, received_bytes, sent_bytes] =
+            [&self.clients, &self.received_bytes, &self.sent_bytes].map(|count| count.load(Relaxed));
+        Totals { accepted, refused: self.refused.get(), received_bytes, sent_bytes, commands }
     }
 }

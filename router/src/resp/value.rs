@@ -18,10 +18,14 @@ pub enum Value {
     /// Spelled differently from `Nil` in RESP2.
     NilArray,
     Status(&'static str),
+    /// A status that a script has made.
+    Line(Bytes),
     Error(ErrorReply),
     Integer(i64),
     /// A string in RESP2.
     Double(f64),
+    /// A double that is spelled already.
+    Decimal(String),
     /// 1 or 0 in RESP2.
     Boolean(bool),
     Bulk(Bytes),

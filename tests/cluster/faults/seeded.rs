@@ -66,7 +66,9 @@ impl Routers for Doors {
 async fn run(seed: u64, mut faults: Vec<Fault>, sabotage: Option<&str>) -> Arc<History> {
     let (mut random, hooks) = (Rng::with_seed(seed), Hooks::default());
     let network = faults.contains(&Fault::Partition).then(|| Network::new(NODES + ROUTERS));
-    let mut cluster = Cluster::empty(hooks.on(Options::with_timeout("3s")));
+    let options = Options::with_timeout("3s");
+    let mut cluster =
+        Cluster::empty(hooks.on(Options { router: options.router.flags(["--enable-scripts"]), ..options }));
     let place = |host, launch| network.iter().fold(launch, |launch, network| network.on(host, launch));
     (0..NODES).for_each(|node| _ = cluster.add_node_with(place(node, cluster.options.node.clone())));
     let layout = [vec![0, 1, 2], vec![3, 4, 5]];

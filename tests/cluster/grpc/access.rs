@@ -19,11 +19,12 @@ const TOKENS: [&str; 3] = ["token-for-reading", "token-for-writing", "token-for-
 const BY_ROLE: [&str; 3] = [
     "GetBit BitCount BitPos BitFieldRo GetBits ListBits Get GetRange StrLen GetStream Exists Type Ttl ExpireTime \
      MemoryUsage Scan Keys DbSize Dump QueryCount QueryList Actives Retention Funnel Overlap FindNames ResolveOffsets \
-     CountNames KeyDictionaries Pipeline GetMany Versions Transaction",
+     CountNames KeyDictionaries Pipeline GetMany Versions Transaction Digest RandomKey",
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
      Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames EraseNames AttachDictionary \
-     Ingest IncrBy SetMany",
-    "FlushDb FlushAll Backup RecordBackup Restore Status AddSpreadPrefix RemoveSpreadPrefix ListSpreadPrefixes",
+     Ingest IncrBy SetMany IncrByFloat IncrEx GetDel GetEx DeleteIf MoveKey",
+    "FlushDb FlushAll Backup RecordBackup Restore Status AddSpreadPrefix RemoveSpreadPrefix ListSpreadPrefixes \
+     SwapDb",
 ];
 
 fn paths(descriptors: &[u8]) -> Vec<String> {

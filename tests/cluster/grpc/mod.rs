@@ -193,3 +193,56 @@ async fn a_request_id_makes_a_retry_safe_after_a_deadline_a_failover_and_a_move(
     assert_eq!(second.bit_field(add("three")).await.unwrap().get_ref().results[0].value, Some((1 << 31) + 3));
     assert_eq!(cluster.resp().await.run("DBSIZE").await, Value::Int(2), "receipts are not keys");
 }
+
+#[tokio::test]
+async fn counters_with_bounds_and_decimals_count_once_for_each_request_id() {
+    let (_router, mut api) = up().await;
+    let hour = Expiry { when: Some(expiry::When::TtlMs(3_600_000)) };
+    for (id, value, added) in [("a", 2, 2), ("a", 2, 2), ("b", 2, 0)] {
+        let sum = call!(api.incr_ex(IncrExRequest { key: "n", increment: 2, most: 3, expiry: hour, request_id: id }));
+        assert_eq!((sum.value, sum.added), (value, added));
+    }
+    assert_eq!(call!(api.incr_ex(IncrExRequest { key: "n", increment: 2, most: 3, saturate: true })).added, 1);
+    for _ in 0..2 {
+        assert_eq!(
+            call!(api.incr_by_float(IncrByFloatRequest { key: "n", increment: "0.1", request_id: "c" })).value,
+            "3.1"
+        );
+    }
+    assert!(call!(api.ttl(TtlRequest { key: "n" })).ttl_ms.is_some());
+    let crossed = api.incr_ex(request!(IncrExRequest { key: "n", least: 2, most: 1 })).await.unwrap_err();
+    assert_eq!(crossed.code(), Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn values_are_taken_compared_and_moved_between_databases() {
+    let (router, mut api) = up().await;
+    let hour = Expiry { when: Some(expiry::When::TtlMs(3_600_000)) };
+    let pairs = ["a", "b", "c"].map(|key| KeyValue { key: key.into(), value: "abc".into() }).to_vec();
+    assert!(!call!(api.set_many(SetManyRequest { pairs: pairs.clone(), if_all_present: true })).applied);
+    assert!(call!(api.set_many(SetManyRequest { pairs: pairs, expiry: hour })).applied);
+    assert_eq!(call!(api.get_ex(GetExRequest { key: "c" })).value.unwrap(), "abc");
+    assert_eq!(
+        [call!(api.ttl(TtlRequest { key: "b" })), call!(api.ttl(TtlRequest { key: "c" }))]
+            .map(|it| it.ttl_ms.is_some()),
+        [true, false]
+    );
+    for _ in 0..2 {
+        assert_eq!(call!(api.get_del(GetDelRequest { key: "a", request_id: "once" })).value.unwrap(), "abc");
+    }
+    let digest = call!(api.digest(DigestRequest { key: "b" })).digest.unwrap();
+    assert_eq!(digest, "78af5f94892f3950");
+    for (condition, deleted) in [
+        (delete_if_request::Condition::IfNotEqual("abc".into()), false),
+        (delete_if_request::Condition::IfDigestEqual(digest), true),
+    ] {
+        assert_eq!(call!(api.delete_if(DeleteIfRequest { key: "b", condition: condition })).deleted, deleted);
+    }
+    assert!(call!(api.move_key(MoveKeyRequest { key: "c", destination_database: 2_u32 })).moved);
+    assert_eq!(call!(api.random_key(RandomKeyRequest {})).key, None);
+    for _ in 0..2 {
+        call!(api.swap_db(SwapDbRequest { other_database: 2_u32, request_id: "once" }));
+    }
+    assert_eq!(call!(api.random_key(RandomKeyRequest {})).key.unwrap().form, Some(name::Form::Text("c".into())));
+    assert_eq!(router.resp().await.run("DBSIZE").await, Value::Int(1));
+}

@@ -16,11 +16,17 @@ const BY_ROLE: [&str; 3] = [
      bitquery|list bitquery|explain bitreport bitreport|actives bitreport|retention bitreport|funnel \
      bitreport|overlap bitdict bitdict|lookup bitdict|resolve bitdict|size bitdict|of client client|id client|info \
      client|getname client|setname client|setinfo config config|get script function command command|count \
-     command|info command|docs command|list command|help mget watch unwatch bitspread bitspread|list",
+     command|info command|docs command|list command|help mget watch unwatch bitspread bitspread|list \
+     digest substr lcs touch randomkey dump object object|encoding object|refcount object|idletime object|freq eval \
+     evalsha eval_ro evalsha_ro script|load script|exists time role wait slowlog slowlog|get slowlog|len client|no-evict \
+     client|no-touch client|tracking client|getredir client|reply cluster cluster|slots cluster|shards cluster|nodes \
+     cluster|info cluster|myid cluster|keyslot readonly readwrite asking command|getkeys",
     "setbit setbits setbitrange bitfield bitop bitclaim set setex psetex setnx getset setrange append del unlink \
      rename renamenx copy expire pexpire expireat pexpireat persist bitquery|store bitdict|assign bitdict|mark \
-     bitdict|forget bitdict|attach bitdict|detach incr incrby decr decrby mset msetnx",
-    "flushdb flushall config|resetstat script|flush function|flush bitspread|add bitspread|remove",
+     bitdict|forget bitdict|attach bitdict|detach incr incrby decr decrby mset msetnx msetex incrbyfloat increx getdel \
+     getex delex move restore",
+    "flushdb flushall config|resetstat script|flush function|flush bitspread|add bitspread|remove swapdb \
+     script|kill slowlog|reset",
 ];
 
 pub async fn guarded() -> Router {
@@ -53,7 +59,7 @@ async fn every_command_refuses_a_missing_or_weaker_token() {
         assert!(client.call(&words).await.error().ends_with("NOAUTH Authentication required."), "{name}");
         for (role, token) in TOKENS.iter().enumerate() {
             let reply = client.run_all([auth(role), words.join(" "), "RESET".to_owned()]).await.remove(1);
-            let is_refused = matches!(&reply, Value::Error(text) if text.starts_with("NO"));
+            let is_refused = matches!(&reply, Value::Error(text) if text.starts_with("NOPERM"));
             assert_eq!(is_refused, role < needed, "{name} with {token} gave {reply:?}");
         }
     }

@@ -52,16 +52,16 @@ async fn redis_benchmark_runs_without_a_warning() {
 }
 
 #[tokio::test]
-#[ignore = "needs python3 with redis and bitmapist"]
-async fn redis_py_and_bitmapist_work() {
+#[ignore = "needs python3 with tests/requirements.txt and bitmapist"]
+async fn python_libraries_work() {
     let router = up().await;
     let output = program("python3", &[&format!("{PROGRAMS}/libraries.py"), port(&router)]).ok().await;
-    assert_eq!(output, "redis-py, RESP2\nredis-py, RESP3\nbitmapist\n");
+    assert!(output.ends_with("limits\npottery\nbitmapist\n"), "{output}");
 }
 
 #[tokio::test]
 #[ignore = "needs node and npm"]
-async fn ioredis_and_node_redis_work() {
+async fn javascript_libraries_work() {
     let (router, folder) = (up().await, Folder::new());
     for file in ["package.json", "libraries.mjs"] {
         fs::copy(format!("{PROGRAMS}/{file}"), folder.join(file)).unwrap();
@@ -69,5 +69,6 @@ async fn ioredis_and_node_redis_work() {
     program("npm", &["install", "--prefix", &folder.join(""), "--no-audit", "--no-fund", "--ignore-scripts"])
         .ok()
         .await;
-    assert_eq!(program("node", &[&folder.join("libraries.mjs"), port(&router)]).ok().await, "ioredis\nnode-redis\n");
+    let output = program("node", &[&folder.join("libraries.mjs"), port(&router)]).ok().await;
+    assert!(output.ends_with("bloomfilter-redis\n"), "{output}");
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use bitshard_tests::{Redis, Resp, Router, Value};
 
 use super::{
+    cases::show,
     info,
     random::{Command, Random, Variety},
-    scripts::show,
     up,
 };
 
@@ -91,6 +91,8 @@ fn pipeline(random: &mut Random) -> Vec<Command> {
     for _ in 0..random.0.usize(1..60) {
         match random.0.u8(0..30) {
             0..=1 => commands.push(random.inexact_command()),
+            4 if random.0.u8(..3) == 0 => commands.push(["SWAPDB", "0", "1"].map(Vec::from).into()),
+            5 => commands.extend(random.comparison()),
             kind @ (2 | 3) => {
                 commands.push(vec!["MULTI".into()]);
                 for _ in 0..random.0.usize(0..6) {

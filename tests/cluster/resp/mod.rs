@@ -1,23 +1,27 @@
 //! The Redis frontend.
 
 mod access;
+mod cases;
 mod clients;
+mod cluster_mode;
 mod differential;
+mod dump;
 mod limits;
 mod protocol;
 mod random;
 mod scripts;
+mod server;
 mod sessions;
 
 use bitshard_tests::{Folder, Launch, Resp, Router, Value};
 
-/// Three shards and a router.
+/// Three shards and a router that runs scripts.
 async fn up() -> Router {
     up_with(Launch::default()).await
 }
 
 async fn up_with(launch: Launch) -> Router {
-    Router::up(&Folder::new(), launch).await
+    Router::up(&Folder::new(), launch.flags(["--enable-scripts"])).await
 }
 
 /// A field of INFO.

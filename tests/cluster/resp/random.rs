@@ -45,8 +45,9 @@ impl Random {
     /// A command whose reply must be Redis's to the byte.
     pub fn command(&mut self) -> Command {
         let (key, other) = (self.pick(KEYS), self.pick(KEYS));
-        let line = match self.0.u32(0..if self.1 == Variety::StripesAndOwnCommands { 64 } else { 48 }) {
-            48.. => self.own_command(key, other),
+        let line = match self.0.u32(0..if self.1 == Variety::StripesAndOwnCommands { 76 } else { 60 }) {
+            60.. => self.own_command(key, other),
+            48..60 => self.string_command(key, other),
             0..=5 => format!("SETBIT {key} {} {}", self.offset(), self.pick(&["0", "1", "1"])),
             6 => format!("GETBIT {key} {}", self.offset()),
             7..=9 => format!("BITCOUNT {key} {}", self.range()),
@@ -89,7 +90,57 @@ impl Random {
         if self.0.u8(0..8) == 0 {
             self.damage(&mut command);
         }
-        command
+        if self.0.u8(0..8) == 0 { self.in_a_script(command) } else { command }
+    }
+
+    /// Has a script run a command twice, with or without a declared key, and perhaps fail after that.
+    fn in_a_script(&mut self, command: Command) -> Command {
+        let script = self.pick(&[
+            "return {redis.pcall(unpack(ARGV)), redis.pcall(unpack(ARGV))}",
+            "redis.call(unpack(ARGV)) return redis.call('STRLEN', KEYS[1] or 'a')",
+            "redis.setresp(3) local reply = redis.call(unpack(ARGV)) return reply",
+            "redis.pcall(unpack(ARGV)) error('after the call')",
+        ]);
+        let keys = self.pick(&[&["0"][..], &["1", "b"], &["2", "a", "{t}a"]]);
+        let start = [self.pick(&["EVAL", "EVAL", "EVAL", "EVAL_RO"]), script];
+        start.iter().chain(keys).map(|&word| word.into()).chain(command).collect()
+    }
+
+    fn string_command(&mut self, key: &str, other: &str) -> String {
+        let unit = self.0.usize(0..4);
+        let deadline = format!("{} {}", ["EX", "PX", "EXAT", "PXAT"][unit], self.time(unit));
+        match self.0.u8(..12) {
+            0 => format!("{} {key}", self.pick(&["GETDEL", "DIGEST", "DIGEST", "TOUCH"])),
+            1 => format!("GETEX {key} {}", self.pick(&["", "PERSIST", &deadline, &deadline])),
+            2 => format!("DELEX {key} {} VALUE", self.pick(&["IFEQ", "IFNE"])),
+            3 => format!("DELEX {key} {} {}", self.pick(&["IFDEQ", "IFDNE"]), self.pick(WORDS).1),
+            4 => {
+                let options = [self.pick(&["", "NX", "XX"]), self.pick(&["", "KEEPTTL", &deadline])];
+                format!("MSETEX 2 {key} VALUE {other} VALUE {}", options.join(" "))
+            }
+            5 => format!("MOVE {key} {}", self.0.u8(..2)),
+            6 => format!("SUBSTR {key} {} {}", self.index(8), self.index(8)),
+            7 | 8 => format!("INCRBYFLOAT {} {}", self.pick(&["n", "n", key]), self.decimal()),
+            _ => {
+                let is_float = self.0.bool();
+                let [by, least, most] =
+                    [(); 3].map(|()| if is_float { self.decimal() } else { self.amount().to_string() });
+                let (least, most) = (format!("LBOUND {least}"), format!("UBOUND {most}"));
+                let options = [
+                    self.pick(&["", &least]),
+                    self.pick(&["", &most]),
+                    self.pick(&["", "SATURATE"]),
+                    self.pick(&["", "PERSIST", &deadline]),
+                    self.pick(&["", "", "ENX"]),
+                ];
+                let (key, kind) = if is_float { ("n", "BYFLOAT") } else { ("i", "BYINT") };
+                format!("INCREX {key} {kind} {by} {}", options.join(" "))
+            }
+        }
+    }
+
+    fn decimal(&mut self) -> String {
+        format!("{}.{}e{}", self.amount(), self.0.u32(..), self.0.i32(-30..3))
     }
 
     fn own_command(&mut self, key: &str, other: &str) -> String {
@@ -114,6 +165,15 @@ impl Random {
                 self.pick(&["BITDICT OF a", "BITDICT OF b", "BITDICT FORGET users CLEAR * NAMES bob", "FLUSHDB"]).into()
             }
         }
+    }
+
+    /// Commands that set two values of few letters, and compare them.
+    pub fn comparison(&mut self) -> [Command; 2] {
+        let [first, second] =
+            [(); 2].map(|()| (0..self.0.usize(1..200)).map(|_| self.0.char('a'..'e')).collect::<String>());
+        let options = self.pick(&["", "LEN", "IDX", "IDX MINMATCHLEN 2 WITHMATCHLEN"]);
+        [format!("MSET x {first} y {second}"), format!("LCS x y {options}")]
+            .map(|line| line.split_whitespace().map(Vec::from).collect())
     }
 
     /// A command whose reply may differ from Redis's in its order, or by the time between the two.

@@ -55,7 +55,7 @@ async fn info_starts_afresh_at_resetstat_and_metrics_do_not() {
     let mut client = router.resp().await;
     client.run_all(["SETBIT a 1 1", "SETBIT a 1 2", "CONFIG RESETSTAT", "SELECT 2", "SETBIT a 1 1", "SET b 1"]).await;
     assert!(info(&mut client, "commandstats", "cmdstat_setbit").await.unwrap().starts_with("calls=1,"));
-    assert_eq!(info(&mut client, "default", "db2").await.unwrap(), "keys=2");
+    assert_eq!(info(&mut client, "default", "db2").await.unwrap(), "keys=2,expires=0,avg_ttl=0,subexpiry=0");
     assert!(info(&mut client, "memory", "used_memory").await.unwrap().parse::<u64>().unwrap() > 0);
     assert_eq!(info(&mut client, "server", "db2").await, None);
     let setbit = [r#"door="resp""#, r#"command="setbit""#];

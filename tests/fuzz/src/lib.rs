@@ -1,4 +1,4 @@
-//! What must hold for any bytes given to the RESP parser, the query parser and the chunk decoder. None may panic.
+//! What must hold for any bytes given to one of the parsers. None may panic.
 //!
 //! `seeds/` has a folder of inputs for each. `cargo test` runs those and mutations of them, so a finding becomes a test
 //! by being copied there.
@@ -6,9 +6,12 @@
 use bitshard_bitmap::{Bitmap, CHUNKS, Node, Operand, Piece, Program};
 use bitshard_core::{
     Db, Wire,
+    block::Block,
+    command::Increment,
     evaluation::{EvaluateRequest, Goal},
+    request::Blocks,
 };
-use bitshard_router::resp::{Parser, ProtocolError, limits::Limits};
+use bitshard_router::resp::{Parser, ProtocolError, dump_format, limits::Limits};
 use bytes::{Bytes, BytesMut};
 
 pub struct Target {
@@ -16,10 +19,12 @@ pub struct Target {
     pub check: fn(&[u8]),
 }
 
-pub static TARGETS: [Target; 3] = [
+pub static TARGETS: [Target; 5] = [
     Target { name: "resp", check: resp },
     Target { name: "query", check: expression },
     Target { name: "piece", check: piece },
+    Target { name: "payload", check: payload },
+    Target { name: "float", check: float },
 ];
 
 /// The commands are the same however the bytes are cut up.
@@ -77,6 +82,22 @@ fn piece(input: &[u8]) {
     let mut copy = Bitmap::new();
     value.pieces(100).for_each(|piece| copy.apply(&Piece::decode(piece.into_bytes()).expect("our own piece")));
     assert_eq!(copy, value);
+}
+
+/// A payload of RESTORE's makes no more than its bound, and its value survives DUMP. A footer without a checksum is added,
+/// which lets the input past that check.
+fn payload(input: &[u8]) {
+    drop(dump_format::decode(Bytes::copy_from_slice(input)));
+    let Ok(value) = dump_format::decode([input, &[0; 10]].concat().into()) else { return };
+    assert!(value.len() <= dump_format::most_expanded(input.len()));
+    let again = Blocks(dump_format::encode(vec![Block::Raw(value.clone())])).join();
+    assert_eq!(dump_format::decode(again), Ok(value));
+}
+
+/// Whatever INCRBYFLOAT stores, it can read again.
+fn float(input: &[u8]) {
+    let Ok(sum) = Increment::float(Bytes::copy_from_slice(input)).apply(b"0") else { return };
+    assert!(Increment::float("0".into()).apply(sum.value.as_bytes()).is_ok(), "{}", sum.value);
 }
 
 #[cfg(test)]

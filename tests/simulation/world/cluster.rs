@@ -149,6 +149,8 @@ impl Cluster {
                 telemetry,
                 tls: None,
                 max_connections: 1000,
+                announced: None,
+                scripts: Some(resp::ScriptLimits { time: Duration::from_secs(5), memory_bytes: 64 << 20 }),
             });
             tokio::spawn(resp::serve(redis_port, frontend.clone(), CancellationToken::new()));
             grpc::serve(grpc_port, frontend, CancellationToken::new()).await.unwrap();

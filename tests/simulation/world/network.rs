@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use bitshard_cluster::socket::{Connector, Listener, Socket};
+use bitshard_cluster::socket::{Connector, Ends, Listener, Socket};
 use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
@@ -296,10 +296,11 @@ impl Drop for End {
 struct Port(u16, tokio::sync::Mutex<mpsc::UnboundedReceiver<Socket>>);
 
 impl Listener for Port {
-    fn accept(&self) -> BoxFuture<'_, (Socket, String)> {
+    fn accept(&self) -> BoxFuture<'_, (Socket, Ends)> {
         Box::pin(async {
             let Some(socket) = self.1.lock().await.recv().await else { return std::future::pending().await };
-            (socket, "a peer".into())
+            let address = ([127, 0, 0, 1], self.0).into();
+            (socket, Ends { peer: address, local: address })
         })
     }
 

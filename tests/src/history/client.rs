@@ -92,7 +92,9 @@ impl Client {
                 let deadline = self.history.now().time_ms + random.i64(-50..400);
                 Request::One(Command::ExpireAt(random.usize(..KEYS.len()), deadline))
             }
-            33..70 if speaks_redis => read(Command::random_read(random)),
+            33..40 if speaks_redis => Request::One(Command::random_script(random)),
+            40 => Request::One(Command::Swap),
+            41..70 if speaks_redis => read(Command::random_read(random)),
             _ => Request::One(Command::random_write(random, reach)),
         };
         self.call(protocol, request).await
@@ -120,6 +122,7 @@ impl Client {
             // These are what a router merges.
             _ if is_simple => Command::random_increment(random, reach),
             0 if may_read => Command::random_read(random),
+            1 if may_read && random.u8(..6) == 0 => Command::random_script(random),
             _ => Command::random_write(random, reach),
         };
         (0..count).map(command).collect()

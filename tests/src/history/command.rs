@@ -14,6 +14,10 @@ pub const NAMES: [&str; 4] = ["ann", "bob", "cy", "di"];
 pub const PAGE: usize = 32;
 /// Too large to travel with its command, so it is staged.
 const LARGE_BYTES: usize = 66 << 10;
+/// Its second step depends on its first, and only the model's one order can explain both replies.
+const SCRIPT: &str = "local sum = redis.call('BITFIELD', ARGV[1], 'INCRBY', 'u8', 8, 1)
+    if sum[1] % 2 == 1 then return {sum, redis.call('BITFIELD', ARGV[2], 'INCRBY', 'u8', 8, 1)} end
+    return {sum, redis.call('BITOP', 'XOR', ARGV[2], ARGV[1], ARGV[2])}";
 
 const STRIPE_BITS: usize = 1 << 18;
 
@@ -48,6 +52,15 @@ pub enum Command {
     Increment(Key, usize),
     Set(Key, Blob),
     Get(Key),
+    GetAndDelete(Key),
+    /// Runs [`SCRIPT`], which may or may not be told its keys.
+    Script {
+        from: Key,
+        to: Key,
+        declares_keys: bool,
+    },
+    /// Exchanges the keys with those of a database that nothing else uses.
+    Swap,
     /// In Unix milliseconds.
     ExpireAt(Key, i64),
     Delete(Vec<Key>),
@@ -124,7 +137,8 @@ impl Command {
         let (from, to) = (keys[0], keys[1]);
         match random.u8(..64) {
             0..6 => Self::SetBit(to, some_stripe(random, reach) + random.usize(..24), random.bool()),
-            6..18 => Self::random_increment(random, reach),
+            6..16 => Self::random_increment(random, reach),
+            16..18 => Self::GetAndDelete(to),
             18..24 => Self::Set(to, some_value(random)),
             24..27 => Self::Delete(keys),
             27..41 => Self::SetMany {
@@ -143,6 +157,11 @@ impl Command {
         }
     }
 
+    pub fn random_script(random: &mut Rng) -> Self {
+        let keys = some_keys(random);
+        Self::Script { from: keys[0], to: keys[1], declares_keys: random.u8(..3) > 0 }
+    }
+
     pub fn writes(&self) -> bool {
         use Command::*;
         !matches!(self, Get(_) | Exists(_) | GetMany(_) | List(_) | Count(_) | LookUpNames)
@@ -152,13 +171,19 @@ impl Command {
     pub fn keys(&self) -> Vec<Key> {
         use Command::*;
         match self {
-            SetBit(key, ..) | Increment(key, _) | Set(key, _) | Get(key) | ExpireAt(key, _) | Mark(key, _) => {
+            SetBit(key, ..)
+            | Increment(key, _)
+            | Set(key, _)
+            | Get(key)
+            | GetAndDelete(key)
+            | ExpireAt(key, _)
+            | Mark(key, _) => {
                 vec![*key]
             }
             Delete(keys) | Exists(keys) | GetMany(keys) | List(keys) | Count(keys) | BitOp(_, _, keys) => keys.clone(),
             SetMany { pairs, .. } => pairs.iter().map(|(key, _)| *key).collect(),
-            Rename { from, to, .. } | Copy { from, to, .. } => vec![*from, *to],
-            Forget(_) | LookUpNames | Flush => Vec::new(),
+            Rename { from, to, .. } | Copy { from, to, .. } | Script { from, to, .. } => vec![*from, *to],
+            Forget(_) | LookUpNames | Flush | Swap => Vec::new(),
         }
     }
 
@@ -179,6 +204,13 @@ impl Command {
             Self::SetBit(key, offset, bit) => format!("SETBIT {} {offset} {}", KEYS[*key], u8::from(*bit)),
             Self::Increment(key, offset) => format!("BITFIELD {} INCRBY u8 {offset} 1", KEYS[*key]),
             Self::Get(key) => format!("GET {}", KEYS[*key]),
+            Self::GetAndDelete(key) => format!("GETDEL {}", KEYS[*key]),
+            Self::Script { from, to, declares_keys } => {
+                let keys = [KEYS[*from], KEYS[*to]];
+                let declared = if *declares_keys { &["2", keys[0], keys[1]][..] } else { &["0"] };
+                return ["EVAL", SCRIPT].iter().chain(declared).chain(&keys).map(|&word| word.into()).collect();
+            }
+            Self::Swap => "SWAPDB 0 1".into(),
             Self::ExpireAt(key, time) => format!("PEXPIREAT {} {time}", KEYS[*key]),
             Self::Delete(keys) => format!("DEL {}", named(keys)),
             Self::Exists(keys) => format!("EXISTS {}", named(keys)),

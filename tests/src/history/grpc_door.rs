@@ -113,7 +113,7 @@ async fn back_up(channel: Channel) -> Result<Value, Status> {
     let mut bitmaps: [Option<Bitmap>; KEYS.len()] = Default::default();
     while let Some(response) = responses.message().await? {
         for record in response.records {
-            if let Some(key) = KEYS.iter().position(|key| record.key == key.as_bytes()) {
+            if let Some(key) = KEYS.iter().position(|key| record.database == 0 && record.key == key.as_bytes()) {
                 let piece = Piece::decode(record.piece).expect("a backup's pieces are whole");
                 bitmaps[key].get_or_insert_default().apply(&piece);
             }
@@ -175,6 +175,8 @@ fn message_of(command: &Command, id: &str) -> v1::Command {
             let (dictionary, names) = (DICTIONARY.into(), vec![NAMES[user].into()]);
             rpc!(ForgetNames(ForgetNamesRequest { dictionary, names, clear_pattern: Some(KEYS_PATTERN.into()) }))
         }
+        Command::GetAndDelete(key) => rpc!(GetDel(GetDelRequest { key: name(key) })),
+        Command::Swap => rpc!(SwapDb(SwapDbRequest { other_database: 1 })),
         Command::Flush => Rpc::FlushAll(v1::FlushAllRequest { request_id: id.into() }),
         other => unreachable!("{other:?} is sent only over the Redis protocol"),
     };
@@ -208,7 +210,8 @@ fn reply_of(command: &Command, result: v1::CommandResult) -> Result<Value, Statu
         Response::BitOp(response) => count(response.length),
         Response::MarkNames(response) => count(response.changed),
         Response::ForgetNames(response) => count(response.forgotten),
-        Response::FlushAll(_) => Value::ok(),
+        Response::GetDel(response) => response.value.map_or(Value::Nil, Value::bulk),
+        Response::FlushAll(_) | Response::SwapDb(_) => Value::ok(),
         other => panic!("{command:?} got {other:?}"),
     })
 }

@@ -14,7 +14,7 @@ use crate::{Resp, Value};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 /// The errors that say that nothing has changed, for a cause that passes.
-const REFUSALS: [&str; 3] = ["UNAVAILABLE", "MISCONF", "ERR too many"];
+const REFUSALS: [&str; 4] = ["UNAVAILABLE", "MISCONF", "ERR too many", "ERR the script ran for longer"];
 
 pub struct RedisDoor {
     routers: Arc<dyn Routers>,

@@ -1,6 +1,9 @@
 //! The model: one machine that keeps byte strings, and runs one command at a time. It shares no code with the product.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use super::{
     blob::Blob,
@@ -15,6 +18,8 @@ pub struct Store {
     offsets: [Option<usize>; NAMES.len()],
     given_offsets: usize,
     watches: BTreeMap<WatchId, Watch>,
+    /// The other database, if it has ever been swapped in. It has no watches.
+    other: Option<Box<Store>>,
 }
 
 /// Names the `WATCH`es before one `EXEC`.
@@ -49,6 +54,22 @@ impl Store {
                 Value::ok()
             }
             Command::Get(key) => self.get(*key),
+            Command::GetAndDelete(key) => {
+                let value = self.get(*key);
+                self.remove(*key);
+                value
+            }
+            &Command::Script { from, to, .. } => {
+                let sum = self.run(&Command::Increment(from, 8));
+                let is_odd = sum.ints()[0] % 2 == 1;
+                let second =
+                    if is_odd { Command::Increment(to, 8) } else { Command::BitOp(Operator::Xor, to, vec![from, to]) };
+                Value::Array(vec![sum, self.run(&second)])
+            }
+            Command::Swap => {
+                self.swap();
+                Value::ok()
+            }
             Command::ExpireAt(key, time) => {
                 self.put(*key, self.keys[*key].clone().map(|entry| Entry { deadline: Some(*time), ..entry }));
                 flag(self.has(*key))
@@ -114,7 +135,7 @@ impl Store {
             }
             Command::Flush => {
                 (0..KEYS.len()).for_each(|key| self.remove(key));
-                (self.offsets, self.given_offsets) = Default::default();
+                (self.offsets, self.given_offsets, self.other) = Default::default();
                 Value::ok()
             }
         }
@@ -139,6 +160,22 @@ impl Store {
     /// Returns whether the watched keys have all stayed as they were.
     pub fn unwatch(&mut self, id: WatchId) -> bool {
         self.watches.remove(&id).is_none_or(|watch| !watch.is_broken)
+    }
+
+    fn swap(&mut self) {
+        let mut other = self.other.take().unwrap_or_default();
+        for key in 0..KEYS.len() {
+            let incoming = mem::replace(&mut other.keys[key], self.keys[key].clone());
+            // A key with a deadline may have gone already, and then its coming or going breaks no watch.
+            if [&incoming, &self.keys[key]].into_iter().flatten().all(|entry| entry.deadline.is_some()) {
+                self.keys[key] = incoming;
+            } else {
+                self.put(key, incoming);
+            }
+        }
+        mem::swap(&mut self.offsets, &mut other.offsets);
+        mem::swap(&mut self.given_offsets, &mut other.given_offsets);
+        self.other = Some(other);
     }
 
     fn has(&self, key: Key) -> bool {

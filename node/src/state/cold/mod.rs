@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Piece, Span, stored::Damage};
 use bitshard_core::{
-    command::{Command, Expression, FieldOp, Op, ReadOp, WriteOp},
+    command::{Command, Expression, FieldOp, Inspect, Op, ReadOp, WriteOp},
     limits::PIECE_BYTES,
     program::Step,
     source::{Operand, Source},
@@ -228,13 +228,15 @@ fn touched_bits(op: &Op, len: u64, has_written: bool, touch: &mut dyn FnMut(Rang
                 // The chunks between the edges have their counts in the list.
                 Some(span) => {
                     edges(resolve(span)).into_iter().for_each(&mut *touch);
-                    touch(if has_written { len * 8 - 1..len * 8 } else { 0..0 });
+                    // The range may end with the value after all, if the earlier writes have not lengthened it.
+                    touch(if has_written { (len * 8).saturating_sub(1)..len * 8 } else { 0..0 });
                 }
                 None => {}
             },
             ReadOp::BitPos(search) => touch(resolve(search.span.unwrap_or_default())),
             ReadOp::ListBits(list) => touch(resolve(list.span.unwrap_or_default())),
-            ReadOp::LastBit(_) => touch(ALL_BITS),
+            ReadOp::LastBit(_) | ReadOp::Digest(_) => touch(ALL_BITS),
+            ReadOp::Inspect(Inspect::Encoding) => touch(bit(0)),
             // A large value is loaded block by block, while it is sent.
             ReadOp::Get(_) if len <= PIECE_BYTES as u64 => touch(ALL_BITS),
             ReadOp::GetRange(range) => {
@@ -268,14 +270,17 @@ fn touched_bits(op: &Op, len: u64, has_written: bool, touch: &mut dyn FnMut(Rang
                 let written = write.source.bitmap_len().map_or(u64::MAX, |bytes| bytes.saturating_mul(8));
                 touch(start..start.saturating_add(written));
             }
-            WriteOp::IncrBy(_) => touch(bit(0)),
-            WriteOp::Put(put) if put.condition.reads_value() => touch(ALL_BITS),
+            WriteOp::IncrBy(_) | WriteOp::Increment(_) => touch(bit(0)),
+            WriteOp::DeleteIf(_) | WriteOp::GetAndExpire(_) => touch(ALL_BITS),
+            // The old value must be sound before it is replaced, or its reply could never be sent.
+            WriteOp::Put(put) if put.get || put.condition.reads_value() => touch(ALL_BITS),
             WriteOp::Put(_)
             | WriteOp::Delete(_)
             | WriteOp::Expire(_)
             | WriteOp::Persist(_)
             | WriteOp::CopyFrom(_)
             | WriteOp::Flush(_)
+            | WriteOp::SwapDatabases(_)
             | WriteOp::Store(_)
             | WriteOp::AssignNames(_)
             | WriteOp::ForgetNames(_)

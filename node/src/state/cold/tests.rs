@@ -84,7 +84,7 @@ fn random_op(random: &mut Rng) -> Op {
         action,
     };
     let other = NAMES[random.usize(..3)];
-    match random.u8(..19) {
+    match random.u8(..21) {
         0 => GetBit(Offset(first)).into(),
         1 => GetBits { offsets: Offsets(vec![first, second]) }.into(),
         2 => vec![field(FieldAction::Get)].into(),
@@ -108,6 +108,10 @@ fn random_op(random: &mut Rng) -> Op {
             CopyFrom { from_db: Db::default(), from_key: other.into(), replace: true, remove_source: bit }.into()
         }
         17 => LastBit.into(),
+        18 if bit => Digest.into(),
+        18 => Inspect::Encoding.into(),
+        19 if bit => DeleteIf::digest("0123456789abcdef".into(), false).into(),
+        19 => Increment::float("1".into()).into(),
         _ => {
             let operands = [other, NAMES[0]].map(|name| Operand::Key(name.into())).into();
             let expression = Expression { program: Program::combining(Operator::Xor, 0..2), operands };

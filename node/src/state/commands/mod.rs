@@ -4,9 +4,11 @@
 //! the same reply. A command that fails has changed no key, though it may leave a receipt.
 
 mod expressions;
+mod keys;
 mod read;
 mod reader;
 mod receipts;
+mod values;
 mod write;
 
 use std::ops::Range;

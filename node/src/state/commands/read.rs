@@ -3,8 +3,8 @@
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Fault, Offsets, UnixMs,
-    command::{Command, Inspect, ListBits, Op, ReadOp},
-    limits,
+    command::{Command, Digest, Inspect, ListBits, Op, ReadOp},
+    limits, parse_integer,
     shard_batch::ShardReply,
     spread::Layout,
 };
@@ -49,6 +49,9 @@ impl Reader<'_> {
             ReadOp::GetRange(range) => {
                 let bits = self.bits(key)?;
                 LazyReply::Value(bits.clone(), bits.byte_range(range.start, range.end))
+            }
+            ReadOp::Digest(_) => {
+                self.bitmap(key)?.map_or(LazyReply::NIL, |bits| ShardReply::Value(Digest::of(bits)).into())
             }
             ReadOp::Inspect(fact) => self.inspect(key, *fact)?,
             ReadOp::Recall(_) => self.recall(key.slot, command).unwrap_or(LazyReply::NIL),
@@ -102,7 +105,19 @@ impl Reader<'_> {
             Inspect::Deadline => deadline_since(UnixMs(0)),
             Inspect::Memory => record.map_or(LazyReply::NIL, |record| LazyReply::integer(record.data_bytes())),
             Inspect::Names => LazyReply::integer(self.names(key)?.len()),
+            Inspect::Encoding => {
+                record.map_or(LazyReply::NIL, |record| ShardReply::Value(encoding(&record.value).into()).into())
+            }
         })
+    }
+}
+
+fn encoding(value: &Value) -> &'static str {
+    const EMBEDDED_BYTES: u64 = 44;
+    match value.bitmap().ok().filter(|bits| bits.len() <= EMBEDDED_BYTES) {
+        Some(bits) if parse_integer(&bits.to_bytes(0..bits.len())).is_some() => "int",
+        Some(_) => "embstr",
+        None => "raw",
     }
 }
 

@@ -1,16 +1,13 @@
-//! The meaning of each command that goes through the log.
+//! The meaning of each command that goes through the log. `values` has those on a value's bytes, and `keys` those on
+//! keys of any kind.
 
 use std::{ops::Range, sync::Arc};
 
-use bitshard_bitmap::{Bitmap, MAX_LEN};
+use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Deadline, Expiry, Fault, FeatureLevel, IdSpace, Incarnation, Key, Kind, Malformed, UnixMs,
-    command::{
-        BitField, Claim, Command, CopyFrom, Delete, Expire, FieldOp, FillBits, Flush, Growth, IncrBy, Op, Put, SetBit,
-        SetBits, Store, WriteOp, WriteRange,
-    },
+    command::{BitField, Claim, Command, FieldOp, FillBits, Growth, Op, SetBit, SetBits, Store, WriteOp},
     fragment::LogPosition,
-    parse_integer,
     shard_batch::ShardReply,
     spread::{self, stripes},
 };
@@ -21,14 +18,11 @@ use crate::state::{
     budget::Budget,
     creations::Creations,
     dictionary::Dictionary,
-    keyspace::{Keyspace, Record, RecordKey},
+    keyspace::{Keyspace, RecordKey},
     ownership::Ownership,
     stages::Stages,
     value::Value,
 };
-
-/// The length of `-9223372036854775808`, the longest integer that INCR takes.
-const INTEGER_BYTES: u64 = 20;
 
 /// The keys, as one log entry sees and changes them.
 pub struct Writer<'a> {
@@ -78,6 +72,9 @@ impl Writer<'_> {
             WriteOp::Put(put) => self.put(key, put)?,
             WriteOp::WriteRange(write) => LazyReply::integer(self.write_range(key, write)?),
             WriteOp::IncrBy(add) => LazyReply::integer(self.incr_by(key, add)?),
+            WriteOp::Increment(increment) => self.increment(key, increment)?,
+            WriteOp::GetAndExpire(get) => self.get_and_expire(key, get)?,
+            WriteOp::DeleteIf(delete) => LazyReply::integer(self.delete_if(key, delete)?),
             WriteOp::Delete(delete) => match self.delete(key, delete) {
                 // This leaves no receipt, because a rename now copies its source again and retries under the same one.
                 false if delete.if_version.is_some() => return Ok(LazyReply::integer(0)),
@@ -87,6 +84,7 @@ impl Writer<'_> {
             WriteOp::Persist(_) => LazyReply::integer(self.persist(key)),
             WriteOp::CopyFrom(copy) => self.copy(&command.key, copy),
             WriteOp::Flush(flush) => self.flush(command, flush),
+            WriteOp::SwapDatabases(swap) => self.swap_databases(command.key.db(), swap),
             WriteOp::Store(store) => self.store(key, store)?,
             WriteOp::AssignNames(assign) => self.assign(key, &assign.names)?,
             WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
@@ -118,7 +116,7 @@ impl Writer<'_> {
         let adds_data = effects.growth.adds_data() || (effects.growth == Growth::MissingKey && !exists());
         // Whatever removes a key must always run, for it is the way to make room.
         let removes_keys = || match command.op {
-            Op::Write(WriteOp::Delete(_)) => exists(),
+            Op::Write(WriteOp::Delete(_) | WriteOp::DeleteIf(_)) => exists(),
             Op::Write(WriteOp::Flush(_)) => self.is_tentative || self.keys.keys() > 0,
             _ => false,
         };
@@ -141,7 +139,7 @@ impl Writer<'_> {
         }
     }
 
-    fn edit_bits<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Bitmap) -> T) -> Result<T, Fault> {
+    pub(super) fn edit_bits<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Bitmap) -> T) -> Result<T, Fault> {
         self.edit(key, Kind::Bitmap, |value| value.bitmap_mut().map(edit))?
     }
 
@@ -153,7 +151,7 @@ impl Writer<'_> {
     }
 
     /// Gives a key a value and a deadline, or removes a whole key if that deadline has passed.
-    fn replace(&mut self, key: RecordKey, value: Value, deadline: Option<Deadline>) {
+    pub(super) fn replace(&mut self, key: RecordKey, value: Value, deadline: Option<Deadline>) {
         let is_spread = value.is_head() || spread::lane_db(key.namespace).is_some();
         if !is_spread && deadline.is_some_and(|deadline| deadline.has_passed(self.clock)) {
             self.keys.remove(key);
@@ -183,7 +181,7 @@ impl Writer<'_> {
     }
 
     /// Returns the deadline that an expiry gives a key now.
-    fn deadline(&self, key: RecordKey, expiry: Expiry) -> Option<Deadline> {
+    pub(super) fn deadline(&self, key: RecordKey, expiry: Expiry) -> Option<Deadline> {
         expiry.deadline(self.clock, || self.reader().record(key)?.deadline)
     }
 
@@ -255,78 +253,6 @@ impl Writer<'_> {
         Ok(offsets.map_or(LazyReply::NIL, |offsets| LazyReply::integers(offsets.into_iter().map(u64::from))))
     }
 
-    fn put(&mut self, key: RecordKey, put: &Put) -> Result<LazyReply, Fault> {
-        let reader = self.reader();
-        let old = if put.get { Some(LazyReply::whole(reader.bitmap(key)?)) } else { None };
-        let current = reader.record(key).map(|record| record.value.bitmap());
-        let holds = put.condition.holds(current, |source| reader.source(source)?.bitmap().cloned())?;
-        if holds {
-            let value = reader.source(&put.source)?;
-            self.replace(key, value, self.deadline(key, put.expiry));
-        }
-        Ok(old.unwrap_or(if holds { LazyReply::OK } else { LazyReply::NIL }))
-    }
-
-    fn write_range(&mut self, key: RecordKey, write: &WriteRange) -> Result<u64, Fault> {
-        let len = self.reader().bits(key)?.len();
-        let source = self.reader().source(&write.source)?;
-        let (source, at) = (source.bitmap()?, write.at_byte.unwrap_or(len));
-        // Overwriting with nothing does not create a key, but appending nothing does.
-        if source.is_empty() && write.at_byte.is_some() {
-            return Ok(len);
-        }
-        if at.saturating_add(source.len()) > MAX_LEN {
-            return Err(Fault::TooLong);
-        }
-        Ok(self.edit_bits(key, |bits| bits.splice(at, source).map(|()| bits.len()))??)
-    }
-
-    fn incr_by(&mut self, key: RecordKey, add: &IncrBy) -> Result<i64, Fault> {
-        let current = match self.reader().bitmap(key)? {
-            None => Some(0),
-            Some(value) if value.len() <= INTEGER_BYTES => parse_integer(&value.to_bytes(0..value.len())),
-            Some(_) => None,
-        };
-        let sum = current.ok_or(Fault::NotAnInteger)?.checked_add(add.increment).ok_or(Fault::Overflow)?;
-        let digits = Bitmap::from_bytes(sum.to_string().as_bytes())?;
-        self.edit_bits(key, |value| *value = digits).map(|()| sum)
-    }
-
-    fn delete(&mut self, key: RecordKey, delete: &Delete) -> bool {
-        let actual = self.reader().record(key).map(|_| self.reader().version(key));
-        actual.is_some_and(|actual| delete.if_version.is_none_or(|expected| expected == actual))
-            && self.keys.remove(key).is_some()
-    }
-
-    fn expire(&mut self, key: RecordKey, expire: &Expire) -> bool {
-        let Some(Record { value, deadline: old, .. }) = self.reader().record(key).cloned() else { return false };
-        let new = self.deadline(key, expire.expiry);
-        expire.allows(old, new).then(|| self.replace(key, value, new)).is_some()
-    }
-
-    fn persist(&mut self, key: RecordKey) -> bool {
-        let record = self.reader().record(key).filter(|record| record.deadline.is_some()).cloned();
-        record.map(|record| self.replace(key, record.value, None)).is_some()
-    }
-
-    fn copy(&mut self, to: &Key, copy: &CopyFrom) -> LazyReply {
-        let key = RecordKey::from(to);
-        let from = RecordKey { slot: key.slot, namespace: to.namespace_in(copy.from_db), name: &copy.from_key };
-        let Some(record) = self.reader().record(from).cloned() else { return LazyReply::NIL };
-        if !copy.replace && self.reader().record(key).is_some() {
-            return LazyReply::integer(0);
-        }
-        // Renaming a key to itself changes nothing, not even its version.
-        if self.level >= FeatureLevel::TWO && (from.namespace, from.name) == (key.namespace, key.name) {
-            return LazyReply::integer(1);
-        }
-        if copy.remove_source {
-            self.keys.remove(from);
-        }
-        self.replace(key, record.value, record.deadline);
-        LazyReply::integer(1)
-    }
-
     fn store(&mut self, key: RecordKey, Store { expression, goal }: &Store) -> Result<LazyReply, Fault> {
         let result = self.reader().evaluate(key, expression)?;
         let reply = LazyReply::integer(if goal.reply_count { result.count() } else { result.len() });
@@ -368,23 +294,5 @@ impl Writer<'_> {
             self.edit_names(key, |dictionary| dictionary.skip_to(to))?;
         }
         Ok(next)
-    }
-
-    /// Each slot gets its own receipt, because the slots may belong to other shards by the time of a retry. A
-    /// transaction runs its flush again when it commits, and only then leaves those.
-    fn flush(&mut self, command: &Command, flush: &Flush) -> LazyReply {
-        let slots = self.ownership.served_of(&flush.slots);
-        let is_flushed = |db| flush.all_databases || db == command.key.db();
-        if self.is_tentative {
-            self.keys.remove_databases(command.whole_slots().map(|(databases, _)| databases).unwrap_or_default());
-            return ShardReply::Slots(slots).into();
-        }
-        for slot in slots.iter() {
-            if self.reader().recall(slot, command).is_none() {
-                self.keys.retain(slot, |record| !record.owning_db().is_some_and(is_flushed));
-                self.leave_receipt(slot, command, &LazyReply::OK);
-            }
-        }
-        ShardReply::Slots(slots).into()
     }
 }

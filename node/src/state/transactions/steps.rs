@@ -111,7 +111,7 @@ impl State {
     fn commit(&mut self, id: TransactionId, position: LogPosition) {
         let Some(workspace) = self.transactions.remove(id) else { return };
         for flush in &workspace.flushes {
-            self.writer(position).run(flush).expect("a flush cannot fail");
+            self.writer(position).run(flush).expect("neither a flush nor a swap can fail");
         }
         // A shard that was salvaged meanwhile may have lost a slot.
         for (key, record) in workspace.written().filter(|(key, _)| self.ownership.owned().contains(key.slot)) {

@@ -5,11 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use bitshard_core::{
-    DbSet, UnixMs,
-    command::{Command, Op, WriteOp},
-    fragment::LogPosition,
-};
+use bitshard_core::{DbSet, UnixMs, command::Command, fragment::LogPosition};
 
 use super::claim::{Address, Claim};
 use crate::state::{
@@ -26,7 +22,7 @@ pub struct Workspace {
     pub(super) keys: BTreeMap<Address, Holding>,
     /// The databases that are locked whole.
     pub(super) databases: DbSet,
-    /// The transaction's FLUSH commands, which run when it commits.
+    /// The transaction's FLUSH and SWAPDB commands, which run when it commits.
     pub(super) flushes: Vec<Command>,
     /// The sizes of what it has added. A snapshot keeps only the nominal one.
     pub(super) added: Sizes,
@@ -89,7 +85,7 @@ impl Workspace {
     ) {
         self.databases.add(claim.databases);
         self.added += after.sizes().growth_since(before.sizes());
-        for flush in commands.iter().filter(|command| matches!(command.op, Op::Write(WriteOp::Flush(_)))) {
+        for flush in commands.iter().filter(|command| command.writes() && command.whole_slots().is_some()) {
             let databases = flush.whole_slots().map(|(databases, _)| databases).unwrap_or_default();
             let emptied = self.keys.iter_mut().filter(|(key, _)| key.is_in(databases));
             emptied.for_each(|(_, holding)| *holding = Holding::AsItWas);

@@ -6,7 +6,7 @@ use bitshard_bitmap::Bitmap;
 use bitshard_cluster::environment::Threads;
 use bitshard_core::{
     Deadline, Fault, IdSpace, Key, Kind,
-    command::{Command, CopyFrom, Delete, Expire, Op, Put, PutHead},
+    command::{Command, CopyFrom, Delete, DeleteIf, Expire, GetAndExpire, Op, Put, PutHead, Span},
     request::Reply,
     source::{Encoded, Source},
     spread::{Lane, LaneSet, Layout, STRIPE_BYTES},
@@ -58,6 +58,24 @@ impl Translator<'_, '_> {
             self.put_head(key, lanes, new, ids);
         }
         is_allowed
+    }
+
+    pub(super) async fn get_and_expire(&mut self, key: &Key, get: &GetAndExpire) -> Result<Pending, Halt> {
+        let value = self.get_range(key, Span::default()).await?;
+        if let Pending::Known(Err(error)) = value {
+            return Err(Halt::Fatal(error));
+        }
+        self.expire(key, &get.expire());
+        Ok(value)
+    }
+
+    pub(super) async fn delete_if(&mut self, key: &Key, delete: DeleteIf) -> Result<Pending, Halt> {
+        let holds =
+            self.compute_from(key, move |value| delete.holds(value, Source::to_bitmap)).await?.map_err(own_error)?;
+        if holds {
+            self.remove(key);
+        }
+        Ok(Pending::integer(holds))
     }
 
     pub(super) async fn put(&mut self, key: &Key, put: &Put) -> Result<Pending, Halt> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
     Error, Fault, Key, Offsets,
-    command::{BitCount, Command, GetBits, GetVersion, Inspect, LastBit, Op, ReadOp, Span, Unit},
+    command::{BitCount, Command, Digest, GetBits, GetVersion, Inspect, LastBit, Op, ReadOp, Span, Unit},
     evaluation::ListGoal,
     limits,
     program::Operator,
@@ -62,6 +62,7 @@ impl Translator<'_, '_> {
             ReadOp::GetRange(range) => {
                 self.get_range(key, Span { start: range.start, end: Some(range.end), unit: Unit::Byte }).await?
             }
+            ReadOp::Digest(_) => Pending::Known(Ok(Reply::value(self.compute_from(key, Digest::of).await?))),
             ReadOp::Inspect(Inspect::Length) => Pending::integer(self.len(key).await?),
             ReadOp::Inspect(Inspect::Memory) => Pending::integer(self.memory_bytes(key).await?),
             ReadOp::LastBit(_) => {
@@ -93,6 +94,16 @@ impl Translator<'_, '_> {
         self.bits(Question { end: bits.end, ..Question::about(key, Operator::Or, goal) }).await
     }
 
+    /// Returns what `work` makes of a key's whole value.
+    pub(super) async fn compute_from<T: Send + 'static>(
+        &mut self,
+        key: &Key,
+        work: impl FnOnce(&Bitmap) -> T + Send + 'static,
+    ) -> Result<T, Halt> {
+        let value = self.value(key, 0..u64::MAX).await?;
+        Ok(self.scope.dispatcher().environment().threads.compute(true, move || work(&value)).await)
+    }
+
     /// Returns the first offsets of a range that hold `bit`. Bits past the value's end count as clear.
     pub(super) async fn find(
         &mut self,
@@ -121,7 +132,7 @@ impl Translator<'_, '_> {
         })
     }
 
-    async fn get_range(&mut self, key: &Key, span: Span) -> Result<Pending, Halt> {
+    pub(super) async fn get_range(&mut self, key: &Key, span: Span) -> Result<Pending, Halt> {
         let bits = span.selected(self.len(key).await?);
         let (bytes, mut room) = (bits.start / 8..bits.end / 8, None);
         if bytes.end - bytes.start > limits::INLINE_VALUE_BYTES as u64 {

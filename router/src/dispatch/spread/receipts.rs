@@ -20,8 +20,15 @@ use super::translator::{Pending, Translator};
 use crate::dispatch::transaction::Halt;
 
 /// What a translated write can fail with.
-const FAULTS: [Fault; 6] =
-    [Fault::WrongType, Fault::TooLong, Fault::BadDigest, Fault::TooComplex, Fault::NotAnInteger, Fault::Malformed];
+const FAULTS: [Fault; 7] = [
+    Fault::WrongType,
+    Fault::TooLong,
+    Fault::BadDigest,
+    Fault::TooComplex,
+    Fault::NotAnInteger,
+    Fault::NotAFloat,
+    Fault::Malformed,
+];
 
 /// Commands are named by their index in the list that is being translated.
 #[derive(Default)]

@@ -142,7 +142,7 @@ impl<'a, 'b> Translator<'a, 'b> {
 
     fn pass(&mut self, command: Command) -> Pending {
         match &command.op {
-            Op::Write(WriteOp::Flush(_)) => self.layouts.forget_all(),
+            Op::Write(WriteOp::Flush(_) | WriteOp::SwapDatabases(_)) => self.layouts.forget_all(),
             Op::Write(_) => keys_of(&command).for_each(|key| self.mark_stale(&key)),
             _ => {}
         }

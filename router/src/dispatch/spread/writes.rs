@@ -5,7 +5,7 @@ use std::ops::Range;
 use bitshard_bitmap::MAX_LEN;
 use bitshard_core::{
     Error, Fault, IdSpace, Key, Kind, Offset, Offsets,
-    command::{Claim, Command, Expire, Op, SetBits, WriteOp, WriteRange},
+    command::{Claim, Command, DeleteIf, Expire, Op, SetBits, WriteOp, WriteRange},
     request::Reply,
     source::Source,
     spread::{Lane, LaneSet, Layout, STRIPE_BYTES, stripes},
@@ -52,18 +52,22 @@ impl Translator<'_, '_> {
             WriteOp::BitField(fields) => self.run_fields(key, &fields.ops).await?,
             WriteOp::Claim(claim) => self.claim(key, claim).await?,
             WriteOp::WriteRange(write) => self.write_range(key, write).await?,
-            // A spread key is far longer than any integer.
-            WriteOp::IncrBy(_) => return Err(own_error(Fault::NotAnInteger).into()),
+            // A spread key is far longer than any number.
+            WriteOp::Increment(increment) if increment.is_float => return Err(own_error(Fault::NotAFloat).into()),
+            WriteOp::IncrBy(_) | WriteOp::Increment(_) => return Err(own_error(Fault::NotAnInteger).into()),
             WriteOp::Put(put) => self.put(key, put).await?,
             WriteOp::Delete(_) => {
                 self.remove(key);
                 Pending::integer(1)
             }
+            WriteOp::DeleteIf(delete) => self.delete_if(key, DeleteIf::clone(delete)).await?,
+            WriteOp::GetAndExpire(get) => self.get_and_expire(key, get).await?,
             WriteOp::Expire(expire) => Pending::integer(self.expire(key, expire)),
             WriteOp::Persist(_) => Pending::integer(self.expire(key, &Expire { if_some: true, ..Expire::default() })),
             WriteOp::CopyFrom(copy) => self.copy(key, copy).await?,
             WriteOp::Store(store) => self.store(key, store).await?,
             WriteOp::Flush(_)
+            | WriteOp::SwapDatabases(_)
             | WriteOp::AssignNames(_)
             | WriteOp::ForgetNames(_)
             | WriteOp::ChangeIdSpace(_)

@@ -94,6 +94,12 @@ impl<'a> Transaction<'a> {
         self.has_only_inputs = self.kept_shards.is_empty();
     }
 
+    /// Has the next round lock a further footprint, and keeps all of it to the end.
+    pub fn keep(&mut self, footprint: &Footprint) {
+        self.unsent_locks.extend(footprint.locks(&self.owners, true));
+        self.has_only_inputs = false;
+    }
+
     /// Takes the declared locks, and returns what makes a read a part of this transaction. With `holds_keys`, the read
     /// is refused unless the transaction still has its keys locked.
     pub async fn within(&mut self, holds_keys: bool) -> Result<Within, Halt> {

@@ -1,8 +1,9 @@
 //! What a transaction locks. There is no I/O here.
 //!
-//! A transaction takes all its locks first, and keeps them to its end. The one exception is the operands of a lone BITOP
-//! or query. Those are read at one instant after the locks are taken, and that becomes the transaction's instant. So a
-//! month's BITOP does not keep writers from today's key while it works.
+//! A transaction takes all its locks first, and keeps them to its end. Only a routine takes more as it goes.
+//!
+//! The operands of a lone BITOP or query are not kept. They are read at one instant after the locks are taken, and that
+//! becomes the transaction's instant. So a month's BITOP does not keep writers from today's key while it works.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,6 +36,7 @@ impl Footprint {
     /// Takes each request with whether it runs as plain commands, and any further keys.
     pub fn of_requests<'a>(requests: impl Iterator<Item = (&'a Request, bool)>, mut kept: BTreeSet<Key>) -> Self {
         let (mut databases, mut inputs, mut evaluations) = (BTreeSet::new(), BTreeSet::new(), 0);
+        let mut has_routine = false;
         for (request, is_plain) in requests {
             if let Some(query) = request.query() {
                 evaluations += usize::from(!is_plain);
@@ -57,14 +59,24 @@ impl Footprint {
                     databases.insert(Some(dictionary.db()));
                 }
                 Request::Flush(db) => _ = databases.insert(*db),
+                Request::SwapDatabases(..) => _ = databases.insert(None),
+                Request::Routine { keys, .. } => {
+                    kept.extend(keys.clone());
+                    has_routine = true;
+                }
                 Request::Count(_) => {}
                 // These are not of one instant, even in a transaction.
-                Request::Scan(..) | Request::Keys { .. } | Request::DbSize(_) => {}
+                Request::Scan(..)
+                | Request::Keys { .. }
+                | Request::DbSize(_)
+                | Request::DbStats(_)
+                | Request::RandomKey(_) => {}
                 Request::Identified { .. } => unreachable!("the dispatcher has taken every id off"),
             }
         }
-        // A command on a whole database may write any of its keys.
-        let may_be_written = |key: &Key| databases.contains(&None) || databases.contains(&Some(key.db()));
+        // A routine may write any key, and a command on a whole database any of its own.
+        let may_be_written =
+            |key: &Key| has_routine || databases.contains(&None) || databases.contains(&Some(key.db()));
         kept.extend(inputs.iter().filter(|key| evaluations > 1 || may_be_written(key)).cloned());
         let inputs = inputs.difference(&kept).cloned().collect();
         Self { kept: kept.into_iter().collect(), databases, inputs, home: None }

@@ -3,7 +3,7 @@
 use bitshard_core::{
     Key, UnixMs,
     command::{self as op, Inspect},
-    request::{KeyPage, Request},
+    request::{Blocks, KeyPage, Request},
     scan::Scan,
 };
 use bitshard_proto::v1::*;
@@ -103,6 +103,23 @@ pub fn scan(request: ScanRequest) -> Result<(Request, impl Finish<ScanResponse>)
 
 pub fn db_size(request: DbSizeRequest) -> Result<(Request, impl Finish<DbSizeResponse>)> {
     Ok((Request::DbSize(database(request.database)?), respond(|keys| DbSizeResponse { keys })))
+}
+
+pub fn random_key(request: RandomKeyRequest) -> Result<(Request, impl Finish<RandomKeyResponse>)> {
+    let response = |key: Option<Blocks>| RandomKeyResponse { key: key.map(|key| replies::name(Some(key.join()))) };
+    Ok((Request::RandomKey(database(request.database)?), respond(response)))
+}
+
+pub fn move_key(request: MoveKeyRequest) -> Result<(Request, impl Finish<MoveKeyResponse>)> {
+    let key = Scope::new(request.database, request.encoding)?.key(request.key)?;
+    let command = op::CopyFrom::moving(key, database(request.destination_database)?)?;
+    let response = |moved: Option<bool>| MoveKeyResponse { moved: moved == Some(true) };
+    Ok((identified(request.request_id, command.into())?, respond(response)))
+}
+
+pub fn swap_db(request: SwapDbRequest) -> Result<(Request, impl Finish<SwapDbResponse>)> {
+    let swap = Request::SwapDatabases(database(request.database)?, database(request.other_database)?);
+    Ok((identified(request.request_id, swap)?, respond(|()| SwapDbResponse {})))
 }
 
 pub fn flush_db(request: FlushDbRequest) -> Result<(Request, impl Finish<FlushDbResponse>)> {

@@ -43,9 +43,15 @@ macro_rules! with_commands {
             SetRange: WriteRange, values::set_range(SetRangeRequest) -> SetRangeResponse;
             Append: WriteRange, values::append(AppendRequest) -> AppendResponse;
             GetMany: Get, values::get_many(GetManyRequest) -> GetManyResponse;
-            SetMany: Put, values::set_many(SetManyRequest) -> SetManyResponse;
+            SetMany: Put, values::set_many(SetManyRequest, now) -> SetManyResponse;
             StrLen: Inspect, values::str_len(StrLenRequest) -> StrLenResponse;
             IncrBy: IncrBy, values::incr_by(IncrByRequest) -> IncrByResponse;
+            IncrByFloat: Increment, values::incr_by_float(IncrByFloatRequest) -> IncrByFloatResponse;
+            IncrEx: Increment, values::incr_ex(IncrExRequest, now) -> IncrExResponse;
+            GetDel: GetAndExpire, values::get_del(GetDelRequest) -> GetResponse;
+            GetEx: GetAndExpire, values::get_ex(GetExRequest, now) -> GetResponse;
+            DeleteIf: DeleteIf, values::delete_if(DeleteIfRequest) -> DeleteIfResponse;
+            Digest: Digest, values::digest(DigestRequest) -> DigestResponse;
 
             Delete: Delete, keys::delete(DeleteRequest) -> DeleteResponse;
             Exists: Inspect, keys::exists(ExistsRequest) -> ExistsResponse;
@@ -59,6 +65,9 @@ macro_rules! with_commands {
             MemoryUsage: Inspect, keys::memory_usage(MemoryUsageRequest) -> MemoryUsageResponse;
             Scan: Inspect, keys::scan(ScanRequest) -> ScanResponse;
             DbSize: Inspect, keys::db_size(DbSizeRequest) -> DbSizeResponse;
+            RandomKey: Inspect, keys::random_key(RandomKeyRequest) -> RandomKeyResponse;
+            MoveKey: CopyFrom, keys::move_key(MoveKeyRequest) -> MoveKeyResponse;
+            SwapDb: SwapDatabases, keys::swap_db(SwapDbRequest) -> SwapDbResponse;
             FlushDb: Flush, keys::flush_db(FlushDbRequest) -> FlushDbResponse;
             FlushAll: Flush, keys::flush_all(FlushAllRequest) -> FlushAllResponse;
 

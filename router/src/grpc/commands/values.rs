@@ -2,14 +2,14 @@
 
 use bitshard_core::{
     Expiry, UnixMs,
-    command::{self as op, Inspect, Put, WriteRange},
+    command::{self as op, Beyond, DeleteIf, GetAndExpire, Increment, Inspect, Put, WriteRange},
     limits::VALUE_BYTES,
-    request::{Blocks, Outcome, Reply, Request},
+    request::{Blocks, Outcome, Presence, Reply, Request},
     source::Source,
 };
-use bitshard_proto::v1::{set_request::Condition, *};
+use bitshard_proto::v1::{self, set_request::Condition, *};
 use bytes::Bytes;
-use tonic::Result;
+use tonic::{Result, Status};
 
 use super::{
     Finish,
@@ -35,7 +35,7 @@ pub fn set(request: SetRequest, now: UnixMs) -> Result<(Request, impl Finish<Set
 }
 
 pub fn get_set(request: SetRequest, now: UnixMs) -> Result<(Request, impl Finish<GetResponse>)> {
-    Ok((put(request, true, now)?, respond(|old: Option<Blocks>| GetResponse { value: old.as_ref().map(Blocks::join) })))
+    Ok((put(request, true, now)?, respond(old_value)))
 }
 
 pub fn set_range(request: SetRangeRequest) -> Result<(Request, impl Finish<SetRangeResponse>)> {
@@ -54,7 +54,9 @@ pub fn append(request: AppendRequest) -> Result<(Request, impl Finish<AppendResp
 pub fn get_many(request: GetManyRequest) -> Result<(Request, impl Finish<GetManyResponse>)> {
     let keys = Scope::new(request.database, request.encoding)?.keys(request.keys)?;
     let finish = |reply: Reply| {
-        let values = reply.expect::<Vec<Outcome>>()?.into_iter().map(|value| value?.expect::<Option<Blocks>>());
+        let values = reply.expect::<Vec<Outcome>>()?.into_iter();
+        // The only error is that of a key which is no bitmap.
+        let values = values.map(|value| value.unwrap_or(Reply::Nil).expect::<Option<Blocks>>());
         let values = values.collect::<Result<Vec<_>, _>>()?;
         if values.iter().flatten().map(Blocks::expanded_len).sum::<usize>() > RESPONSE_BYTES {
             return Err(too_large("ask for fewer keys, or use GetStream"));
@@ -66,10 +68,13 @@ pub fn get_many(request: GetManyRequest) -> Result<(Request, impl Finish<GetMany
     Ok((Request::GetMany(keys), finish))
 }
 
-pub fn set_many(request: SetManyRequest) -> Result<(Request, impl Finish<SetManyResponse>)> {
+pub fn set_many(request: SetManyRequest, now: UnixMs) -> Result<(Request, impl Finish<SetManyResponse>)> {
     let scope = Scope::new(request.database, request.encoding)?;
     let pairs = request.pairs.into_iter().map(|pair| Ok((scope.key(pair.key)?, pair.value))).collect::<Result<_>>()?;
-    let set = Request::SetMany { pairs, if_all_missing: request.if_all_missing };
+    require(!(request.if_all_missing && request.if_all_present), || "give if_all_missing or if_all_present, not both")?;
+    let only_if =
+        request.if_all_missing.then_some(Presence::Missing).or(request.if_all_present.then_some(Presence::Present));
+    let set = Request::SetMany { pairs, expiry: new_expiry(request.expiry, request.keep_ttl, now)?, only_if };
     Ok((identified(request.request_id, set)?, respond(|applied| SetManyResponse { applied })))
 }
 
@@ -85,9 +90,69 @@ pub fn incr_by(request: IncrByRequest) -> Result<(Request, impl Finish<IncrByRes
     Ok((identified(request.request_id, command)?, respond(|value| IncrByResponse { value })))
 }
 
+pub fn incr_by_float(request: IncrByFloatRequest) -> Result<(Request, impl Finish<IncrByFloatResponse>)> {
+    let op = Increment::float(request.increment.into());
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
+    Ok((identified(request.request_id, command)?, respond(|[value, _]: [String; 2]| IncrByFloatResponse { value })))
+}
+
+pub fn incr_ex(request: IncrExRequest, now: UnixMs) -> Result<(Request, impl Finish<IncrExResponse>)> {
+    let digits = |number: i64| Bytes::from(number.to_string());
+    let op = Increment {
+        is_float: false,
+        by: digits(request.increment.unwrap_or(1)),
+        least: request.least.map(digits),
+        most: request.most.map(digits),
+        beyond: if request.saturate { Beyond::Saturate } else { Beyond::Skip },
+        expiry: new_expiry(request.expiry, request.expiry.is_none(), now)?,
+        keeps_deadline: request.keep_ttl,
+    };
+    require(op.check_bounds().is_ok(), || "least must not be greater than most")?;
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
+    Ok((identified(request.request_id, command)?, respond(|[value, added]: [i64; 2]| IncrExResponse { value, added })))
+}
+
+pub fn get_del(request: GetDelRequest) -> Result<(Request, impl Finish<GetResponse>)> {
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, GetAndExpire::DELETE)?;
+    Ok((identified(request.request_id, command)?, respond(old_value)))
+}
+
+pub fn get_ex(request: GetExRequest, now: UnixMs) -> Result<(Request, impl Finish<GetResponse>)> {
+    let op = GetAndExpire { expiry: positive_expiry(request.expiry, now)? };
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
+    Ok((identified(request.request_id, command)?, respond(old_value)))
+}
+
+pub fn delete_if(request: DeleteIfRequest) -> Result<(Request, impl Finish<DeleteIfResponse>)> {
+    use delete_if_request::Condition::*;
+    let op = match request.condition.ok_or_else(|| Status::invalid_argument("a condition is required"))? {
+        IfEqual(value) => DeleteIf::value(value, false),
+        IfNotEqual(value) => DeleteIf::value(value, true),
+        IfDigestEqual(digest) => DeleteIf::digest(digest.into(), false),
+        IfDigestNotEqual(digest) => DeleteIf::digest(digest.into(), true),
+    };
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
+    Ok((identified(request.request_id, command)?, respond(|deleted| DeleteIfResponse { deleted })))
+}
+
+pub fn digest(request: DigestRequest) -> Result<(Request, impl Finish<DigestResponse>)> {
+    let text = |digest: Blocks| String::from_utf8_lossy(&digest.join()).into_owned();
+    let command = Scope::new(request.database, request.encoding)?.command(request.key, op::Digest)?;
+    Ok((command, respond(move |digest: Option<Blocks>| DigestResponse { digest: digest.map(text) })))
+}
+
+/// A write's response is never withheld, whatever its size.
+fn old_value(old: Option<Blocks>) -> GetResponse {
+    GetResponse { value: old.as_ref().map(Blocks::join) }
+}
+
+fn new_expiry(expiry: Option<v1::Expiry>, keep_ttl: bool, now: UnixMs) -> Result<Expiry> {
+    require(!keep_ttl || expiry.is_none(), || "give expiry or keep_ttl, not both")?;
+    if keep_ttl { Ok(Expiry::Keep) } else { positive_expiry(expiry, now) }
+}
+
 fn put(request: SetRequest, get: bool, now: UnixMs) -> Result<Request> {
-    require(!request.keep_ttl || request.expiry.is_none(), || "give expiry or keep_ttl, not both")?;
-    let expiry = if request.keep_ttl { Expiry::Keep } else { positive_expiry(request.expiry, now)? };
+    let expiry = new_expiry(request.expiry, request.keep_ttl, now)?;
     let condition = match request.condition {
         None | Some(Condition::IfMissing(false) | Condition::IfPresent(false)) => op::Condition::Always,
         Some(Condition::IfMissing(true)) => op::Condition::IfMissing,

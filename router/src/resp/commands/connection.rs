@@ -1,5 +1,6 @@
 //! Commands about the connection itself. None of them needs a shard.
 
+use bitshard_cluster::socket::Ends;
 use bitshard_core::parse_integer;
 use bytes::Bytes;
 
@@ -102,10 +103,12 @@ pub fn id(cx: &mut Context, _: &mut Args) -> Planned {
 }
 
 pub fn describe(cx: &mut Context, _: &mut Args) -> Planned {
-    let Client { id, db, protocol, name, library_name, library_version, .. } = &*cx.client;
+    let Client { id, ends: Ends { peer, local }, db, protocol, name, library_name, library_version, .. } = &*cx.client;
     let [name, library, version] = [name, library_name, library_version].map(|label| String::from_utf8_lossy(label));
     let resp = *protocol as u8;
-    let line = format!("id={id} name={name} db={db} user=default resp={resp} lib-name={library} lib-ver={version}\n");
+    let line = format!(
+        "id={id} addr={peer} laddr={local} name={name} db={db} user=default resp={resp} lib-name={library} lib-ver={version}\n"
+    );
     Plan::answer(Value::Verbatim(line))
 }
 
@@ -127,6 +130,27 @@ pub fn set_info(cx: &mut Context, args: &mut Args) -> Planned {
     };
     *field = label(&attribute, args)?;
     Plan::answer(Value::OK)
+}
+
+/// NO-EVICT and NO-TOUCH. No client or key is evicted and no access is tracked, so both settings already hold.
+pub fn accept_switch(_: &mut Context, args: &mut Args) -> Planned {
+    if matches!(args.keyword()?.get(), b"ON" | b"OFF") { Plan::answer(Value::OK) } else { Err(SYNTAX) }
+}
+
+pub fn tracking(_: &mut Context, args: &mut Args) -> Planned {
+    match args.keyword()?.get() {
+        b"OFF" => Plan::answer(Value::OK),
+        b"ON" => Err(ErrorReply::new("ERR bitshard has no client-side caching: turn that off in the client")),
+        _ => Err(SYNTAX),
+    }
+}
+
+pub fn reply_mode(_: &mut Context, args: &mut Args) -> Planned {
+    match args.keyword()?.get() {
+        b"ON" => Plan::answer(Value::OK),
+        b"OFF" | b"SKIP" => Err(ErrorReply::new("ERR bitshard answers every command")),
+        _ => Err(SYNTAX),
+    }
 }
 
 /// Takes a name or a version that a client gives itself. The text is copied, since it outlives the input buffer.

@@ -5,10 +5,11 @@ use bitshard_core::{
     command::{Expire, Inspect, Persist},
     parse_integer,
 };
+use bytes::Bytes;
 
 use super::{Context, Plan, Planned};
 use crate::resp::{
-    args::{Args, ErrorReply, Keyword, NOT_AN_INTEGER},
+    args::{Args, ErrorReply, Keyword, NOT_AN_INTEGER, SYNTAX},
     value::Value,
 };
 
@@ -50,6 +51,42 @@ impl Unit {
             Some(ms) if self.is_absolute => Ok(Expiry::AtUnixMs(ms)),
             Some(ms) if fits(ms) => Ok(Expiry::AfterMs(ms)),
             _ => Err(invalid_time(cx)),
+        }
+    }
+}
+
+/// What the options of SET and its like say of the deadline. An option may be repeated, and then the last one counts.
+#[derive(Default)]
+pub enum Lifetime {
+    #[default]
+    Unsaid,
+    /// KEEPTTL or PERSIST.
+    Chosen(Expiry),
+    Amount(Unit, Bytes),
+}
+
+impl Lifetime {
+    pub fn choose(&mut self, expiry: Expiry) -> Result<(), ErrorReply> {
+        if matches!(self, Self::Amount(..)) {
+            return Err(SYNTAX);
+        }
+        *self = Self::Chosen(expiry);
+        Ok(())
+    }
+
+    /// Takes the amount of an option such as EX. Any other word is a syntax error.
+    pub fn take(&mut self, option: &[u8], args: &mut Args) -> Result<(), ErrorReply> {
+        let fits =
+            |unit: &Unit| matches!(self, Self::Unsaid) || matches!(self, Self::Amount(earlier, _) if earlier == unit);
+        *self = Self::Amount(Unit::named(option).filter(fits).ok_or(SYNTAX)?, args.bytes()?);
+        Ok(())
+    }
+
+    pub fn expiry(self, cx: &Context) -> Result<Option<Expiry>, ErrorReply> {
+        match self {
+            Self::Unsaid => Ok(None),
+            Self::Chosen(expiry) => Ok(Some(expiry)),
+            Self::Amount(unit, amount) => unit.lifetime(cx, &amount).map(Some),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bitshard_core::{
     Db,
-    request::{Reply, Request},
+    request::{Outcome, Reply, Request},
 };
 use futures_util::future::join_all;
 use tokio::time::timeout;
@@ -58,7 +58,7 @@ impl Section {
     }
 
     async fn lines(self, server: &Server) -> Vec<String> {
-        let Server { frontend, port, stats } = server;
+        let Server { frontend, port, stats, scripts, .. } = server;
         match self {
             Self::Server => vec![
                 format!("redis_version:{REDIS_VERSION}"),
@@ -82,7 +82,9 @@ impl Section {
                 let used = used.map(|bytes| {
                     [format!("used_memory:{bytes}"), format!("used_memory_human:{:.2}M", bytes as f64 / 1_048_576.0)]
                 });
-                used.into_iter().flatten().chain(["maxmemory_policy:noeviction".into()]).collect()
+                let cached =
+                    format!("number_of_cached_scripts:{}", scripts.as_ref().map_or(0, |scripts| scripts.cache.len()));
+                used.into_iter().flatten().chain([cached, "maxmemory_policy:noeviction".into()]).collect()
             }
             Self::Persistence => vec!["loading:0".into(), "aof_enabled:1".into()],
             Self::Stats => {
@@ -90,6 +92,8 @@ impl Section {
                 vec![
                     format!("total_connections_received:{}", totals.accepted),
                     format!("total_commands_processed:{}", totals.commands.iter().map(|of| of.calls).sum::<u64>()),
+                    format!("total_net_input_bytes:{}", totals.received_bytes),
+                    format!("total_net_output_bytes:{}", totals.sent_bytes),
                     format!("rejected_connections:{}", totals.refused),
                     format!("total_error_replies:{}", totals.commands.iter().map(|of| of.errors).sum::<u64>()),
                     "evicted_keys:0".into(),
@@ -100,20 +104,28 @@ impl Section {
                 .zip(stats.since_reset().commands)
                 .filter(|(command, totals)| *command != CommandId::UNKNOWN && totals.calls > 0)
                 .map(|(command, totals)| {
-                    let (name, calls, usec, failed) =
-                        (command.definition().name, totals.calls, totals.micros, totals.errors);
-                    let mean = usec as f64 / calls as f64;
-                    format!("cmdstat_{name}:calls={calls},usec={usec},usec_per_call={mean:.2},failed_calls={failed}")
+                    // As in Redis, a rejected call is no call. It is counted a moment before its error is.
+                    let (name, usec, rejected) = (command.definition().name, totals.micros, totals.rejections);
+                    let [calls, failed] = [totals.calls, totals.errors].map(|count| count.saturating_sub(rejected));
+                    let mean = usec as f64 / totals.calls as f64;
+                    format!(
+                        "cmdstat_{name}:calls={calls},usec={usec},usec_per_call={mean:.2},rejected_calls={rejected},\
+                         failed_calls={failed}"
+                    )
                 })
                 .collect(),
             Self::Cluster => vec!["cluster_enabled:0".into()],
             Self::Keyspace => {
                 let trace = frontend.dispatcher.new_trace();
-                let sizes = join_all(Db::all().map(|db| frontend.dispatcher.one(Request::DbSize(db), trace))).await;
-                let line = |(db, size)| match size {
-                    Ok(Reply::Integer(keys @ 1..)) => Some(format!("db{db}:keys={keys}")),
-                    _ => None,
-                };
+                let sizes = join_all(Db::all().map(|db| frontend.dispatcher.one(Request::DbStats(db), trace))).await;
+                let line =
+                    |(db, stats): (usize, Outcome)| match stats.and_then(Reply::expect::<Vec<Option<i64>>>).ok()?[..] {
+                        [Some(keys @ 1..), Some(expires), Some(mean)] => {
+                            Some(format!("db{db}:keys={keys},expires={expires},avg_ttl={mean},subexpiry=0"))
+                        }
+                        [Some(keys @ 1..), ..] => Some(format!("db{db}:keys={keys}")),
+                        _ => None,
+                    };
                 sizes.into_iter().enumerate().filter_map(line).collect()
             }
         }

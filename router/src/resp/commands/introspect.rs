@@ -1,12 +1,12 @@
 //! COMMAND and HELP: the table, as clients want to read it. Key positions and hints come from each line's syntax.
 
-use bitshard_core::Error;
+use bitshard_core::{Error, parse_integer};
 
-use super::{COMMANDS, CommandId, Context, Definition, Plan, Planned};
+use super::{COMMANDS, CommandId, Context, Definition, Plan, Planned, find};
 use crate::{
     auth::Role,
     resp::{
-        args::{Args, SYNTAX},
+        args::{Args, ErrorReply, SYNTAX},
         value::Value,
     },
 };
@@ -74,6 +74,32 @@ fn describe(args: &mut Args, describe: fn(Vec<Option<&'static Definition>>) -> V
     Ok(Plan::Later(Box::pin(async move { describe(definitions) })))
 }
 
+pub fn keys(_: &mut Context, args: &mut Args) -> Planned {
+    let words: Vec<_> = args.clone().rest().collect();
+    let (command, found) = find(args);
+    let definition = command.definition();
+    let error = match (definition.key_range(), definition.counted_keys()) {
+        _ if command == CommandId::UNKNOWN => "ERR Invalid command specified",
+        (None, None) => "ERR The command has no key arguments",
+        _ if found.is_err() => "ERR Invalid number of arguments specified for command",
+        (Some((first, last, step)), _) => {
+            let positions = first as usize..=usize::try_from(last).unwrap_or(words.len() - 1);
+            return Plan::answer(Value::array(
+                positions.step_by(step as usize).filter_map(|at| words.get(at).cloned()),
+            ));
+        }
+        (None, Some((at, step))) => {
+            let (count, rest) =
+                (parse_integer(&words[at]).and_then(|count| usize::try_from(count).ok()), &words[at + 1..]);
+            match count.filter(|&count| count <= rest.len() / step) {
+                Some(count) => return Plan::answer(Value::array(rest.iter().step_by(step).take(count).cloned())),
+                None => "ERR Invalid arguments specified for command",
+            }
+        }
+    };
+    Err(ErrorReply::new(error))
+}
+
 pub fn help(cx: &mut Context, _: &mut Args) -> Planned {
     let family = cx.definition.name.split('|').next().unwrap_or_default();
     Plan::answer(Value::array(members(family).map(Definition::usage)))
@@ -105,7 +131,9 @@ impl Definition {
 
     /// The positions of the first key and of the last, which is -1 if there may be any number, and their distance.
     fn key_range(&self) -> Option<(i64, i64, i64)> {
-        if self.syntax.ends_with("[key value ...]") {
+        if self.counted_keys().is_some() {
+            return None;
+        } else if self.syntax.ends_with("[key value ...]") {
             return Some((1, -1, 2));
         }
         let first_position = if self.name.contains('|') { 2 } else { 1 };
@@ -118,9 +146,18 @@ impl Definition {
         ))
     }
 
+    /// The position of an argument that counts the keys after it, and the distance between those.
+    fn counted_keys(&self) -> Option<(usize, usize)> {
+        let at = self.words().position(|word| word == "numkeys")?;
+        Some((at + 1, if self.syntax.contains("[key value ...]") { 2 } else { 1 }))
+    }
+
     /// Redis's flags and ACL categories, as far as the role tells them.
     fn traits(&self) -> (&'static [&'static str], &'static [&'static str]) {
         match self.role {
+            // A script needs the roles of its own commands.
+            _ if self.name.starts_with("eval") => (&["noscript", "no_mandatory_keys", "movablekeys"], &["@scripting"]),
+            Some(Role::Write) if self.counted_keys().is_some() => (&["write", "movablekeys"], &["@write"]),
             None => (&["no_auth"], &["@connection"]),
             Some(Role::Read) => (&["readonly"], &["@read"]),
             Some(Role::Write) => (&["write"], &["@write"]),
@@ -140,7 +177,7 @@ impl Definition {
             Value::Integer(last),
             Value::Integer(step),
             set(categories),
-            // Tips and key specifications, which only cluster clients need.
+            // Tips and key specifications, which no client needs when one node has every slot.
             set(&[]),
             set(&[]),
             Value::array(members(self.name).map(Definition::info)),

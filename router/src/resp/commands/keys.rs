@@ -2,7 +2,8 @@
 
 use bitshard_core::{
     Db, Key, Kind,
-    command::Inspect,
+    command::{CopyFrom, Inspect},
+    parse_integer,
     request::{KeyPage, Reply, Request},
     scan::Scan,
 };
@@ -47,6 +48,42 @@ pub fn copy(cx: &mut Context, args: &mut Args) -> Planned {
         return Err(ErrorReply::new("ERR source and destination objects are the same"));
     }
     Plan::ask(Request::Copy { source, destination, replace })
+}
+
+pub fn move_to(cx: &mut Context, args: &mut Args) -> Planned {
+    let command = CopyFrom::moving(cx.key(args.bytes()?), args.database()?)?;
+    Plan::shaped(command.into(), |moved: Option<i64>| Value::Integer(moved.unwrap_or(0)))
+}
+
+pub fn swap(_: &mut Context, args: &mut Args) -> Planned {
+    for (ahead, which) in ["first", "second"].into_iter().enumerate() {
+        if args.peek(ahead).and_then(parse_integer).is_none_or(|index| i32::try_from(index).is_err()) {
+            return Err(format!("ERR invalid {which} DB index").into());
+        }
+    }
+    Plan::ask(Request::SwapDatabases(args.database()?, args.database()?))
+}
+
+pub fn random(cx: &mut Context, _: &mut Args) -> Planned {
+    Plan::ask(Request::RandomKey(cx.client.db))
+}
+
+pub fn encoding(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(cx.on(args.bytes()?, Inspect::Encoding))
+}
+
+/// Gives the same answer for every key that exists.
+pub fn if_exists(cx: &mut Context, args: &mut Args, answer: Value) -> Planned {
+    Plan::shaped(cx.on(args.bytes()?, Inspect::Exists), |exists| if exists { answer } else { Value::Nil })
+}
+
+pub fn idle_time(cx: &mut Context, args: &mut Args) -> Planned {
+    if_exists(cx, args, Value::Error(ErrorReply::new("ERR idle time is not tracked: bitshard evicts no key")))
+}
+
+pub fn frequency(cx: &mut Context, args: &mut Args) -> Planned {
+    let error = ErrorReply::new("ERR An LFU maxmemory policy is not selected, access frequency not tracked.");
+    if_exists(cx, args, Value::Error(error))
 }
 
 pub fn kind(cx: &mut Context, args: &mut Args) -> Planned {

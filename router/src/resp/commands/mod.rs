@@ -3,15 +3,21 @@
 //! Each translation checks its arguments in Redis's order, so that a command with two faults gets Redis's error.
 
 mod bits;
+mod cluster;
 mod connection;
+mod counters;
 mod dictionary;
+mod dump;
 mod expiry;
 mod fields;
 mod info;
 mod introspect;
 mod keys;
+mod lacking;
+mod lcs;
 mod queries;
 mod reports;
+mod scripts;
 mod server;
 mod spread;
 mod strings;
@@ -19,6 +25,7 @@ mod table;
 
 use std::sync::{Arc, LazyLock};
 
+use bitshard_cluster::environment::Threads;
 use bitshard_core::{
     Key,
     command::{Command, Op},
@@ -37,7 +44,7 @@ use super::{
 use crate::auth::Role;
 
 /// The Redis whose answers these are. Clients choose their features by it.
-const REDIS_VERSION: &str = "8.8.0";
+pub const REDIS_VERSION: &str = "8.8.0";
 
 /// One line of the table of commands.
 pub struct Definition {
@@ -45,6 +52,7 @@ pub struct Definition {
     arity: i32,
     role: Option<Role>,
     pub action: Action,
+    pub is_for_scripts: bool,
     syntax: &'static str,
 }
 
@@ -103,6 +111,10 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    fn threads(&self) -> &Threads {
+        &self.server.frontend.dispatcher.environment().threads
+    }
+
     /// Returns a key of the selected database.
     fn key(&self, name: Bytes) -> Key {
         Key::new(self.client.db, name)
@@ -200,8 +212,17 @@ pub fn find(args: &mut Args) -> (CommandId, Result<(), ErrorReply>) {
     (command, command.definition().check_arity(given))
 }
 
+/// Returns the end of the error for an unknown command, if that is one of Redis's for a feature that bitshard lacks.
+pub fn lacking_feature(args: &Args) -> Option<String> {
+    Some(format!(": bitshard has strings and bitmaps, but no {}", lacking::feature_of(args.peek(0)?)?))
+}
+
 fn unknown_command(args: &Args) -> ErrorReply {
     let mut error = ErrorReply::quoting("ERR unknown command '", args.peek(0).unwrap_or_default(), "'");
+    if let Some(cause) = lacking_feature(args) {
+        error.0.to_mut().extend(cause.bytes());
+        return error;
+    }
     let mut quoted = Vec::new();
     for argument in (1..).map_while(|ahead| args.peek(ahead)) {
         let Some(room @ 1..) = QUOTED_BYTES.checked_sub(quoted.len()) else { break };

@@ -1,14 +1,18 @@
 //! Commands on a value as bytes.
 
 use bitshard_core::{
-    Expiry,
-    command::{Condition, Get, GetRange, IncrBy, Inspect, Put, WriteRange},
-    request::Request,
+    Error, Expiry, Key, Kind,
+    command::{Condition, DeleteIf, Digest, Get, GetAndExpire, GetRange, Inspect, Put, WriteRange},
+    request::{Outcome, Presence, Request},
     source::Source,
 };
 use bytes::Bytes;
 
-use super::{Context, Plan, Planned, expiry::Unit};
+use super::{
+    Context, Plan, Planned,
+    expiry::{Lifetime, Unit},
+    keys,
+};
 use crate::resp::{
     args::{Args, ErrorReply, SYNTAX},
     value::Value,
@@ -20,7 +24,7 @@ pub fn get(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn set(cx: &mut Context, args: &mut Args) -> Planned {
     let (key, value) = (args.bytes()?, args.bytes()?);
-    let (mut condition, mut lifetime, mut keep, mut get) = (None, None, false, false);
+    let (mut condition, mut lifetime, mut get) = (None, Lifetime::default(), false);
     // An option may be repeated, and then the last one counts.
     while !args.is_empty() {
         match args.keyword()?.get() {
@@ -31,20 +35,11 @@ pub fn set(cx: &mut Context, args: &mut Args) -> Planned {
             b"IFDEQ" => narrow(&mut condition, Condition::IfDigestEqual(digest(args)?))?,
             b"IFDNE" => narrow(&mut condition, Condition::IfDigestNotEqual(digest(args)?))?,
             b"GET" => get = true,
-            b"KEEPTTL" if lifetime.is_none() => keep = true,
-            word => match Unit::named(word) {
-                Some(unit) if !keep && lifetime.as_ref().is_none_or(|(earlier, _)| *earlier == unit) => {
-                    lifetime = Some((unit, args.bytes()?));
-                }
-                _ => return Err(SYNTAX),
-            },
+            b"KEEPTTL" => lifetime.choose(Expiry::Keep)?,
+            word => lifetime.take(word, args)?,
         }
     }
-    let expiry = match lifetime {
-        Some((unit, amount)) => unit.lifetime(cx, &amount)?,
-        None if keep => Expiry::Keep,
-        None => Expiry::Never,
-    };
+    let expiry = lifetime.expiry(cx)?.unwrap_or(Expiry::Never);
     let condition = condition.map_or(Condition::Always, |conditions: Conditions| conditions.in_force);
     Plan::ask(cx.on(key, Put { source: Source::Raw(value), expiry, get, condition }))
 }
@@ -96,19 +91,89 @@ fn plain_put(args: &mut Args) -> Result<Put, ErrorReply> {
 }
 
 pub fn get_many(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(Request::GetMany(args.rest().map(|name| cx.key(name)).collect()))
+    // The only error is that of a key which is no bitmap.
+    let shape = |values: Vec<Outcome>| Value::array(values.into_iter().map(Result::ok));
+    Plan::shaped(Request::GetMany(args.rest().map(|name| cx.key(name)).collect()), shape)
 }
 
-pub fn set_many(cx: &mut Context, args: &mut Args, if_all_missing: bool) -> Planned {
+pub fn set_many(cx: &mut Context, args: &mut Args, only_if: Option<Presence>) -> Planned {
     if !args.len().is_multiple_of(2) {
         return Err(ErrorReply::wrong_arity(cx.definition.name));
     }
-    let mut pairs = Vec::with_capacity(args.len() / 2);
-    while !args.is_empty() {
-        pairs.push((cx.key(args.bytes()?), args.bytes()?));
+    let request = Request::SetMany { pairs: pairs(cx, args.len() / 2, args)?, expiry: Expiry::Never, only_if };
+    if only_if.is_some() { Plan::ask(request) } else { Plan::shaped(request, |_: bool| Value::OK) }
+}
+
+pub fn set_many_expiring(cx: &mut Context, args: &mut Args) -> Planned {
+    let count =
+        args.bounded("", 1, i32::MAX as u64).map_err(|_| ErrorReply::new("ERR invalid numkeys value"))? as usize;
+    if count > args.len() / 2 {
+        return Err(ErrorReply::new("ERR wrong number of key-value pairs"));
     }
-    let request = Request::SetMany { pairs, if_all_missing };
-    if if_all_missing { Plan::ask(request) } else { Plan::shaped(request, |_: bool| Value::OK) }
+    let (pairs, mut only_if, mut lifetime) = (pairs(cx, count, args)?, None, Lifetime::default());
+    while !args.is_empty() {
+        match args.keyword()?.get() {
+            b"NX" if only_if != Some(Presence::Present) => only_if = Some(Presence::Missing),
+            b"XX" if only_if != Some(Presence::Missing) => only_if = Some(Presence::Present),
+            b"KEEPTTL" => lifetime.choose(Expiry::Keep)?,
+            word => lifetime.take(word, args)?,
+        }
+    }
+    Plan::ask(Request::SetMany { pairs, expiry: lifetime.expiry(cx)?.unwrap_or(Expiry::Never), only_if })
+}
+
+fn pairs(cx: &Context, count: usize, args: &mut Args) -> Result<Vec<(Key, Bytes)>, ErrorReply> {
+    (0..count).map(|_| Ok((cx.key(args.bytes()?), args.bytes()?))).collect()
+}
+
+pub fn get_and_delete(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(cx.on(args.bytes()?, GetAndExpire::DELETE))
+}
+
+pub fn get_and_expire(cx: &mut Context, args: &mut Args) -> Planned {
+    let (key, mut lifetime) = (args.bytes()?, Lifetime::default());
+    while !args.is_empty() {
+        match args.keyword()?.get() {
+            b"PERSIST" => lifetime.choose(Expiry::Never)?,
+            word => lifetime.take(word, args)?,
+        }
+    }
+    match lifetime.expiry(cx) {
+        Ok(Some(expiry)) => Plan::ask(cx.on(key, GetAndExpire { expiry })),
+        Ok(None) => Plan::ask(cx.on(key, Get)),
+        Err(error) => fail_unless_missing(cx, key, error, Value::Nil),
+    }
+}
+
+pub fn delete_if(cx: &mut Context, args: &mut Args) -> Planned {
+    match args.len() {
+        1 => return keys::delete(cx, args),
+        3 => {}
+        _ => return Err(ErrorReply::wrong_arity(cx.definition.name)),
+    }
+    let key = args.bytes()?;
+    let delete = match args.keyword()?.get() {
+        word @ (b"IFEQ" | b"IFNE") => DeleteIf::value(args.bytes()?, word == b"IFNE"),
+        word @ (b"IFDEQ" | b"IFDNE") => DeleteIf::digest(digest(args)?, word == b"IFDNE"),
+        _ => {
+            let error = ErrorReply::new("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");
+            return fail_unless_missing(cx, key, error, Value::Integer(0));
+        }
+    };
+    Plan::ask(cx.on(key, delete))
+}
+
+/// For a bad argument that Redis looks at only once it has found a string.
+fn fail_unless_missing(cx: &Context, key: Bytes, error: ErrorReply, if_missing: Value) -> Planned {
+    Plan::shaped(cx.on(key, Inspect::Kind), |kind| match kind {
+        None => if_missing,
+        Some(Kind::Bitmap) => Value::Error(error),
+        Some(_) => Value::Error(Error::WrongType.into()),
+    })
+}
+
+pub fn get_digest(cx: &mut Context, args: &mut Args) -> Planned {
+    Plan::ask(cx.on(args.bytes()?, Digest))
 }
 
 pub fn get_range(cx: &mut Context, args: &mut Args) -> Planned {
@@ -131,13 +196,4 @@ fn write(cx: &Context, key: Bytes, at_byte: Option<u64>, value: Bytes) -> Planne
 
 pub fn length(cx: &mut Context, args: &mut Args) -> Planned {
     Plan::ask(cx.on(args.bytes()?, Inspect::Length))
-}
-
-pub fn add(cx: &Context, key: Bytes, increment: i64) -> Planned {
-    Plan::ask(cx.on(key, IncrBy { increment }))
-}
-
-pub fn subtract(cx: &mut Context, args: &mut Args) -> Planned {
-    let (key, decrement) = (args.bytes()?, args.integer()?);
-    add(cx, key, decrement.checked_neg().ok_or(ErrorReply::new("ERR decrement would overflow"))?)
 }

@@ -1,10 +1,13 @@
-"""Drives a router on the given port with redis-py and bitmapist."""
+"""Drives a router on the given port with redis-py and libraries that are built on it."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
 import bitmapist  # type: ignore[import-untyped, unused-ignore]
+import limits
+import pottery
 import redis
 
 PORT = int(sys.argv[1])
@@ -27,6 +30,61 @@ def check_redis_py(protocol: int) -> None:
     print(f"redis-py, RESP{protocol}")
 
 
+def check_lock_and_transaction() -> None:
+    client: Any = redis.Redis("127.0.0.1", PORT, db=4)
+
+    def add_one(pipeline: Any) -> None:
+        count = int(pipeline.get("watched") or 0)
+        pipeline.multi()
+        pipeline.set("watched", count + 1)
+
+    def work(_: int) -> None:
+        with client.lock("lock", timeout=60, sleep=0.005) as lock:
+            assert lock.extend(60)
+            assert lock.reacquire()
+            client.set("locked", int(client.get("locked") or 0) + 1)
+        client.transaction(add_one, "watched")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(40)))
+    assert client.mget("locked", "watched", "lock") == [b"40", b"40", None]
+    print("Lock and transaction()")
+
+
+def check_cluster(protocol: int) -> None:
+    client: Any = redis.RedisCluster("127.0.0.1", PORT, protocol=protocol)
+    assert client.pipeline().setbit("a", 7, 1).setbit("b", 15, 1).execute() == [0, 0]
+    assert client.bitop("OR", "{a}copy", "a") == 1
+    assert client.register_script("return redis.call('BITCOUNT', KEYS[1])")(["b"]) == 1
+    assert client.mget_nonatomic("a", "b") == [b"\x01", b"\x00\x01"]
+    # The client itself refuses keys of different slots, but its plain connection to the node does not.
+    assert client.get_default_node().redis_connection.bitop("OR", "c", "a", "b") == 2
+    assert sorted(client.scan_iter()) == [b"a", b"b", b"c", b"{a}copy"]
+    assert client.delete("a", "b", "c", "{a}copy") == 4
+    print(f"RedisCluster, RESP{protocol}")
+
+
+def check_limits() -> None:
+    storage, three = limits.storage.storage_from_string(f"redis://127.0.0.1:{PORT}/5"), limits.parse("3 per day")
+    assert isinstance(storage, limits.storage.Storage)
+    for strategy in limits.strategies.FixedWindowRateLimiter, limits.strategies.SlidingWindowCounterRateLimiter:
+        limiter = strategy(storage)
+        assert [limiter.hit(three, strategy.__name__) for _ in range(4)] == [True, True, True, False]
+    assert storage.reset()
+    print("limits")
+
+
+def check_pottery() -> None:
+    client = redis.Redis("127.0.0.1", PORT, db=6)
+    seen = pottery.BloomFilter(range(100), num_elements=1000, false_positives=0.001, redis=client, key="seen")
+    assert all(seen.contains_many(*range(100)))
+    assert not any(seen.contains_many(*range(100, 120)))
+    with pottery.Redlock(key="printer", masters={client}, auto_release_time=60) as lock:
+        assert lock.locked()
+    assert not lock.locked()
+    print("pottery")
+
+
 def check_bitmapist() -> None:
     bitmapist.setup_redis("default", "127.0.0.1", PORT)
     monday, tuesday = datetime(2026, 3, 2, tzinfo=UTC), datetime(2026, 3, 3, tzinfo=UTC)
@@ -46,4 +104,9 @@ def check_bitmapist() -> None:
 
 check_redis_py(2)
 check_redis_py(3)
+check_lock_and_transaction()
+check_cluster(2)
+check_cluster(3)
+check_limits()
+check_pottery()
 check_bitmapist()
