@@ -105,6 +105,7 @@ impl Increment {
             Beyond::Skip => return Ok(Sum { value: old.format(), added: "0".into(), is_skipped: true }),
             Beyond::Saturate if sum < least => least,
             Beyond::Saturate if sum > most => most,
+            // The sum and its bound are both infinite, which the next line refuses.
             Beyond::Saturate => sum,
         };
         let added = Some(new.plus(-old)).filter(|added| added.fits()).ok_or(N::STEP_OVERFLOW)?;

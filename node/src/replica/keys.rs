@@ -2,7 +2,10 @@
 //!
 //! Each works from a clone that was taken at one instant, and says which slots that clone covered.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bitshard_bitmap::stored::Damage;
 use bitshard_cluster::{
@@ -20,6 +23,7 @@ use bitshard_core::{
     transaction::Within,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
 
 use super::{HeavyWork, OtherShards, ReadBarrier, Stager};
 use crate::{
@@ -35,6 +39,9 @@ use crate::{
         transactions::Claim,
     },
 };
+
+/// How long a count for INFO waits for transactions. Past that it leaves their writes out, since INFO would leave out all keys.
+const STATISTICS_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct KeyAccess {
     barrier: Arc<ReadBarrier>,
@@ -82,7 +89,12 @@ impl KeyAccess {
     ) -> Result<SlotScanResponse, Refusal> {
         // A scan is not of one instant, but it must see every write that was acknowledged before it.
         let unfinished = |state: &State| state.transactions.unfinished_writes(&slots);
-        let Cloned { keys, slots, clock } = self.clone_slots(&slots, within, unfinished).await?;
+        let patience = if with_deadlines { STATISTICS_PATIENCE } else { Duration::MAX };
+        let Cloned { keys, slots, clock } = match timeout(patience, self.clone_slots(&slots, within, unfinished)).await
+        {
+            Ok(cloned) => cloned?,
+            Err(_) => self.clone_slots(&slots, within, |_| Claim::default()).await?,
+        };
         let reads_bits = scan.as_ref().is_some_and(|scan| !scan.having_any.0.is_empty());
         let scan = move || match &scan {
             Some(scan) => keys.scan(db, clock, scan),

@@ -97,7 +97,7 @@ impl AsRef<[u8]> for Budgeted {
 }
 
 /// Has a block keep its part of the permits.
-fn budgeted(mut block: Block, permits: &mut Option<OwnedSemaphorePermit>) -> Block {
+pub fn budgeted(mut block: Block, permits: &mut Option<OwnedSemaphorePermit>) -> Block {
     let held = block.held_mut();
     let kib = permits.as_ref().map_or(0, OwnedSemaphorePermit::num_permits).min(held.len().div_ceil(1024));
     let _permits = permits.as_mut().and_then(|permits| permits.split(kib));
@@ -181,6 +181,11 @@ impl Dispatcher {
             async move { client.stage(requests).await }
         });
         Ok(Wire::from_message(staged.await?)?)
+    }
+
+    /// Takes room for a reply that a routine has made, while its transaction still has its locks.
+    pub async fn reserve_for_reply(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
+        self.0.value_budget.reserve(bytes as u64, true).await
     }
 
     /// Returns some bytes of a value as a reply, which keeps the permits until the client has read it.

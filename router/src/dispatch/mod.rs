@@ -75,7 +75,9 @@ use self::{
     spread::Hints,
     transaction::{Checked, Counters, Merger, Plan, Work},
 };
-pub use self::{offsets_in_use::OffsetsInUse, receipt::RequestId, spread::Progress, transaction::Terms};
+pub use self::{
+    large_values::budgeted, offsets_in_use::OffsetsInUse, receipt::RequestId, spread::Progress, transaction::Terms,
+};
 
 /// How long a request waits for a router that has just started to find its cluster.
 const FIRST_MAP_PATIENCE: Duration = Duration::from_secs(2);

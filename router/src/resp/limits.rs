@@ -39,8 +39,9 @@ pub const LABEL_BYTES: usize = 1024;
 pub const LCS_BYTES: usize = 1 << 20;
 pub const SLOW_LOG_ENTRIES: usize = 128;
 
-/// The longest script, and the most that a router keeps of all.
-pub const SCRIPT_BYTES: usize = 1 << 20;
+/// The longest script. Nothing can stop Lua's compiler, whose time can grow with the square of this.
+pub const SCRIPT_BYTES: usize = 128 << 10;
+/// The most that a router keeps of all scripts.
 pub const CACHED_SCRIPT_BYTES: usize = 64 << 20;
 /// How many scripts a router runs at once. Others wait.
 pub const RUNNING_SCRIPTS: usize = 128;

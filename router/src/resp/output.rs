@@ -10,6 +10,7 @@ use bitshard_core::block::Block;
 use bytes::{Buf, BufMut, BytesMut};
 
 use super::value::Value;
+use crate::dispatch::budgeted;
 
 /// Strings from this size on are queued rather than copied, and packed replies are cut into blocks of about this size.
 const BLOCK_BYTES: usize = 16 << 10;
@@ -60,6 +61,13 @@ impl Output {
             Value::Array(items) | Value::Set(items) => {
                 self.begin_array(items.len());
                 items.into_iter().for_each(|item| self.write(item, protocol));
+            }
+            Value::Budgeted(value, permits) => {
+                self.seal();
+                let (first, mut permits) = (self.blocks.len(), Some(permits));
+                self.write(*value, protocol);
+                self.seal();
+                self.blocks.range_mut(first..).for_each(|block| *block = budgeted(block.clone(), &mut permits));
             }
             Value::Map(fields) => {
                 let (marker, length) = if resp3 { (b'%', fields.len()) } else { (b'*', fields.len() * 2) };

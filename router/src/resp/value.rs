@@ -6,6 +6,7 @@ use bitshard_core::{
     request::{Reply, reply_does_not_fit},
 };
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::args::ErrorReply;
 
@@ -39,6 +40,8 @@ pub enum Value {
     Set(Vec<Value>),
     /// An array of names and values in RESP2.
     Map(Vec<(Value, Value)>),
+    /// A script's reply, with its room in the router's budget for what clients have yet to read.
+    Budgeted(Box<Value>, OwnedSemaphorePermit),
 }
 
 impl Value {
@@ -46,6 +49,18 @@ impl Value {
 
     pub fn map<const N: usize>(fields: [(&'static str, Value); N]) -> Self {
         Self::Map(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+
+    /// Returns about the memory that a script's reply takes.
+    pub fn held_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Bulk(bytes) | Self::Line(bytes) => bytes.len(),
+                Self::Error(error) => error.0.len(),
+                Self::Array(items) | Self::Set(items) => items.iter().map(Self::held_bytes).sum(),
+                Self::Map(fields) => fields.iter().map(|(name, value)| name.held_bytes() + value.held_bytes()).sum(),
+                _ => 0,
+            }
     }
 
     pub fn array(items: impl IntoIterator<Item: Into<Value>>) -> Self {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bitshard_tests::{Cluster, Folder, Launch, Options, Resp, Router, Value, wait_until};
 use futures_util::future::join_all;
 
-use super::{access, up, up_with};
+use super::{access, info, up, up_with};
 
 async fn eval(client: &mut Resp, script: &str, keys: &[&str]) -> Value {
     client.call(&[&["EVAL", script, &keys.len().to_string()], keys].concat()).await
@@ -140,6 +140,7 @@ async fn an_endless_script_holds_up_no_other_key_and_can_be_killed() {
         wait_until("the script to hold its key", is_held).await;
         assert_eq!(other.run("INCR {a}free").await, Value::Int(1));
         assert_eq!(eval(&mut other, "return redis.call('INCR', KEYS[1])", &["{a}free"]).await, Value::Int(2));
+        wait_until("INFO to count", async || info(&mut other, "keyspace", "db0").await.is_some()).await;
         assert_eq!(other.run("SCRIPT KILL").await, Value::ok());
     };
     assert!(tokio::join!(run, kill).0.error().contains("SCRIPT KILL"));
@@ -166,4 +167,16 @@ async fn a_script_has_only_its_callers_rights() {
             "{command}: {reply:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn the_replies_of_scripts_count_as_unread_values_until_they_are_read() {
+    let router = up_with(Launch::default().flags(["--max-unread-values", "8MiB"])).await;
+    let (mut client, script) = (router.resp().await, ["EVAL", "redis.call('INCR', 'runs') return ('x'):rep(1e6)", "0"]);
+    for (count, fits) in [(20, false), (6, true), (6, true)] {
+        let commands = [vec![&["MULTI"][..]], vec![&script[..]; count], vec![&["EXEC"][..]]].concat();
+        let replies = client.pipeline(&commands).await.pop().unwrap();
+        assert!(replies.array().iter().all(|reply| matches!(reply, Value::Bulk(_)) == fits));
+    }
+    assert_eq!(client.run("GET runs").await, Value::bulk("12"));
 }

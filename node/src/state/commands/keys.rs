@@ -64,7 +64,8 @@ impl Writer<'_> {
         ShardReply::Slots(slots).into()
     }
 
-    /// A lane has the same slot in every database, as a key has. So nothing leaves its table.
+    /// A lane has the same slot in every database, as a key has. So nothing leaves its table. A transaction runs its
+    /// swap again when it commits, and has no later command that could see it sooner.
     pub(super) fn swap_databases(&mut self, db: Db, swap: &SwapDatabases) -> LazyReply {
         if self.is_tentative || db == swap.other {
             return LazyReply::OK;

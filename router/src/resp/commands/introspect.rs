@@ -91,8 +91,9 @@ pub fn keys(_: &mut Context, args: &mut Args) -> Planned {
         (None, Some((at, step))) => {
             let (count, rest) =
                 (parse_integer(&words[at]).and_then(|count| usize::try_from(count).ok()), &words[at + 1..]);
-            match count.filter(|&count| count <= rest.len() / step) {
+            match count.filter(|&count| (1..=rest.len() / step).contains(&count)) {
                 Some(count) => return Plan::answer(Value::array(rest.iter().step_by(step).take(count).cloned())),
+                None if definition.name.starts_with("eval") => return Plan::answer(Value::Array(Vec::new())),
                 None => "ERR Invalid arguments specified for command",
             }
         }

@@ -1,4 +1,6 @@
 //! EVAL and SCRIPT. `resp::script` runs the scripts.
+//!
+//! Each command uses the cache as soon as it is read, so they all see it in the order in which they were sent.
 
 use std::sync::Arc;
 
@@ -54,7 +56,7 @@ pub fn eval(cx: &mut Context, args: &mut Args, by: By, is_read_only: bool) -> Pl
     Plan::shaped(Request::Routine { keys: declared, routine: call.clone() }, move |()| call.take_result())
 }
 
-/// The script is kept at once, so that an EVALSHA later in the same MULTI finds it. It is dropped if it does not compile.
+/// The script is dropped again if it does not compile.
 pub fn load(cx: &mut Context, args: &mut Args) -> Planned {
     let scripts = enabled(cx)?;
     let script = scripts.cache.keep(Script::new(args.slice()?)?);
@@ -75,11 +77,8 @@ pub fn flush(cx: &mut Context, args: &mut Args) -> Planned {
     if !is_flush_mode(args) {
         return Err(ErrorReply::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    let scripts = cx.server.scripts.clone();
-    Ok(Plan::Later(Box::pin(async move {
-        scripts.inspect(|scripts| scripts.cache.clear());
-        Value::OK
-    })))
+    cx.server.scripts.iter().for_each(|scripts| scripts.cache.clear());
+    Plan::answer(Value::OK)
 }
 
 pub fn kill(cx: &mut Context, _: &mut Args) -> Planned {

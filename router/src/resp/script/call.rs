@@ -29,6 +29,9 @@ use crate::resp::{
     value::Value,
 };
 
+/// A few words can make a long reply. From this size on, it counts against `--max-unread-values`.
+const BUDGETED_BYTES: usize = 1024;
+
 pub struct Call {
     pub(in crate::resp) server: Arc<Server>,
     pub scripts: Arc<Scripts>,
@@ -88,7 +91,7 @@ impl Attempt {
                 runner.deadline += began.elapsed();
             }
         }
-        let result = loop {
+        let mut result = loop {
             reply = Some(match runner.resume(reply).await? {
                 Event::Returns(value) => break value,
                 Event::DoesNotCompile(error) => {
@@ -107,6 +110,11 @@ impl Attempt {
                 },
             });
         };
+        let bytes = result.held_bytes();
+        if bytes >= BUDGETED_BYTES {
+            result =
+                Value::Budgeted(result.into(), self.call.server.frontend.dispatcher.reserve_for_reply(bytes).await?);
+        }
         *self.call.result.lock().expect("no holder panics") = Some(result);
         Ok(None)
     }

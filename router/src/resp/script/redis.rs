@@ -45,9 +45,9 @@ pub fn add_to(redis: &Library, line: Line, protocol: &Rc<Cell<Protocol>>) -> Res
         }
         _ => Err(raise("ERR wrong number of arguments")),
     })?;
-    redis.add("log", |_, _, (level, words): (u8, Variadic<LuaString>)| {
+    redis.add("log", |_, _, (level, words): (u8, Variadic<Option<LuaString>>)| {
         let mut message = Vec::new();
-        for word in words.iter().map(LuaString::as_bytes) {
+        for word in words.iter().flatten().map(LuaString::as_bytes) {
             message.extend(word.iter().chain(b" ").take(LOGGED_BYTES - message.len()));
         }
         tracing::debug!(level, text = %message.trim_ascii_end().escape_ascii(), "a script's message");
@@ -59,9 +59,9 @@ pub fn add_to(redis: &Library, line: Line, protocol: &Rc<Cell<Protocol>>) -> Res
         "set_repl",
         |_, _, to: u8| if to == REPLICATE_ALL { Ok(()) } else { Err(raise("ERR every write is replicated")) },
     )?;
-    let levels =
-        [("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3), ("REPL_ALL", REPLICATE_ALL)];
-    levels.into_iter().try_for_each(|(name, number)| redis.table.raw_set(name, number))?;
+    let levels = ["LOG_DEBUG", "LOG_VERBOSE", "LOG_NOTICE", "LOG_WARNING"].into_iter().zip(0..);
+    let targets = ["REPL_NONE", "REPL_AOF", "REPL_REPLICA", "REPL_ALL"].into_iter().zip(0..=REPLICATE_ALL);
+    levels.chain(targets).try_for_each(|(name, number)| redis.table.raw_set(name, number))?;
     let number = REDIS_VERSION.split('.').flat_map(str::parse::<u32>).fold(0, |number, part| number << 8 | part);
     redis.table.raw_set("REDIS_VERSION_NUM", number)?;
     redis.table.raw_set("REDIS_VERSION", REDIS_VERSION)

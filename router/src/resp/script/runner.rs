@@ -149,7 +149,11 @@ impl Runner {
     /// Lets the script run, with the reply to its last call, until its next event. Fails if the script has been stopped.
     pub async fn resume(&mut self, reply: Option<Value>) -> Result<Event, Error> {
         let (replies, events) = (self.replies.clone(), self.events.take().expect("a stopped script is not resumed"));
-        let exchange = move || Some((replies.send(reply).ok().and_then(|()| events.recv().ok())?, events));
+        let exchange = move || {
+            replies.send(reply).ok()?;
+            // The job owns the receiver while it waits, and gives it back.
+            Some((events.recv().ok()?, events))
+        };
         let exchanged = timeout_at(self.deadline, self.threads.blocking(exchange)).await;
         if exchanged.is_err() || Instant::now() >= self.deadline {
             self.guard.stop(Cause::Time);

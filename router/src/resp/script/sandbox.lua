@@ -3,7 +3,7 @@
 
 local helpers = ...
 local caught, note_line, search = helpers.caught, helpers.note_line, helpers.search
-local error, rawget, rawset, select, tonumber, tostring, type = error, rawget, rawset, select, tonumber, tostring, type
+local error, next, rawget, rawset, select, tonumber, tostring, type = error, next, rawget, rawset, select, tonumber, tostring, type
 local raw_pcall, raw_xpcall, raw_unpack = pcall, xpcall, unpack
 local find, rep, sub = string.find, string.rep, string.sub
 local concat, insert, remove, sort = table.concat, table.insert, table.remove, table.sort
@@ -11,7 +11,7 @@ local concat, insert, remove, sort = table.concat, table.insert, table.remove, t
 for _, name in ipairs({ "coroutine", "dofile", "getfenv", "load", "loadfile", "loadstring", "newproxy", "print", "setfenv" }) do
   _G[name] = nil
 end
-string.dump, string.gfind, table.foreach, table.foreachi = nil
+string.dump = nil
 
 local function expect(value, kind, position, name)
   if type(value) ~= kind then
@@ -23,6 +23,7 @@ local function text(value)
   return type(value) == "number" and tostring(value) or value
 end
 
+-- Drops the fraction, toward zero as C does.
 local function whole(value)
   local number = tonumber(value)
   return number and number - number % (number < 0 and -1 or 1)
@@ -30,6 +31,7 @@ end
 
 -- Errors
 
+-- Redis's `pcall` gives an error reply as its text, whereas its `xpcall` hands the table to the handler.
 local function after_pcall(succeeded, ...)
   if succeeded then
     return true, ...
@@ -106,6 +108,24 @@ function table.remove(list, position)
   end
 end
 
+function table.foreach(list, visit)
+  for key, value in next, list do
+    local result = visit(key, value)
+    if result ~= nil then
+      return result
+    end
+  end
+end
+
+function table.foreachi(list, visit)
+  for index = 1, #list do
+    local result = visit(index, rawget(list, index))
+    if result ~= nil then
+      return result
+    end
+  end
+end
+
 function table.sort(list, is_before)
   sort(list, function(left, right)
     if is_before then
@@ -138,6 +158,8 @@ function string.gmatch(subject, pattern)
     return advance(search(subject, pattern, from))
   end
 end
+
+string.gfind = string.gmatch
 
 local function fill_in(template, matched, ...)
   local parts, from = {}, 1

@@ -17,7 +17,8 @@ pub fn number_of(value: &mlua::Value) -> Option<f64> {
     value.as_number().or(value.as_integer().map(|integer| integer as f64))
 }
 
-/// Writes a number as Redis does: with the fewest digits that give it back, and an exponent only if it is far from 1.
+/// Writes a number as Redis does: with the fewest digits that give it back, and an exponent only if it is far from 1. The
+/// bounds for that are those of fpconv, the library that Redis uses.
 pub fn spell(number: f64) -> String {
     let scientific = format!("{number:e}");
     let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_ascii_lowercase() };
@@ -65,6 +66,7 @@ pub fn to_lua(lua: &Lua, guard: &Guard, reply: Value, protocol: Protocol) -> Res
         }
         Value::Decimal(text) | Value::Verbatim(text) => string(text.as_bytes()),
         Value::Bulk(bytes) => string(&bytes),
+        Value::Budgeted(value, _) => convert(*value),
         Value::Blocks(blocks) => {
             let blocks = Blocks(blocks);
             guard.check_room(blocks.expanded_len())?;
