@@ -57,16 +57,6 @@ class FirstRelease(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.first = first_chart(self.folder)
 
-    def test_scripts_and_the_announced_address_are_settings_of_the_router(self) -> None:
-        def router_env(values: dict[str, Any]) -> dict[str, str]:
-            deployment = next(found for (kind, _), found in render(values).items() if kind == "Deployment")
-            container = deployment["spec"]["template"]["spec"]["containers"][0]
-            return {variable["name"]: variable.get("value") for variable in container["env"]}
-
-        given = router_env({"router": {"enableScripts": True, "announce": "proxy:7000"}})
-        added = dict(given.items() - router_env({}).items())
-        self.assertEqual(added, {"BITSHARD_ENABLE_SCRIPTS": "true", "BITSHARD_ANNOUNCE": "proxy:7000"})
-
     def test_its_values_make_the_same_objects_but_for_one_variable(self) -> None:
         values = FIRST_VALUES | {"clusterTls": {"secretName": ""}}
         old, new = render(values, self.first), render(values)
@@ -97,6 +87,15 @@ class FirstRelease(unittest.TestCase):
 
 
 class PodSettings(unittest.TestCase):
+    def test_scripts_and_the_announced_address_are_settings_of_the_router(self) -> None:
+        def router_env(values: dict[str, Any]) -> dict[str, str]:
+            container = pods(render(values))["bitshard-router"]["spec"]["containers"][0]
+            return {variable["name"]: variable.get("value") for variable in container.get("env", [])}
+
+        given = router_env({"router": {"enableScripts": True, "announce": "proxy:7000"}})
+        added = dict(given.items() - router_env({}).items())
+        self.assertEqual(added, {"BITSHARD_ENABLE_SCRIPTS": "true", "BITSHARD_ANNOUNCE": "proxy:7000"})
+
     def test_labels_reach_every_object_and_pod_but_no_selector(self) -> None:
         objects = render(BACKUP | {"commonLabels": {"team": "a"}, "podLabels": {"tier": "b"}})
         for key, found in objects.items():

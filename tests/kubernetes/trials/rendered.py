@@ -19,7 +19,8 @@ STUCK = "router.nodeSelector.no-such=host"
 
 
 def manifests(release: Release, shards: int, replicas: int, *settings: str, first: bool = False) -> str:
-    own = f"auth.existingSecret=bitshard,router.count=1,{SMALL_NODES}"
+    # The first release has no limit on a shard's data.
+    own = "auth.existingSecret=bitshard,router.count=1" + ("" if first else f",{SMALL_NODES}")
     chart = release.chart(own, f"shards={shards},replicas={replicas}", *settings, first=first)
     return release.run("helm", "template", "bitshard", *chart, *["--no-hooks"] * first)
 
