@@ -17,7 +17,9 @@ fn first_release() -> PathBuf {
 #[ignore = "needs the first release: run tests/checks/upgrade"]
 async fn the_earlier_layout_frees_a_cluster_that_got_stuck_before_its_upgrade() {
     let program = first_release();
-    let (old, new) = (limited().node.program(&program), limited().node.flags(["--max-feature-level", "1"]));
+    // The first release has one limit for its data and its memory.
+    let old = Launch::default().flags(["--max-memory", "8MiB"]).program(&program);
+    let new = limited().node.flags(["--max-feature-level", "1"]);
     let options = Options { node: old.clone(), admin: Launch::default().program(program), ..Options::patient() };
     let mut cluster = Cluster::start_with(2, 1, options).await;
     fill(&mut cluster.resp().await, 0..TOO_MANY).await;
