@@ -26,11 +26,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".");
     // Rare, large variants stay out of line, so that a pipeline's commands are small.
     let large = "put write_range copy combine set_bits change_id_space remember lock_database put_head increment \
-                 delete_if swap_databases";
+                 delete_if swap_databases set_numbers add_numbers";
     for variant in large.split(' ') {
         builder = builder.boxed(format!(".bitshard.internal.Command.op.{variant}"));
     }
-    builder.boxed(".bitshard.internal.ShardBatch.step").compile_fds(internal)?;
+    builder
+        .boxed(".bitshard.internal.ShardBatch.step")
+        .boxed(".bitshard.internal.Step.selection")
+        .compile_fds(internal)?;
     Ok(())
 }
 

@@ -112,6 +112,51 @@ for_each_cpu! {
         }
     }
 
+    /// Counts the bits at `offsets`, each a little-endian u16, that are set in the block.
+    pub fn count_at(block: &Block, offsets: &[[u8; 2]]) -> u32 {
+        let words = block.as_chunks().0;
+        let bit_at = |offset: u32| u32::from_le_bytes(words[offset as usize / 32]).wrapping_shr(offset ^ 7) & 1;
+        offsets.iter().map(|offset| bit_at(u16::from_le_bytes(*offset).into())).sum()
+    }
+
+    /// Keeps the bits of `chosen` at which the digits, the lowest first, spell a number from `min` to `max`. Both must fit
+    /// the digits.
+    ///
+    /// A number is decided at the first digit, from the top, in which it differs from each bound. Once all the numbers of
+    /// a part of the block are, its lower digits are not read.
+    pub fn keep_between(chosen: &mut Block, digits: &[&Block], min: u64, max: u64) {
+        const PART_BYTES: usize = 512;
+        let fill = |bit: bool| if bit { 0xff } else { 0u8 };
+        let (has_min, has_max) = (fill(min > 0), fill(max.count_ones() < digits.len() as u32));
+        for (part, kept) in chosen.as_chunks_mut::<PART_BYTES>().0.iter_mut().enumerate() {
+            let (mut like_min, mut like_max) = (kept.map(|bits| bits & has_min), kept.map(|bits| bits & has_max));
+            for (place, digit) in digits.iter().enumerate().rev() {
+                let digit = &digit.as_chunks::<PART_BYTES>().0[part];
+                let (of_min, of_max, mut undecided) = (fill(min >> place & 1 == 1), fill(max >> place & 1 == 1), 0);
+                for at in 0..PART_BYTES {
+                    let (off_min, off_max) = (like_min[at] & (digit[at] ^ of_min), like_max[at] & (digit[at] ^ of_max));
+                    kept[at] &= !(off_min & of_min | off_max & !of_max);
+                    like_min[at] ^= off_min;
+                    like_max[at] ^= off_max;
+                    undecided |= like_min[at] | like_max[at];
+                }
+                if undecided == 0 {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Overwrites `narrowed` with the candidates whose bit in `digit` is `wanted`, and returns whether there are any.
+    pub fn narrow(candidates: &Block, digit: &Block, wanted: bool, narrowed: &mut Block) -> bool {
+        let (flip, mut any) = (if wanted { 0 } else { 0xff }, 0);
+        for at in 0..CHUNK_BYTES {
+            narrowed[at] = candidates[at] & (digit[at] ^ flip);
+            any |= narrowed[at];
+        }
+        any != 0
+    }
+
     /// Whether the set bits form at most `limit` runs. Stops reading once the limit is exceeded.
     pub fn has_few_runs(block: &Block, limit: u32) -> bool {
         let (mut runs, mut previous) = (0, 0);

@@ -28,6 +28,8 @@ mod error;
 mod field;
 mod kernel;
 mod lanes;
+#[doc(hidden)]
+pub mod numbers;
 mod pack;
 mod piece;
 mod program;

@@ -218,6 +218,7 @@ impl Directory {
     /// Asks a move's target whether it serves the move's slots. It serves all or none, so a count of one slot tells.
     pub async fn has_arrived(&self, step: &Move) -> Result<bool, Refusal> {
         let request = &SlotScanRequest {
+            globs: Vec::new(),
             db: Db::default(),
             with_deadlines: false,
             slots: step.slots.first().into_iter().collect(),

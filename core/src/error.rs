@@ -15,6 +15,9 @@ pub enum Error {
     Invalid(Cow<'static, str>),
     #[error("Operation against a key holding the wrong kind of value")]
     WrongType,
+    /// A query takes numbers for a bitmap, or the reverse. The text names the key.
+    #[error("{0}")]
+    WrongOperand(String),
     #[error("no such key")]
     NoSuchKey,
     #[error("string exceeds maximum allowed size (proto-max-bulk-len)")]
@@ -73,7 +76,7 @@ impl Error {
     pub fn wire_codes(&self) -> (Code, &'static str) {
         match self {
             Self::Invalid(_) | Self::TooLong | Self::OverLimit { .. } => (Code::InvalidArgument, "ERR"),
-            Self::WrongType => (Code::FailedPrecondition, "WRONGTYPE"),
+            Self::WrongType | Self::WrongOperand(_) => (Code::FailedPrecondition, "WRONGTYPE"),
             Self::NeedsUpgrade { .. } => (Code::FailedPrecondition, "ERR"),
             Self::NoSuchKey => (Code::NotFound, "ERR"),
             Self::DictionaryFull | Self::Busy(_) => (Code::ResourceExhausted, "ERR"),
@@ -95,7 +98,10 @@ impl Error {
     /// that command's reply, and the others run. Any other error fails the whole transaction.
     pub fn is_the_commands_own(&self) -> bool {
         use Error::*;
-        matches!(self, Invalid(_) | WrongType | NoSuchKey | TooLong | OverLimit { .. } | DictionaryFull)
+        matches!(
+            self,
+            Invalid(_) | WrongType | WrongOperand(_) | NoSuchKey | TooLong | OverLimit { .. } | DictionaryFull
+        )
     }
 
     /// Returns what a fault of `shard` means to a client.
@@ -120,6 +126,13 @@ impl Error {
             Fault::InfiniteValue => Self::invalid("value cannot be Infinity"),
             Fault::InfiniteStep => Self::invalid("applied increment would be Infinity"),
             Fault::StepOverflow => Self::invalid("applied increment would overflow"),
+            Fault::TooManyDigits => Self::invalid(
+                "a value has more decimal places than its key keeps (BITNUM CREATE sets those of a new key)",
+            ),
+            Fault::NumberOutOfRange => {
+                Self::invalid("a value is out of range: its digits must fit a signed 64-bit integer")
+            }
+            Fault::OtherScale => Self::invalid("the key exists, and has another scale"),
         }
     }
 }

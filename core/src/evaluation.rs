@@ -1,25 +1,70 @@
 //! What a router asks of the shard that evaluates a BITOP or a query, and what that shard answers.
 
-use std::iter;
+use std::{collections::BTreeMap, fmt, iter, sync::Arc};
 
 use bitshard_bitmap::Bitmap;
 use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
-    Db, DictionaryUse, Error, Expiry, Key, Malformed, ShardId, Wire, command::Store, limits, program::Program,
-    spread::LaneSet, transaction::Within, wire::check, wire_struct, within,
+    Db, DictionaryUse, Error, Expiry, FeatureLevel, Key, Malformed, Scale, ShardId, Wire,
+    command::Store,
+    limits,
+    measure::{Figures, Measuring},
+    program::Program,
+    spread::LaneSet,
+    transaction::Within,
+    wire::check,
+    wire_struct, within,
 };
 
 /// A program, and the key that each of its operands stands for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Query {
     pub db: Db,
     pub keys: Vec<Bytes>,
     pub program: Program,
+    /// The keys of a breakdown. The program's outputs are then those for everybody, and the same again for each group.
+    pub groups: Vec<Bytes>,
+    /// If this is there, the rest is only what the query would be if no key matched. A shard never gets such a query.
+    pub globs: Option<Arc<Globs>>,
+    /// The globs that have matched no key.
+    pub unmatched: Vec<Bytes>,
+}
+
+/// The keys that each glob matches, in ascending order.
+pub type Matches = BTreeMap<Bytes, Vec<Bytes>>;
+
+/// What a query needs to know before it can be evaluated.
+pub struct Globs {
+    pub globs: Vec<Bytes>,
+    pub expand: Box<Expand>,
+}
+
+/// Makes the query for the keys that match.
+type Expand = dyn Fn(&Matches) -> Result<Query, Error> + Send + Sync;
+
+impl fmt::Debug for Globs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.globs.fmt(f)
+    }
+}
+
+impl PartialEq for Globs {
+    fn eq(&self, other: &Self) -> bool {
+        self.globs == other.globs
+    }
 }
 
 impl Query {
+    pub fn new(db: Db, keys: Vec<Bytes>, program: Program) -> Self {
+        Self { db, keys, program, groups: Vec::new(), globs: None, unmatched: Vec::new() }
+    }
+
+    pub fn level(&self) -> FeatureLevel {
+        if self.globs.is_some() { FeatureLevel::TWO } else { self.program.level() }
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = Key> {
         self.keys.iter().map(|name| Key::new(self.db, name.clone()))
     }
@@ -105,6 +150,8 @@ pub struct EvaluateRequest {
     pub at_one_instant: bool,
     pub within: Option<Within>,
     pub share: Option<Share>,
+    /// What a count also learns of an operand's numbers.
+    pub measuring: Option<Measuring>,
 }
 
 /// One shard's part of a query over spread keys. The shard evaluates only its lanes, and a list comes in pieces.
@@ -125,12 +172,22 @@ pub struct OperandLayout {
     pub lanes: LaneSet,
     /// A length, in bytes, that the key has at least.
     pub len: u64,
+    /// Only numbers have one.
+    pub scale: Option<Scale>,
 }
-wire_struct!(OperandLayout = pb::OperandLayout { is_gathered, lanes, len });
+wire_struct!(OperandLayout = pb::OperandLayout { is_gathered, lanes, len, scale });
 
 impl EvaluateRequest {
     pub fn new(query: Query, goal: Goal) -> Self {
-        Self { query, goal, destination: Bytes::new(), at_one_instant: false, within: None, share: None }
+        Self {
+            query,
+            goal,
+            destination: Bytes::new(),
+            at_one_instant: false,
+            within: None,
+            share: None,
+            measuring: None,
+        }
     }
 
     /// Returns the lanes that the shard evaluates.
@@ -147,17 +204,21 @@ impl Wire for EvaluateRequest {
     type Message = pb::EvaluateRequest;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::EvaluateRequest { db, keys, program, goal, destination, at_one_instant, within, share } = message;
+        let pb::EvaluateRequest { db, keys, program, goal, destination, at_one_instant, within, share, measuring } =
+            message;
         check(keys.len() <= limits::OPERANDS, "the number of operands")?;
-        let query = Query { db: Wire::from_message(db)?, program: Program::from_message(program, keys.len())?, keys };
+        let program = Program::from_message(program, keys.len())?;
+        let measuring: Option<Measuring> = Wire::from_message(measuring)?;
+        check(measuring.as_ref().is_none_or(|it| it.fits(keys.len(), program.outputs().len())), "the measure")?;
+        let query = Query::new(Wire::from_message(db)?, keys, program);
         let (goal, within) = (Wire::from_message(goal)?, Wire::from_message(within)?);
         let share: Option<Share> = Wire::from_message(share)?;
         check(share.as_ref().is_none_or(|share| share.operands.len() == query.keys.len()), "a share's operands")?;
-        Ok(Self { query, goal, destination, at_one_instant, within, share })
+        Ok(Self { query, goal, destination, at_one_instant, within, share, measuring })
     }
 
     fn to_message(&self) -> Self::Message {
-        let Query { db, keys, program } = &self.query;
+        let Query { db, keys, program, .. } = &self.query;
         pb::EvaluateRequest {
             db: db.to_message(),
             keys: keys.clone(),
@@ -167,6 +228,7 @@ impl Wire for EvaluateRequest {
             at_one_instant: self.at_one_instant,
             within: self.within.to_message(),
             share: self.share.to_message(),
+            measuring: self.measuring.to_message(),
         }
     }
 }
@@ -178,7 +240,7 @@ pub enum EvaluateResponse {
     Offsets(Vec<u64>),
     /// The next piece of a share's list.
     Piece(Bytes),
-    End(Evaluated),
+    End(Box<Evaluated>),
 }
 
 #[derive(Debug, Default)]
@@ -192,8 +254,10 @@ pub struct Evaluated {
     pub missing: Vec<u32>,
     /// The dictionaries that the operands remember.
     pub dictionaries: Vec<DictionaryUse>,
+    /// For a count that measures.
+    pub figures: Figures,
 }
-wire_struct!(Evaluated = pb::Evaluated { counts, remainder, gathered, missing, dictionaries });
+wire_struct!(Evaluated = pb::Evaluated { counts, remainder, gathered, missing, dictionaries, figures });
 
 /// What one shard contributed to an evaluation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,14 +280,14 @@ impl Wire for EvaluateResponse {
             return Ok(message.piece.map_or(Self::Offsets(message.offsets), Self::Piece));
         };
         check(message.offsets.is_empty(), "an evaluation's last message")?;
-        Wire::from_message(end).map(Self::End)
+        Ok(Self::End(Evaluated::from_message(end)?.into()))
     }
 
     fn to_message(&self) -> Self::Message {
         match self {
             Self::Offsets(offsets) => pb::EvaluateResponse { offsets: offsets.clone(), ..Default::default() },
             Self::Piece(piece) => pb::EvaluateResponse { piece: Some(piece.clone()), ..Default::default() },
-            Self::End(end) => pb::EvaluateResponse { end: Some(end.to_message()), ..Default::default() },
+            Self::End(end) => pb::EvaluateResponse { end: Some(Evaluated::to_message(end)), ..Default::default() },
         }
     }
 }

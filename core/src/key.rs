@@ -6,7 +6,7 @@ use bitshard_proto::internal as pb;
 use bytes::Bytes;
 
 use crate::{
-    Error, Incarnation, Malformed, Wire, limits,
+    Error, Incarnation, Malformed, Scale, Wire, limits,
     slot::Slot,
     spread::{self, Lane},
     wire::wire_enum,
@@ -171,8 +171,16 @@ pub enum Kind {
     /// What Redis calls a string.
     Bitmap,
     Dictionary,
+    Numbers,
 }
-wire_enum!(Kind = pb::Kind { Bitmap, Dictionary });
+wire_enum!(Kind = pb::Kind { Bitmap, Dictionary, Numbers });
+
+impl Kind {
+    /// Returns the kind of a value that is no dictionary. Only numbers have a scale.
+    pub fn of_scale(scale: Option<Scale>) -> Self {
+        scale.map_or(Self::Bitmap, |_| Self::Numbers)
+    }
+}
 
 /// The log entry that last changed a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

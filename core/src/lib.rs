@@ -11,17 +11,20 @@ pub mod command;
 pub mod evaluation;
 pub mod fragment;
 pub mod limits;
+pub mod measure;
 pub mod program;
 pub mod request;
 pub mod routine;
 pub mod scan;
 pub mod shard_batch;
+pub mod sliced;
 pub mod slot;
 pub mod source;
 pub mod spread;
 pub mod transaction;
 pub mod wire;
 
+mod decimal;
 mod error;
 mod id_space;
 mod ids;
@@ -37,6 +40,7 @@ mod time;
 pub use bitshard_proto::v1;
 
 pub use self::{
+    decimal::{Bounds, Decimal, Scale},
     error::{Error, within},
     id_space::{DictionaryUse, IdSpace},
     ids::{ClusterId, Incarnation, NodeId, SessionId, ShardId, StageId, ValueHandle},

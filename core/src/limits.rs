@@ -41,3 +41,11 @@ pub const SHARDS: usize = 256;
 pub const SPREAD_PREFIXES: usize = 256;
 /// The longest of those prefixes.
 pub const PREFIX_BYTES: usize = 1024;
+/// The most values that BITNUM TOP gives.
+pub const TOP_VALUES: usize = 100_000;
+/// The most percentiles of one BITNUM STATS.
+pub const PERCENTILES: usize = 101;
+/// The most globs of one query, in `keys(…)` and BY together.
+pub const GLOBS: usize = 64;
+/// The most keys that one of those may match.
+pub const MATCHES: usize = 10_000;

@@ -67,7 +67,9 @@ fn from_message(message: pb::Outcome) -> Result<Outcome, Malformed> {
 }
 
 wire_struct!(KeyPage = pb::KeyPage { cursor, keys });
-wire_struct!(Counts = pb::Counts { counts, evaluator, gathered, missing, dictionaries, spread_keys });
+wire_struct!(
+    Counts = pb::Counts { counts, evaluator, gathered, missing, dictionaries, keys, spread_keys, groups, figures }
+);
 wire_struct!(Forgotten = pb::Forgotten { names, offsets; cleared, passed_over });
 
 impl Wire for Page {

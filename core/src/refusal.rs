@@ -33,6 +33,11 @@ pub enum Fault {
     /// The way from a value to the bound at which its sum stops is too long for a float, or for an integer.
     InfiniteStep,
     StepOverflow,
+    /// A number has more decimal places than its key's scale.
+    TooManyDigits,
+    NumberOutOfRange,
+    /// A key of numbers cannot be created, since it exists with another scale.
+    OtherScale,
 }
 
 wire_enum!(
@@ -53,7 +58,10 @@ wire_enum!(
         InfiniteSum,
         InfiniteValue,
         InfiniteStep,
-        StepOverflow
+        StepOverflow,
+        TooManyDigits,
+        NumberOutOfRange,
+        OtherScale
     }
 );
 

@@ -13,6 +13,7 @@ use crate::{
     command::{self as op, Command, Operation, ReplySize, Spec},
     evaluation::{Gathered, ListGoal, Query, StoreGoal},
     limits,
+    measure::{Figures, Statistic},
     routine::Routine,
     scan::Scan,
     slot::{Slot, SlotSet},
@@ -36,6 +37,8 @@ pub enum Request {
     Store { query: Query, destination: Bytes, goal: StoreGoal },
     /// `Counts`: one for each output.
     Count(Query),
+    /// `Counts`, with their figures. `key` is one of the query's, and has a value for every member of an output.
+    Measure { key: Bytes, query: Query, statistic: Statistic },
     /// `Page`: offsets of the first output, and their names if there is a dictionary.
     List { query: Query, goal: ListGoal, dictionary: Option<Bytes> },
     /// `Integer`: 1, or 0 if the destination exists and `replace` is off. Fails if the source is missing.
@@ -111,7 +114,7 @@ impl Request {
             Self::GetMany(_) => &op::Get::SPEC,
             Self::SetMany { .. } => &op::Put::SPEC,
             Self::Store { .. } => &op::Store::SPEC,
-            Self::Count(_) => &op::Count::SPEC,
+            Self::Count(_) | Self::Measure { .. } => &op::Count::SPEC,
             Self::List { .. } => &op::List::SPEC,
             Self::Rename { .. } | Self::Copy { .. } => &op::CopyFrom::SPEC,
             Self::Flush(_) => &op::Flush::SPEC,
@@ -134,17 +137,45 @@ impl Request {
             // Without transactions these could not keep Redis's promise.
             Self::GetMany(_) | Self::SetMany { .. } | Self::Routine { .. } => FeatureLevel::TWO,
             Self::Identified { request, .. } => request.level(),
-            _ => self.spec().level,
+            _ => self.query().map_or(self.spec().level, Query::level),
         }
     }
 
     /// Returns the query that the request evaluates, if it has one.
     pub fn query(&self) -> Option<&Query> {
         match self {
-            Self::Store { query, .. } | Self::Count(query) | Self::List { query, .. } => Some(query),
+            Self::Store { query, .. } | Self::Count(query) | Self::List { query, .. } | Self::Measure { query, .. } => {
+                Some(query)
+            }
             Self::Identified { request, .. } => request.query(),
             _ => None,
         }
+    }
+
+    /// Returns the same request with another query, if it has one and no id.
+    pub fn with_query(&self, other: Query) -> Self {
+        let mut request = self.clone();
+        if let Self::Store { query, .. } | Self::Count(query) | Self::List { query, .. } | Self::Measure { query, .. } =
+            &mut request
+        {
+            *query = other;
+        }
+        request
+    }
+
+    /// Returns whether the request has a query whose keys are not known yet.
+    pub fn has_globs(&self) -> bool {
+        self.query().is_some_and(|query| query.globs.is_some())
+    }
+
+    /// Returns the dictionary in which the request looks up the names of a query's members.
+    pub fn naming_dictionary(&self) -> Option<Key> {
+        let (Self::List { query, dictionary, .. }
+        | Self::Measure { query, statistic: Statistic::Top { dictionary, .. }, .. }) = self
+        else {
+            return None;
+        };
+        Some(Key::new(query.db, dictionary.clone()?))
     }
 
     /// Adds the slot of each key that the request uses to `slots`. Returns false if the request may use other
@@ -152,6 +183,7 @@ impl Request {
     pub fn add_slots(&self, slots: &mut Vec<Slot>) -> bool {
         let slot_of = |name: &Bytes| Slot::of(name);
         match self {
+            _ if self.has_globs() => return false,
             Self::Command(command) => slots.push(command.key.slot()),
             Self::Delete(keys) | Self::Exists(keys) | Self::GetMany(keys) | Self::Routine { keys, .. } => {
                 slots.extend(keys.iter().map(Key::slot));
@@ -167,6 +199,7 @@ impl Request {
             }
             Self::Identified { request, .. } => return request.add_slots(slots),
             Self::List { dictionary: Some(_), .. }
+            | Self::Measure { .. }
             | Self::Scan(..)
             | Self::Keys { .. }
             | Self::DbSize(_)
@@ -187,7 +220,8 @@ impl Request {
             Self::GetMany(_) | Self::List { .. } | Self::Scan(..) | Self::Keys { .. } | Self::ForgetNames { .. } => {
                 ReplySize::Large
             }
-            Self::Routine { .. } => ReplySize::Large,
+            Self::Routine { .. } | Self::Measure { .. } => ReplySize::Large,
+            Self::Count(_) if self.has_globs() => ReplySize::Large,
             Self::Identified { request, .. } => request.reply_size(),
             Self::Delete(_)
             | Self::Exists(_)
@@ -222,6 +256,13 @@ impl Request {
             }
             Self::Store { query, destination, .. } => query.check_limits().and(lengths([destination])),
             Self::Count(query) => query.check_limits(),
+            Self::Measure { query, statistic: Statistic::Totals { percentiles }, .. } => {
+                query.check_limits().and(within("the number of percentiles", percentiles.len(), limits::PERCENTILES))
+            }
+            Self::Measure { query, statistic: Statistic::Top { count, dictionary, .. }, .. } => {
+                query.check_limits()?;
+                lengths(dictionary).and(within("the number of top values", *count as usize, limits::TOP_VALUES))
+            }
             Self::List { query, goal, dictionary } => {
                 query.check_limits().and(lengths(dictionary)).and(op::check_items(goal.limit))
             }
@@ -282,19 +323,25 @@ pub struct Counts {
     pub evaluator: ShardId,
     /// Every shard that held an operand, the evaluator included.
     pub gathered: Vec<Gathered>,
-    /// The keys that did not exist, and counted as empty.
+    /// The keys that did not exist and counted as empty, and the globs that matched none.
     pub missing: Vec<Bytes>,
     /// The dictionaries that the keys remember.
     pub dictionaries: Vec<DictionaryUse>,
+    /// How many keys the query has.
+    pub keys: u32,
     /// How many of the keys are spread. If any is, each shard in `gathered` has evaluated a share.
     pub spread_keys: u32,
+    /// The query's [groups](Query::groups).
+    pub groups: Vec<Bytes>,
+    /// Only a request that measures has any.
+    pub figures: Figures,
 }
 
 impl Counts {
     /// Returns counts that say nothing of where their operands were, as those of a transaction within one slot do.
     pub fn unexplained(counts: Vec<u64>) -> Self {
-        let (gathered, missing, dictionaries) = Default::default();
-        Self { counts, evaluator: ShardId::FIRST, gathered, missing, dictionaries, spread_keys: 0 }
+        let (gathered, missing, dictionaries, keys, spread_keys, groups, figures) = Default::default();
+        Self { counts, evaluator: ShardId::FIRST, gathered, missing, dictionaries, keys, spread_keys, groups, figures }
     }
 
     /// Returns whether the shards had to send each other so much that spreading the keys would be faster.

@@ -40,8 +40,10 @@ pub struct Scan {
     pub kind: Option<Kind>,
     /// If there are any, a shard may leave out the keys that have none of these bits.
     pub having_any: Offsets,
+    /// Whether keys of numbers pass too, whatever `kind` is.
+    pub with_numbers: bool,
 }
-wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind, having_any });
+wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind, having_any, with_numbers });
 
 /// What a router asks of one shard.
 #[derive(Clone, Debug)]
@@ -53,11 +55,14 @@ pub struct SlotScanRequest {
     pub within: Option<Within>,
     /// Whether a count should come with [`Deadlines`].
     pub with_deadlines: bool,
+    /// If there are any, the shard lists the bitmaps that match each, and gives a glob's index as their position. Past
+    /// [`MATCHES`](crate::limits::MATCHES) keys for a glob it stops.
+    pub globs: Vec<Bytes>,
 }
-wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan, within, with_deadlines });
+wire_struct!(SlotScanRequest = pb::SlotScanRequest { db, slots, scan, within, with_deadlines, globs });
 
 /// How many keys have a deadline, and the mean of those in Unix milliseconds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Deadlines {
     pub count: u64,
     pub mean_ms: u64,
@@ -75,7 +80,7 @@ impl FromIterator<Self> for Deadlines {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct SlotScanResponse {
     /// The requested slots that the shard serves, and so has answered for.
     pub slots: SlotSet,
@@ -86,16 +91,18 @@ pub struct SlotScanResponse {
     pub reached: u64,
     /// A node of the first release gives none.
     pub deadlines: Option<Deadlines>,
+    /// Differs once a key that may match any of the globs has been created.
+    pub last_creation: u64,
 }
 
 impl Wire for SlotScanResponse {
     type Message = pb::SlotScanResponse;
 
     fn from_message(message: Self::Message) -> Result<Self, Malformed> {
-        let pb::SlotScanResponse { slots, count, keys, positions, reached, deadlines } = message;
+        let pb::SlotScanResponse { slots, count, keys, positions, reached, deadlines, last_creation } = message;
         check(keys.len() == positions.len(), "the number of positions")?;
         let (slots, deadlines) = (Wire::from_message(slots)?, Wire::from_message(deadlines)?);
-        Ok(Self { slots, count, keys: positions.into_iter().zip(keys).collect(), reached, deadlines })
+        Ok(Self { slots, count, keys: positions.into_iter().zip(keys).collect(), reached, deadlines, last_creation })
     }
 
     fn to_message(&self) -> Self::Message {
@@ -107,6 +114,7 @@ impl Wire for SlotScanResponse {
             positions,
             reached: self.reached,
             deadlines: self.deadlines.to_message(),
+            last_creation: self.last_creation,
         }
     }
 }

@@ -5,7 +5,11 @@ use bitshard_proto::internal::{self as pb, source::From as Origin};
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Error, Fault, FeatureLevel, IdSpace, Kind, Malformed, StageId, Wire, limits, wire_struct};
+use crate::{
+    Error, Fault, FeatureLevel, IdSpace, Kind, Malformed, StageId, Wire, limits,
+    sliced::{SliceLabel, Sliced},
+    wire_struct,
+};
 
 /// A value that a command brings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,10 +47,11 @@ pub fn decode_bitmap(pieces: Vec<Bytes>) -> Result<Bitmap, Malformed> {
     Ok(bitmap)
 }
 
-/// Returns the feature level that a node needs to read a piece. Only a dictionary that has skipped offsets needs level 2.
+/// Returns the feature level that a node needs to read a piece. Numbers need level 2, as does a dictionary that has
+/// skipped offsets.
 pub fn piece_level(kind: Kind, piece: &Bytes) -> FeatureLevel {
     let has_gap = || pb::DictionaryGap::decode(piece.clone()).is_ok_and(|gap| gap.skipped_sections > 0);
-    if kind == Kind::Dictionary && has_gap() { FeatureLevel::TWO } else { FeatureLevel::ONE }
+    if kind == Kind::Numbers || (kind == Kind::Dictionary && has_gap()) { FeatureLevel::TWO } else { FeatureLevel::ONE }
 }
 
 /// Refers to a stage: large data that has entered the shard's log in several entries, and waits to be installed.
@@ -79,11 +84,15 @@ impl Source {
         }
     }
 
-    /// Returns the length of a bitmap that is in the command itself.
+    /// Returns the length of a bitmap, or of numbers' longest slice, that is in the command itself.
     pub fn bitmap_len(&self) -> Option<u64> {
         match self {
             Self::Raw(bytes) => Some(bytes.len() as u64),
             Self::Encoded(Encoded { kind: Kind::Bitmap, pieces, .. }) => Piece::peek_value_len(pieces.last()?),
+            Self::Encoded(Encoded { kind: Kind::Numbers, pieces, .. }) => {
+                let len = |mut piece| SliceLabel::take(&mut piece).ok().and_then(|_| Piece::peek_value_len(&piece));
+                pieces.iter().cloned().filter_map(len).max()
+            }
             Self::Encoded(_) | Self::Staged(_) => None,
         }
     }
@@ -97,10 +106,20 @@ impl Source {
         }
     }
 
+    /// Returns a bitmap or numbers that are in the command itself.
+    pub fn to_sliced(&self) -> Result<Sliced, Fault> {
+        match self {
+            Self::Encoded(Encoded { kind: Kind::Numbers, pieces, .. }) => {
+                Ok(Sliced::decode(Kind::Numbers, pieces.clone())?)
+            }
+            _ => self.to_bitmap().map(Sliced::from),
+        }
+    }
+
     /// Returns the feature level that the value needs. A stage's was checked when it was logged.
     pub fn level(&self) -> FeatureLevel {
         let Self::Encoded(Encoded { kind, pieces, ids }) = self else { return FeatureLevel::ONE };
-        pieces.iter().map(|piece| piece_level(*kind, piece)).fold(ids.level(), Ord::max)
+        pieces.iter().chain([&Bytes::new()]).map(|piece| piece_level(*kind, piece)).fold(ids.level(), Ord::max)
     }
 
     pub(crate) fn check_length(&self) -> Result<(), Error> {

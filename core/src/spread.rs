@@ -11,7 +11,9 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::{
-    Db, Deadline, Error, IdSpace, Key, Kind, Malformed, UnixMs, Wire, limits,
+    Db, Deadline, Error, IdSpace, Key, Kind, Malformed, Scale, UnixMs, Wire,
+    command::PutHead,
+    limits,
     request::{Blocks, FromReply, Reply},
     slot::{SLOTS, Slot},
     wire::check,
@@ -55,7 +57,9 @@ pub struct Layout {
     pub kind: Option<Kind>,
     /// Only a spread key has any.
     pub lanes: LaneSet,
-    /// The length of a whole bitmap, in bytes.
+    /// Only numbers have one.
+    pub scale: Option<Scale>,
+    /// The length of a whole bitmap, or of the first slice of whole numbers, in bytes.
     pub whole_len: u64,
     /// A spread key is still there after its deadline, until a transaction removes it.
     pub deadline: Option<Deadline>,
@@ -73,6 +77,11 @@ impl Layout {
         !self.lanes.is_empty()
     }
 
+    /// Returns what would give the key a head like this layout.
+    pub fn head(&self) -> PutHead {
+        PutHead { lanes: self.lanes, deadline: self.deadline, ids: self.ids.clone(), scale: self.scale }
+    }
+
     pub fn has_passed(&self, deadline: Option<Deadline>) -> bool {
         deadline.is_some_and(|deadline| deadline.has_passed(self.clock))
     }
@@ -84,6 +93,7 @@ impl Layout {
         pb::KeyLayout {
             kind,
             lanes: lanes.0,
+            scale: self.scale.to_message(),
             whole_len,
             deadline_ms,
             ids,
@@ -102,6 +112,7 @@ impl FromReply for Layout {
         Some(Self {
             kind: Wire::from_message(message.kind).ok()?,
             lanes: LaneSet(message.lanes),
+            scale: Wire::from_message(message.scale).ok()?,
             whole_len: message.whole_len,
             deadline: Deadline::unless_zero(message.deadline_ms),
             ids: Wire::from_message(message.ids).ok()?,

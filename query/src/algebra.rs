@@ -8,7 +8,10 @@
 
 use std::ops::Not;
 
-use bitshard_core::{Error, program::Operator};
+use bitshard_core::{
+    Error,
+    program::{Operator, Selection},
+};
 
 use super::{
     Builder, StepId, day_range,
@@ -65,6 +68,12 @@ impl Lowering<'_> {
     fn expression(&mut self, expression: Expression) -> Result<Set, Error> {
         match expression {
             Expression::Key(key) => self.builder.key(key).map(Set::from),
+            Expression::Within(key, bounds) => self.builder.numbers(key, Selection::Within(*bounds)).map(Set::from),
+            Expression::Outside(key, bounds) => {
+                let holders = self.builder.numbers(key.clone(), Selection::HOLDERS)?;
+                let inside = self.builder.numbers(key, Selection::Within(*bounds))?;
+                self.builder.difference(holders, inside).map(Set::from)
+            }
             Expression::Not(inner) => self.expression(*inner).map(Set::not),
             Expression::Apply(function, items) => {
                 let sets = self.items(items)?;
@@ -81,6 +90,10 @@ impl Lowering<'_> {
                 Item::Days { pattern, from, to, place } => {
                     let keys = day_range(from, to).and_then(|days| self.builder.days(&pattern, &days));
                     let keys = keys.map_err(|error| place.error(self.text, &error.to_string()))?;
+                    sets.extend(keys.into_iter().map(Set::from));
+                }
+                Item::Keys { glob, place } => {
+                    let keys = self.builder.keys(&glob).map_err(|error| place.error(self.text, &error.to_string()))?;
                     sets.extend(keys.into_iter().map(Set::from));
                 }
             }

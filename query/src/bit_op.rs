@@ -61,6 +61,6 @@ impl BitOp {
                 steps.apply(Operator::And, vec![*first, others])
             }
         };
-        Ok(Query { db, keys, program: steps.finish(vec![output]) })
+        Ok(Query::new(db, keys, steps.finish(vec![output])))
     }
 }

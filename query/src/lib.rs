@@ -7,6 +7,8 @@
 //! This crate is a part of the `bitshard` program. Its Rust items are not an API.
 #![doc(hidden)]
 
+pub mod breakdown;
+pub mod numbers;
 pub mod report;
 
 mod algebra;
@@ -20,14 +22,20 @@ mod testing;
 #[cfg(test)]
 mod tests;
 
-use bitshard_core::{Db, Error, evaluation::Query};
+use bitshard_core::{Db, Error, evaluation::Query, request::Counts, v1::QueryCountResponse};
 
 pub(crate) use self::{
     algebra::Set,
-    builder::{Builder, StepId},
     calendar::{Pattern, day_range},
 };
-pub use self::{bit_op::BitOp, calendar::parse_date, place::printable, syntax::quote};
+pub use self::{
+    bit_op::BitOp,
+    breakdown::By,
+    builder::{Builder, StepId},
+    calendar::parse_date,
+    place::printable,
+    syntax::quote,
+};
 
 /// The longest expression.
 pub const TEXT_BYTES: usize = 1 << 20;
@@ -46,7 +54,18 @@ pub const DAYS: usize = 7_320;
 
 /// Compiles an expression to a program with one output.
 pub fn compile(db: Db, text: &[u8]) -> Result<Query, Error> {
-    let mut builder = Builder::default();
-    let output = Set::parse(&mut builder, text)?.bounded()?;
-    Ok(builder.finish(db, vec![output]))
+    compile_by(db, text, None)
+}
+
+/// The same, with one more output for each group of a breakdown.
+pub fn compile_by(db: Db, text: &[u8], by: Option<&By>) -> Result<Query, Error> {
+    let text = text.to_vec();
+    let build = move |builder: &mut Builder| Ok(((), vec![Set::parse(builder, &text)?.bounded()?]));
+    builder::plan(db, by, build).map(|((), query)| query)
+}
+
+pub fn count_response(counts: Counts) -> QueryCountResponse {
+    let (count, mixed_dictionaries) =
+        (counts.counts.first().copied().unwrap_or(0), report::mixed_dictionaries(&counts));
+    QueryCountResponse { count, mixed_dictionaries, ..Default::default() }
 }

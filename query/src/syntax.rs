@@ -1,17 +1,24 @@
-//! The grammar. Operators bind as in C and Python: `~`, then `&`, `^` and `|`.
+//! The grammar. A comparison binds tightest. The operators then bind as in C and Python: `~`, then `&`, `^` and `|`.
 //!
 //! ```text
-//! expression = xor { "|" xor }        factor   = { "~" } ( key | "(" expression ")" | call )
-//! xor        = and { "^" and }        call     = ( "any(" | "all(" | "one(" | "atleast(" n "," ) list ")"
-//! and        = factor { "&" factor }  list     = item { "," item }
-//! key        = bare | quoted          item     = expression | "days(" key "," date "," date ")"
+//! expression = xor { "|" xor }        factor = { "~" } ( key [ comparison ] | "(" expression ")" | call )
+//! xor        = and { "^" and }        call   = ( "any(" | "all(" | "one(" | "atleast(" n "," ) list ")"
+//! and        = factor { "&" factor }         | "between(" key "," number "," number ")"
+//! key        = bare | quoted          list   = item { "," item }
+//!                                     item   = expression | "days(" key "," date "," date ")" | "keys(" key ")"
+//! comparison = ( ">" | ">=" | "<" | "<=" | "==" | "!=" ) number
 //! ```
+//!
+//! `=` is a letter of bare keys, so `a==1` is one key, and `==` needs a space before it.
 //!
 //! The parser recurses only into parentheses, so neither it nor a walk of its tree goes deeper than `DEPTH` allows.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    ops::Bound::{Excluded, Included, Unbounded},
+};
 
-use bitshard_core::{Error, within};
+use bitshard_core::{Bounds, Decimal, Error, within};
 use jiff::civil::Date;
 use winnow::{
     Parser,
@@ -29,6 +36,10 @@ use super::{
 
 pub enum Expression {
     Key(Vec<u8>),
+    /// The offsets at which a key of numbers has a value within the bounds.
+    Within(Vec<u8>, Box<Bounds>),
+    /// Those at which it has any other value.
+    Outside(Vec<u8>, Box<Bounds>),
     Not(Box<Expression>),
     Apply(Function, Vec<Item>),
 }
@@ -46,6 +57,7 @@ pub enum Function {
 pub enum Item {
     Expression(Expression),
     Days { pattern: Vec<u8>, from: Date, to: Date, place: Place },
+    Keys { glob: Vec<u8>, place: Place },
 }
 
 pub fn parse(text: &[u8]) -> std::result::Result<Expression, Error> {
@@ -149,7 +161,10 @@ fn factor(input: &mut Input, depth: usize) -> Result<Expression> {
     let complements: usize = repeat(0.., sign(b'~')).parse_next(input)?;
     let start = spaces(input)?;
     let inner = match opt(terminated(opt(bare), sign(b'('))).parse_next(input)? {
-        None => Expression::Key(expect("expected a key, a function, ~ or (", key).parse_next(input)?),
+        None => {
+            let key = expect("expected a key, a function, ~ or (", key).parse_next(input)?;
+            compared(input, key)?
+        }
         Some(_) if depth == DEPTH => return Err(refuse(start, format!("nesting is over the limit of {DEPTH}"))),
         Some(None) => {
             let close = expect("expected &, |, ^ or )", b')');
@@ -158,6 +173,45 @@ fn factor(input: &mut Input, depth: usize) -> Result<Expression> {
         Some(Some(name)) => call(input, name, start, depth + 1)?,
     };
     Ok(if complements % 2 == 1 { Expression::Not(Box::new(inner)) } else { inner })
+}
+
+/// A key, with its comparison if one follows.
+fn compared(input: &mut Input, key: Vec<u8>) -> Result<Expression> {
+    let start = spaces(input)?;
+    let Some(sign) = opt(alt((">=", "<=", "==", "!=", ">", "<", "="))).parse_next(input)? else {
+        // As in `a== 1`.
+        if key.ends_with(b"=") && start.first().is_some_and(|next| next.is_ascii_digit() || *next == b'-') {
+            return Err(refuse(start, "= is a letter of keys: to compare, write == with a space before it"));
+        }
+        return Ok(Expression::Key(key));
+    };
+    if sign == b"=" {
+        return Err(refuse(start, "to compare, write =="));
+    }
+    let number = number(input)?;
+    let (min, max) = match sign {
+        b">" => (Excluded(number), Unbounded),
+        b">=" => (Included(number), Unbounded),
+        b"<" => (Unbounded, Excluded(number)),
+        b"<=" => (Unbounded, Included(number)),
+        _ => (Included(number), Included(number)),
+    };
+    let bounds = Bounds { min, max }.into();
+    Ok(if sign == b"!=" { Expression::Outside(key, bounds) } else { Expression::Within(key, bounds) })
+}
+
+/// Takes letters too, so that `1e3` is a bad number, and not 1 with something after it.
+fn number(input: &mut Input) -> Result<Decimal> {
+    let start = spaces(input)?;
+    let word = take_while(0.., |byte: u8| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte)).parse_next(input)?;
+    Decimal::parse(word).map_err(|error| refuse(start, error.to_string()))
+}
+
+fn between(input: &mut Input) -> Result<Expression> {
+    let key = expect("expected a key of numbers", key).parse_next(input)?;
+    let bound = || preceded(expect("expected a comma and a number", b','), number).map(Included);
+    let (min, max, _) = (bound(), bound(), expect("expected )", b')')).parse_next(input)?;
+    Ok(Expression::Within(key, Bounds { min, max }.into()))
 }
 
 /// What follows a function's opening parenthesis.
@@ -171,9 +225,11 @@ fn call(input: &mut Input, name: &[u8], start: Input, depth: usize) -> Result<Ex
             Function::AtLeast(terminated(threshold, expect("expected a comma", b',')).parse_next(input)?)
         }
         b"days" => return Err(refuse(start, "days(...) is a list of keys: put it in any, all, one or atleast")),
-        _ => return Err(refuse(start, "unknown function: there are any, all, one, atleast and days")),
+        b"keys" => return Err(refuse(start, "keys(...) is a list of keys: put it in any, all, one or atleast")),
+        b"between" => return between(input),
+        _ => return Err(refuse(start, "unknown function: there are any, all, one, atleast, between, days and keys")),
     };
-    let item = alt((days, (|input: &mut Input| expression(input, depth)).map(Item::Expression)));
+    let item = alt((days, keys, (|input: &mut Input| expression(input, depth)).map(Item::Expression)));
     let items = separated(1.., item, sign(b',')).parse_next(input)?;
     expect("expected a comma or )", b')').parse_next(input)?;
     Ok(Expression::Apply(function, items))
@@ -189,6 +245,14 @@ fn days(input: &mut Input) -> Result<Item> {
     };
     let (from, to, _) = (date(), date(), expect("expected )", b')')).parse_next(input)?;
     Ok(Item::Days { pattern, from, to, place })
+}
+
+fn keys(input: &mut Input) -> Result<Item> {
+    let place = Place::of(spaces(input)?);
+    (Caseless("keys"), sign(b'(')).parse_next(input)?;
+    let needs_quotes = "expected a glob in double quotes, such as \"country:*\"";
+    let glob = terminated(expect(needs_quotes, key), expect(needs_quotes, b')')).parse_next(input)?;
+    Ok(Item::Keys { glob, place })
 }
 
 fn key(input: &mut Input) -> Result<Vec<u8>> {

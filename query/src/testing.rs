@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bitshard_core::{
+    Scale,
     evaluation::Query,
-    program::{Operator, Step},
+    program::{Operator, Selection, Step},
     request::Counts,
 };
+use bytes::Bytes;
 
 pub type Members = BTreeSet<u32>;
 pub type Store = BTreeMap<String, Members>;
@@ -18,6 +20,7 @@ pub fn evaluate(query: &Query, store: &Store) -> Vec<Members> {
     for step in query.program.steps().iter() {
         let value = match step {
             Step::Operand(operand) => stored(store, &query.keys[*operand as usize]).cloned().unwrap_or_default(),
+            Step::Numbers(operand, selection) => select(store, &query.keys[*operand as usize], selection),
             Step::Apply(operator, inputs) => {
                 apply(*operator, &inputs.iter().map(|&input| &values[input as usize]).collect::<Vec<_>>())
             }
@@ -25,6 +28,27 @@ pub fn evaluate(query: &Query, store: &Store) -> Vec<Members> {
         values.push(value);
     }
     query.program.outputs().iter().map(|&output| values[output as usize].clone()).collect()
+}
+
+/// Taken as numbers, a key's members each have their own offset less 10 as their value.
+fn select(store: &Store, key: &[u8], selection: &Selection) -> Members {
+    let is_selected = |member: &u32| match selection {
+        Selection::Within(bounds) => {
+            bounds.range_at(Scale::WHOLE).is_some_and(|it| it.contains(&(i64::from(*member) - 10)))
+        }
+        Selection::Slice(slice) => *slice == 0,
+    };
+    stored(store, key).into_iter().flatten().copied().filter(is_selected).collect()
+}
+
+/// Returns the query for the keys that match, if each glob is a prefix and a star.
+pub fn expand(query: &Query, store: &Store) -> Query {
+    let Some(globs) = &query.globs else { return query.clone() };
+    let matching = |glob: &Bytes| {
+        let keys = store.keys().filter(|key| key.as_bytes().starts_with(&glob[..glob.len() - 1]));
+        (glob.clone(), keys.cloned().map(Bytes::from).collect())
+    };
+    (globs.expand)(&globs.globs.iter().map(matching).collect()).unwrap()
 }
 
 fn apply(operator: Operator, inputs: &[&Members]) -> Members {
@@ -44,9 +68,10 @@ fn apply(operator: Operator, inputs: &[&Members]) -> Members {
 }
 
 pub fn count(query: &Query, store: &Store) -> Counts {
+    let query = &expand(query, store);
     let counts = evaluate(query, store).iter().map(|members| members.len() as u64).collect();
     let missing = query.keys.iter().filter(|key| stored(store, key).is_none()).cloned().collect();
-    Counts { missing, ..Counts::unexplained(counts) }
+    Counts { missing, groups: query.groups.clone(), ..Counts::unexplained(counts) }
 }
 
 fn stored<'a>(store: &'a Store, key: &[u8]) -> Option<&'a Members> {

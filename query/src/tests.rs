@@ -5,7 +5,7 @@ use bitshard_core::{
 use fastrand::Rng;
 
 use super::{
-    testing::{Store, evaluate},
+    testing::{Store, evaluate, expand},
     *,
 };
 
@@ -196,5 +196,42 @@ fn damaged_expressions_compile_or_get_one_short_line() {
             Ok(query) => assert_eq!(evaluate(&query, &store).len(), 1),
             Err(error) => assert!(error.len() < 400 && !error.contains(char::is_control), "{error:?}"),
         }
+    }
+}
+
+#[test]
+fn comparisons_and_globs_select_their_members() {
+    let sets = [("n", 7..14), ("n==1", 1..2), ("c:1", 0..9), ("c:2", 8..10), ("between", 2..3)];
+    let store = Store::from(sets.map(|(key, users)| (key.into(), users.collect())));
+    // The offsets 7 to 13 have the values -3 to 3.
+    for (text, members) in [
+        ("n > 1", &[12, 13][..]),
+        ("n>=1.5", &[12, 13]),
+        ("n<-2", &[7]),
+        ("n <= -2 | n == +3", &[7, 8, 13]),
+        ("\"n\"==0.0", &[10]),
+        ("n == 0.5", &[]),
+        ("n != 0 & n > -2 & n < 2", &[9, 11]),
+        ("c:1 & ~n >= -2 & ~c:2 & n != 9", &[7]),
+        ("BETWEEN(n, -1, 1)", &[9, 10, 11]),
+        ("between(n, 1, -1) | none > 0 | none != 0", &[]),
+        ("n==1 | between", &[1, 2]),
+        ("all(keys(\"c:*\"))", &[8]),
+        ("one(keys(\"c:*\"), n < 9) & n < 9", &[10, 11, 12, 13]),
+        ("c:2 & all(keys(\"none*\"))", &[]),
+    ] {
+        assert_eq!(Vec::from_iter(evaluate(&expand(&compiled(text), &store), &store).remove(0)), members, "{text}");
+    }
+    for (text, cause) in [
+        ("n > x", "expected a number, such as 100, -5 or 9.99, at column 5"),
+        ("n > 1e3", "expected a number"),
+        ("n = 1", "to compare, write ==, at column 3"),
+        ("n== 1", "write == with a space before it"),
+        ("between(n, 1)", "expected a comma and a number, at column 13"),
+        ("keys(\"c:*\")", "put it in any"),
+        ("any(keys(c:*))", "expected a glob in double quotes"),
+        ("any(keys(\"\"))", "the glob is empty"),
+    ] {
+        assert!(refusal(text).contains(cause), "{}", refusal(text));
     }
 }

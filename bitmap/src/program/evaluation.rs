@@ -10,8 +10,10 @@ use crate::Bitmap;
 use crate::chunk::Chunk;
 use crate::chunk_list::Entry;
 use crate::chunks::ChunkRef;
+use crate::numbers::{ChunkNumbers, Measure, Measured, Meter};
 use crate::pack::Packer;
 use crate::piece::{self, Piece};
+use crate::view::View;
 
 /// A program with its inputs, within a range of chunks. Nothing is computed until a method is called.
 #[derive(Clone, Debug)]
@@ -31,6 +33,39 @@ impl Evaluation<'_> {
             counts
         });
         plan.outputs.iter().map(|step| batches.iter().map(|counts| counts[*step as usize]).sum()).collect()
+    }
+
+    /// Counts each output's set bits, and takes a measure of the numbers at those offsets, which must all hold one.
+    /// `slices` are the positions of the inputs that are slice 1 and the slices after it.
+    #[doc(hidden)]
+    pub fn measure(&self, slices: Range<usize>, measure: &Measure) -> (Vec<u64>, Measured) {
+        let (plan, slices) = (&self.program.every_output, &self.inputs[slices]);
+        let mut outputs_of_step = vec![Vec::new(); plan.steps.len()];
+        plan.outputs.iter().enumerate().for_each(|(output, &step)| outputs_of_step[step as usize].push(output));
+        let batches = self.job(plan).reading(slices).run(|machine, indexes| {
+            let chunks = indexes[0]..indexes[indexes.len() - 1] + 1;
+            let mut cursors: Vec<_> = slices.iter().map(|slice| slice.cursor(chunks.clone())).collect();
+            let (mut counts, mut meter) = (vec![0; plan.outputs.len()], Meter::new(measure, plan.outputs.len()));
+            let (mut views, mut spare) = (Vec::new(), Vec::new());
+            for &index in indexes {
+                views.clear();
+                views.extend(cursors.iter_mut().map(|cursor| cursor.take(index).map_or(View::EMPTY, |it| it.view)));
+                let mut numbers = ChunkNumbers::new(&views, &mut spare);
+                machine.visit(index, |step, selection, selected| {
+                    for &output in &outputs_of_step[step as usize] {
+                        counts[output] += u64::from(selected);
+                        meter.add(index, output, selection, selected, &mut numbers);
+                    }
+                });
+            }
+            (counts, meter.measured)
+        });
+        let (mut counts, mut measured) = (vec![0; plan.outputs.len()], measure.of_nothing(plan.outputs.len()));
+        for (batch_counts, part) in batches {
+            counts.iter_mut().zip(batch_counts).for_each(|(total, count)| *total += count);
+            measure.merge(&mut measured, part);
+        }
+        (counts, measured)
     }
 
     /// Writes the first output's chunks to `result`, and sets `result`'s length to the output's.

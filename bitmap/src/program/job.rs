@@ -42,6 +42,11 @@ impl<'a> Job<'a> {
         job
     }
 
+    /// Adds the work of reading more inputs in each chunk than the plan does.
+    pub fn reading(self, inputs: &[Input]) -> Self {
+        Self { work: self.work + self.visits.len() * inputs.len() * CHUNK_BYTES, ..self }
+    }
+
     fn find_visits(&mut self, chunks: Range<u32>, lanes: LaneSet) {
         let chunks = chunks.start..chunks.end.min(chunks_in(self.lens.iter().copied().max().unwrap_or(0)));
         let mut is_visited = vec![false; chunks.len()];

@@ -4,11 +4,14 @@
 //! chunk as the result. An intersection in which one input has few offsets looks those offsets up in the other inputs.
 //! Every other step folds its inputs into its register, which is one block of working memory.
 
+use std::ops::RangeInclusive;
+
 use super::operand::{Cursor, Taken};
 use super::plan::{Op, Plan, Step};
 use super::tally::Tally;
 use crate::chunk::Chunk;
 use crate::kernel::{self, BLOCKS_PER_PASS, Block, Fold, Scratch};
+use crate::numbers::ChunkNumbers;
 use crate::view::{self, View};
 use crate::{CHUNK_BITS, CHUNK_BYTES};
 
@@ -51,6 +54,7 @@ pub struct Machine<'a> {
     survivors: Vec<[u8; 2]>,
     tally: Tally,
     spare: Option<Box<Scratch>>,
+    unpacked_slices: Vec<Scratch>,
 }
 
 fn new_scratch() -> Box<Scratch> {
@@ -63,8 +67,8 @@ impl<'a> Machine<'a> {
             of_step: vec![Value::Empty; plan.steps.len()],
             registers: std::iter::repeat_with(|| None).take(plan.registers).collect(),
         };
-        let (inputs, survivors) = (Vec::new(), Vec::new());
-        Self { plan, lens, cursors: Vec::new(), values, inputs, survivors, tally: Tally::default(), spare: None }
+        let (cursors, inputs, survivors, tally, spare, unpacked_slices) = Default::default();
+        Self { plan, lens, cursors, values, inputs, survivors, tally, spare, unpacked_slices }
     }
 
     /// Sets the cursors, one for each operand step. The caller must then run chunks in ascending order.
@@ -74,12 +78,20 @@ impl<'a> Machine<'a> {
 
     /// Counts each output's set bits in chunk `index`, and adds the results to `counts`, which is indexed by step.
     pub fn count(&mut self, index: u32, counts: &mut [u64]) {
-        self.run(index, Some(counts));
+        self.run(index, true, |values, step| counts[step as usize] += u64::from(values.count(step)));
+    }
+
+    /// Calls `visit` with the step, the bits and the count of each output that has any bit in chunk `index`.
+    pub fn visit(&mut self, index: u32, mut visit: impl FnMut(u32, View, u32)) {
+        self.run(index, false, |values, step| match values.count(step) {
+            0 => {}
+            count => visit(step, values.view(step), count),
+        });
     }
 
     /// Returns the output's value in chunk `index`. The plan must have only one output, which is then its last step.
     pub fn evaluate(&mut self, index: u32) -> Outcome<'_> {
-        self.run(index, None);
+        self.run(index, false, |_, _| {});
         let last = self.plan.outputs[0];
         match self.values.of_step[last as usize] {
             Value::Taken(Taken { chunk: Some(chunk), .. }, _) => Outcome::Shared(chunk),
@@ -88,7 +100,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn run(&mut self, index: u32, mut counts: Option<&mut [u64]>) {
+    /// An output's register may be reused by the next step, so `take_output` gets each as soon as it is computed.
+    fn run(&mut self, index: u32, only_counts: bool, mut take_output: impl FnMut(&Values, u32)) {
         let mut cursor = 0;
         for (at, step) in self.plan.steps.iter().enumerate() {
             self.values.of_step[at] = match (step.op, step.register) {
@@ -102,12 +115,24 @@ impl<'a> Machine<'a> {
                     let len = self.lens[at].saturating_sub(u64::from(index) * CHUNK_BYTES as u64);
                     self.complement(step.inputs[0], len.min(CHUNK_BYTES as u64) as usize, register)
                 }
-                (_, Some(register)) => self.combine(step, register, counts.is_some() && !step.is_read),
+                (Op::Within(min, max), Some(register)) => self.compare(&step.inputs, min..=max, register),
+                (_, Some(register)) => self.combine(step, register, only_counts && !step.is_read),
             };
-            if let Some(counts) = counts.as_mut().filter(|_| step.is_output) {
-                counts[at] += u64::from(self.values.count(at as u32));
+            if step.is_output {
+                take_output(&self.values, at as u32);
             }
         }
+    }
+
+    fn compare(&mut self, slices: &[u32], range: RangeInclusive<i64>, register: u32) -> Value<'a> {
+        if matches!(self.values.of_step[slices[0] as usize], Value::Empty) {
+            return Value::Empty;
+        }
+        self.values.compute(register, |values, target| {
+            let view_of = |&slice: &u32| values.cheapest_view(slice);
+            let (holders, rest) = (view_of(&slices[0]), Vec::from_iter(slices[1..].iter().map(view_of)));
+            ChunkNumbers::new(&rest, &mut self.unpacked_slices).within(holders, &range, target);
+        })
     }
 
     /// Inverts the input's first `len` bytes. The input has no set bit past those bytes.
@@ -137,9 +162,9 @@ impl<'a> Machine<'a> {
             };
         }
         if let (Op::And, true, &[left, right]) = (step.op, only_count, &self.inputs[..])
-            && let (Some(left), Some(right)) = (self.values.block(left), self.values.block(right))
+            && let Some(count) = self.values.count_both(left, right).or_else(|| self.values.count_both(right, left))
         {
-            return Value::Counted(kernel::count_both(left, right));
+            return Value::Counted(count);
         }
 
         let Self { values, inputs, tally, spare, .. } = self;
@@ -279,6 +304,15 @@ impl<'a> Values<'a> {
             Value::Counted(count) => count,
             Value::Taken(taken, _) => taken.count(),
             _ => self.view(step).count(),
+        }
+    }
+
+    /// Counts an intersection without computing it, if `dense` is a block and `other` is a block or offsets.
+    fn count_both(&self, dense: u32, other: u32) -> Option<u32> {
+        match (self.block(dense)?, self.block(other), self.view(other)) {
+            (dense, Some(other), _) => Some(kernel::count_both(dense, other)),
+            (dense, None, View::Sparse(offsets)) => Some(kernel::count_at(dense, offsets)),
+            _ => None,
         }
     }
 

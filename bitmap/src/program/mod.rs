@@ -17,6 +17,7 @@ use std::ops::Range;
 pub use self::evaluation::Evaluation;
 pub use self::operand::{Input, Operand};
 use self::plan::Plan;
+use crate::numbers::Term;
 use crate::{Bitmap, CHUNKS, Error, LaneSet, Piece};
 
 /// The most nodes in a program.
@@ -73,8 +74,13 @@ pub struct Program {
 impl Program {
     /// Checks and compiles the nodes. `outputs` are the positions of the nodes whose values the caller wants.
     pub fn new(nodes: Vec<Node>, outputs: Vec<u32>) -> Result<Self, Error> {
+        Self::of_terms(nodes.into_iter().map(Term::Node).collect(), outputs)
+    }
+
+    #[doc(hidden)]
+    pub fn of_terms(nodes: Vec<Term>, outputs: Vec<u32>) -> Result<Self, Error> {
         plan::check(&nodes, &outputs)?;
-        let operands = nodes.iter().map(|node| if let Node::Operand(at) = node { *at as usize + 1 } else { 0 });
+        let operands = nodes.iter().map(|it| if let Term::Node(Node::Operand(at)) = it { *at as usize + 1 } else { 0 });
         Ok(Self {
             operands: operands.max().unwrap_or(0),
             every_output: Plan::compile(&nodes, &outputs)?,

@@ -3,6 +3,7 @@
 
 use super::{MAX_NODES, MAX_REGISTERS, Node};
 use crate::Error;
+use crate::numbers::{SLICES, Term};
 
 /// An operand that is read at least this often is unpacked once, into a register that all its readers use.
 const MIN_READS_TO_UNPACK: u32 = 3;
@@ -19,6 +20,8 @@ pub enum Op {
     One,
     AtLeast(u32),
     Not,
+    /// The least and the greatest value that a comparison of numbers selects.
+    Within(i64, i64),
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +44,11 @@ pub struct Plan {
     pub registers: usize,
 }
 
-fn parts(node: &Node) -> (Op, &[u32]) {
+fn parts(term: &Term) -> (Op, &[u32]) {
+    let node = match term {
+        Term::Node(node) => node,
+        Term::Within(range, slices) => return (Op::Within(*range.start(), *range.end()), slices),
+    };
     match node {
         Node::Operand(at) => (Op::Operand(*at), &[]),
         Node::And(inputs) => (Op::And, inputs),
@@ -55,7 +62,7 @@ fn parts(node: &Node) -> (Op, &[u32]) {
     }
 }
 
-pub fn check(nodes: &[Node], outputs: &[u32]) -> Result<(), Error> {
+pub fn check(nodes: &[Term], outputs: &[u32]) -> Result<(), Error> {
     if nodes.len() > MAX_NODES {
         return Err(Error::TooComplex);
     }
@@ -69,8 +76,11 @@ pub fn check(nodes: &[Node], outputs: &[u32]) -> Result<(), Error> {
         if parts(node).1.iter().any(|input| *input as usize >= at) {
             return Err(Error::BadProgram("an input is not an earlier node"));
         }
-        if matches!(node, Node::AtLeast(0, _)) {
+        if matches!(node, Term::Node(Node::AtLeast(0, _))) {
             return Err(Error::BadProgram("a threshold is zero"));
+        }
+        if matches!(node, Term::Within(_, slices) if !(1..=SLICES).contains(&slices.len())) {
+            return Err(Error::BadProgram("a comparison has too few or too many slices"));
         }
     }
     Ok(())
@@ -78,7 +88,7 @@ pub fn check(nodes: &[Node], outputs: &[u32]) -> Result<(), Error> {
 
 impl Plan {
     /// Compiles nodes that passed [`check`].
-    pub fn compile(nodes: &[Node], outputs: &[u32]) -> Result<Self, Error> {
+    pub fn compile(nodes: &[Term], outputs: &[u32]) -> Result<Self, Error> {
         let (mut is_output, mut reads) = (vec![false; nodes.len()], vec![0u32; nodes.len()]);
         outputs.iter().for_each(|output| is_output[*output as usize] = true);
         for (at, node) in nodes.iter().enumerate().rev() {

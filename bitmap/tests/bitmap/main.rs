@@ -4,6 +4,7 @@ mod commands;
 mod lanes;
 mod limits;
 mod model;
+mod numbers;
 mod pieces;
 mod programs;
 mod stored;

@@ -1,14 +1,15 @@
 //! `bitshard actives`.
 
 use anyhow::Result;
-use bitshard_proto::v1::{ActivesDay, ActivesRequest};
+use bitshard_proto::v1::{ActivesDay, ActivesRequest, ActivesResponse};
 use jiff::{ToSpan, civil::Date};
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question, Zone,
+    Client, Filter, Question,
     chart::{Chart, Line, Lines, Panel},
-    date,
+    days::{Zone, date},
+    groups::Groups,
     output::{Cell, Findings, Partial, Table, grouped, marked, percent, row, share},
 };
 use crate::client::refused;
@@ -26,6 +27,8 @@ pub struct Actives {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
+    groups: Groups,
+    #[command(flatten)]
     zone: Zone,
 }
 
@@ -40,30 +43,37 @@ impl Question for Actives {
             to_date: to.to_string(),
             filter: self.filter.text(),
             today: today.to_string(),
+            by: self.groups.breakdown(),
             database: client.database,
         };
         let response = client.api.actives(request).await.map_err(refused)?.into_inner();
 
-        let (days, partial) = (&response.days, Partial(&response.partial_from));
-        let headings = row!["date", "dau", "wau", "mau", "stickiness"];
-        let rows = days.iter().map(|day| row![day.date, day.dau, day.wau, day.mau, day.stickiness]);
-        let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
-        partial.add_column(&mut rows, "partial", days.iter().map(|day| partial.covers(&day.date)));
-        let total = marked(grouped(response.total), partial.is_any());
-        let json = days.iter().map(|ActivesDay { date, dau, wau, mau, stickiness }| {
+        Ok(self.groups.findings(response, |response: ActivesResponse| {
+            let (days, partial) = (&response.days, Partial(&response.partial_from));
+            let headings = row!["date", "dau", "wau", "mau", "stickiness"];
+            let rows = days.iter().map(|day| row![day.date, day.dau, day.wau, day.mau, day.stickiness]);
+            let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
+            partial.add_column(&mut rows, "partial", days.iter().map(|day| partial.covers(&day.date)));
+            let total = marked(grouped(response.total), partial.is_any());
+            let json = days.iter().map(|ActivesDay { date, dau, wau, mau, stickiness }| {
             json!({"date": date, "dau": dau, "wau": wau, "mau": mau, "stickiness": stickiness})
         });
-        Ok(Findings {
-            title: "Active users".into(),
-            subtitle: format!("{}, {from} to {to}{}", self.pattern, self.filter.clause()),
-            table: table(days, partial),
-            note: Some(format!("Active on any of these days: {total}. Stickiness is DAU / MAU.{}", partial.footnote())),
-            chart: chart(days, partial),
-            rows,
-            json: json!({"days": Vec::from_iter(json), "total": response.total, "partial_from": partial.to_json()}),
-            missing: response.missing.unwrap_or_default(),
-            mixed: response.mixed_dictionaries,
-        })
+            Findings {
+                title: "Active users".into(),
+                subtitle: format!("{}, {from} to {to}{}", self.pattern, self.filter.clause()),
+                table: table(days, partial),
+                note: Some(format!(
+                    "Active on any of these days: {total}. Stickiness is DAU / MAU.{}",
+                    partial.footnote()
+                )),
+                chart: chart(days, partial),
+                rows,
+                json: json!({"days": Vec::from_iter(json), "total": response.total, "partial_from": partial.to_json()}),
+                missing: response.missing.unwrap_or_default(),
+                mixed: response.mixed_dictionaries,
+                warnings: Vec::new(),
+            }
+        }))
     }
 }
 

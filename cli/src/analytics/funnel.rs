@@ -1,14 +1,15 @@
 //! `bitshard funnel`.
 
 use anyhow::Result;
-use bitshard_proto::v1::{FunnelRequest, FunnelStep};
+use bitshard_proto::v1::{FunnelRequest, FunnelResponse, FunnelStep};
 use jiff::{ToSpan, civil::Date};
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question, Zone,
+    Client, Filter, Question,
     chart::{Bar, Chart},
-    date,
+    days::{Zone, date},
+    groups::Groups,
     output::{Cell, Findings, Partial, Table, grouped, marked, percent, row},
 };
 use crate::client::refused;
@@ -33,6 +34,8 @@ pub struct Funnel {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
+    groups: Groups,
+    #[command(flatten)]
     zone: Zone,
 }
 
@@ -42,42 +45,46 @@ impl Question for Funnel {
         let to = self.to.unwrap_or(today);
         let from = self.from.unwrap_or(to - 29.days());
         let request = FunnelRequest {
-            steps: self.steps,
+            steps: self.steps.clone(),
             from_date: from.to_string(),
             to_date: to.to_string(),
             filter: self.filter.text(),
             window_days: self.window_days.unwrap_or_default(),
             distinct_days: self.distinct_days,
             today: today.to_string(),
+            by: self.groups.breakdown(),
             database: client.database,
         };
         let response = client.api.funnel(request).await.map_err(refused)?.into_inner();
 
-        let (steps, partial) = (&response.steps, Partial(&response.partial_from));
-        // Only the later steps can fall after the range.
-        let is_partial = |step: usize| if step == 0 { partial.covers(&to.to_string()) } else { partial.is_any() };
-        let labels: Vec<_> =
-            steps.iter().zip(0..).map(|(step, index)| marked(step.pattern.clone(), is_partial(index))).collect();
-        let window = self.window_days.map_or(String::new(), |days| format!(", in a {days}-day window"));
-        let order = if self.distinct_days { ", each step on a later day" } else { "" };
-        let headings = row!["pattern", "users", "of_previous", "of_first"];
-        let rows = steps.iter().map(|step| row![step.pattern, step.users, step.of_previous, step.of_first]);
-        let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
-        partial.add_column(&mut rows, "partial", (0..steps.len()).map(is_partial));
-        let json = steps.iter().map(|FunnelStep { pattern, users, of_previous, of_first }| {
+        Ok(self.groups.findings(response, |response: FunnelResponse| {
+            let (steps, partial) = (&response.steps, Partial(&response.partial_from));
+            // Only the later steps can fall after the range.
+            let is_partial = |step: usize| if step == 0 { partial.covers(&to.to_string()) } else { partial.is_any() };
+            let labels: Vec<_> =
+                steps.iter().zip(0..).map(|(step, index)| marked(step.pattern.clone(), is_partial(index))).collect();
+            let window = self.window_days.map_or(String::new(), |days| format!(", in a {days}-day window"));
+            let order = if self.distinct_days { ", each step on a later day" } else { "" };
+            let headings = row!["pattern", "users", "of_previous", "of_first"];
+            let rows = steps.iter().map(|step| row![step.pattern, step.users, step.of_previous, step.of_first]);
+            let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
+            partial.add_column(&mut rows, "partial", (0..steps.len()).map(is_partial));
+            let json = steps.iter().map(|FunnelStep { pattern, users, of_previous, of_first }| {
             json!({"pattern": pattern, "users": users, "of_previous": of_previous, "of_first": of_first})
         });
-        Ok(Findings {
-            title: "Funnel".into(),
-            subtitle: format!("entered {from} to {to}{window}{order}{}", self.filter.clause()),
-            table: table(steps, &labels),
-            note: partial.is_any().then(|| partial.footnote().trim_start().to_owned()),
-            chart: chart(steps, &labels),
-            rows,
-            json: json!({"steps": Vec::from_iter(json), "partial_from": partial.to_json()}),
-            missing: response.missing.unwrap_or_default(),
-            mixed: response.mixed_dictionaries,
-        })
+            Findings {
+                title: "Funnel".into(),
+                subtitle: format!("entered {from} to {to}{window}{order}{}", self.filter.clause()),
+                table: table(steps, &labels),
+                note: partial.is_any().then(|| partial.footnote().trim_start().to_owned()),
+                chart: chart(steps, &labels),
+                rows,
+                json: json!({"steps": Vec::from_iter(json), "partial_from": partial.to_json()}),
+                missing: response.missing.unwrap_or_default(),
+                mixed: response.mixed_dictionaries,
+                warnings: Vec::new(),
+            }
+        }))
     }
 }
 
@@ -94,14 +101,13 @@ fn table(steps: &[FunnelStep], labels: &[String]) -> Table {
 
 fn chart(steps: &[FunnelStep], labels: &[String]) -> Chart {
     let bar = |(index, step): (usize, &FunnelStep)| Bar {
-        label: format!("{}. {}", index + 1, labels[index]),
-        count: step.users,
         remark: match index {
             0 => String::new(),
             1 => format!("{} of step 1", percent(step.of_first)),
             _ => format!("{} of step {index}, {} of step 1", percent(step.of_previous), percent(step.of_first)),
         },
-        out_of: steps[index.saturating_sub(1)].users,
+        out_of: steps[index.saturating_sub(1)].users as f64,
+        ..Bar::of_count(format!("{}. {}", index + 1, labels[index]), step.users)
     };
     Chart::Bars(steps.iter().enumerate().map(bar).collect())
 }

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bitshard_core::Db;
 use bitshard_proto::v1::{
-    Command, DictionaryUse, Encoding, ExistsRequest, MissingKeys, PipelineRequest, command::Request,
+    Command, DictionaryUse, Encoding, ExistsRequest, MissingKeys, PipelineRequest, QueryCountRequest, command::Request,
     command_result::Response,
 };
 use bitshard_query::{compile, quote};
@@ -34,11 +34,18 @@ pub struct Mistakes {
 impl Mistakes {
     pub async fn find(client: &mut Client, expression: &str, dictionary: Option<&str>) -> Result<Self> {
         // Which keys an expression names does not depend on the database.
-        let operands = compile(Db::default(), expression.as_bytes())?.keys;
+        let query = compile(Db::default(), expression.as_bytes())?;
+        let (operands, globs) = (query.keys, query.globs.map(|it| it.globs.clone()).unwrap_or_default());
         let dictionary = dictionary.map(|name| Bytes::copy_from_slice(name.as_bytes()));
         let exists = exist(client, operands.iter().chain(&dictionary)).await?;
         let absent = operands.iter().zip(&exists).filter(|(_, exists)| !**exists);
         let mut keys: Vec<_> = absent.map(|(key, _)| quote(key)).collect();
+        for glob in globs {
+            let (expression, database) = (format!("any(keys({}))", quote(&glob)), client.database);
+            let request = QueryCountRequest { expression, explain: true, database, ..Default::default() };
+            let explanation = client.api.query_count(request).await.map_err(refused)?.into_inner().explanation;
+            keys.extend(explanation.iter().flat_map(|it| &it.missing_keys).map(|glob| quote(glob.as_bytes())));
+        }
         keys.sort();
         let mut uses = BTreeMap::new();
         for (key, ids) in operands.iter().zip(id_spaces(&mut client.api, client.database, &operands).await) {

@@ -4,9 +4,15 @@
 
 mod actives;
 mod chart;
+mod days;
 mod demo;
+mod experiment;
+mod frequency;
 mod funnel;
+mod groups;
+mod lifecycle;
 mod mistakes;
+mod number;
 mod output;
 mod overlap;
 mod query;
@@ -16,13 +22,11 @@ use std::io;
 
 use anyhow::Result;
 use bitshard_proto::v1::bitmaps_client::BitmapsClient;
-use bitshard_query::parse_date;
-use jiff::{Timestamp, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
 
 use self::output::{Findings, OutputArgs};
 pub use self::{
     mistakes::Mistakes,
-    output::{Cell, Style, Table, grouped},
+    output::{Cell, Style, Table, csv_writer, grouped, inert},
 };
 use crate::client::{ClientArgs, Connection};
 
@@ -39,6 +43,15 @@ pub enum Command {
     Funnel(Ask<funnel::Funnel>),
     /// Count what sets have in common
     Overlap(Ask<overlap::Overlap>),
+    /// Count the new, returning, resurrected and dormant users of each period
+    Lifecycle(Ask<lifecycle::Lifecycle>),
+    /// Count the users who were active on exactly 1, 2, ... days
+    Frequency(Ask<frequency::Frequency>),
+    /// Compare the conversion rates of an experiment's variants
+    Experiment(Ask<experiment::Experiment>),
+    /// Sum up, rank, read or write a key that holds a number for each user
+    #[command(subcommand)]
+    Number(number::Command),
     /// Fill a running cluster with synthetic activity, and show the reports on it
     Demo(demo::Demo),
 }
@@ -50,6 +63,10 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Retention(ask) => ask.run().await,
         Command::Funnel(ask) => ask.run().await,
         Command::Overlap(ask) => ask.run().await,
+        Command::Lifecycle(ask) => ask.run().await,
+        Command::Frequency(ask) => ask.run().await,
+        Command::Experiment(ask) => ask.run().await,
+        Command::Number(command) => command.run().await,
         Command::Demo(demo) => demo.run().await,
     };
     // A broken pipe is not an error: a reader such as `head` has read all that it wanted.
@@ -58,13 +75,14 @@ pub async fn run(command: Command) -> Result<()> {
 }
 
 /// A connection to one database.
+#[derive(Clone)]
 pub struct Client {
     pub api: BitmapsClient<Connection>,
     pub database: u32,
 }
 
 impl Client {
-    async fn connect(args: &ClientArgs) -> Result<Self> {
+    pub async fn connect(args: &ClientArgs) -> Result<Self> {
         Ok(Self { api: BitmapsClient::new(args.connect().await?), database: args.db })
     }
 }
@@ -106,23 +124,5 @@ impl Filter {
     /// Describes the filter for the end of a report's subtitle. Empty if there is no filter.
     fn clause(&self) -> String {
         self.filter.as_ref().map_or(String::new(), |filter| format!(", only {filter}"))
-    }
-}
-
-fn date(text: &str) -> Result<Date, &'static str> {
-    parse_date(text).ok_or("expected a real date, as YYYY-MM-DD")
-}
-
-#[derive(clap::Args)]
-struct Zone {
-    /// Where the keys' days begin and end, such as Europe/Paris or +05:30. It decides which day is today
-    #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true)]
-    #[arg(value_parser = |text: &str| DateTimeParser::new().parse_time_zone(text))]
-    time_zone: TimeZone,
-}
-
-impl Zone {
-    fn today(&self) -> Date {
-        self.time_zone.to_datetime(Timestamp::now()).date()
     }
 }

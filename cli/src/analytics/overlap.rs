@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Client, Filter, Question,
     chart::{Chart, HeatMap, HeatRow, Tile},
+    groups::Groups,
     output::{Cell, Findings, Table, grouped, percent, row},
 };
 use crate::client::refused;
@@ -18,6 +19,8 @@ pub struct Overlap {
     expressions: Vec<String>,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    groups: Groups,
 }
 
 impl Question for Overlap {
@@ -25,30 +28,34 @@ impl Question for Overlap {
         let request = OverlapRequest {
             expressions: self.expressions.clone(),
             filter: self.filter.text(),
+            by: self.groups.breakdown(),
             database: client.database,
         };
         let response = client.api.overlap(request).await.map_err(refused)?.into_inner();
 
-        let OverlapResponse { sizes, pairs, in_all, in_any, jaccard, .. } = &response;
-        let sets: Vec<_> = self.expressions.iter().map(String::as_str).zip(sizes.iter().copied()).collect();
-        let json_pairs = pairs.iter().map(|OverlapPair { first, second, in_both, in_either, jaccard }| {
+        Ok(self.groups.findings(response, |response: OverlapResponse| {
+            let OverlapResponse { sizes, pairs, in_all, in_any, jaccard, .. } = &response;
+            let sets: Vec<_> = self.expressions.iter().map(String::as_str).zip(sizes.iter().copied()).collect();
+            let json_pairs = pairs.iter().map(|OverlapPair { first, second, in_both, in_either, jaccard }| {
             json!({"first": first, "second": second, "in_both": in_both, "in_either": in_either, "jaccard": jaccard})
         });
-        let map = heat_map(&sets, pairs);
-        Ok(Findings {
-            title: "Overlap".into(),
-            subtitle: format!("Jaccard index, the users in both sets over those in either{}", self.filter.clause()),
-            table: table(&map, pairs),
-            note: Some(format!("In all: {}. In any: {}.", grouped(*in_all), grouped(*in_any))),
-            chart: Chart::Heat(map),
-            rows: rows(&sets, pairs),
-            json: json!({
-                "expressions": self.expressions, "sizes": sizes, "pairs": Vec::from_iter(json_pairs),
-                "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
-            }),
-            missing: response.missing.unwrap_or_default(),
-            mixed: response.mixed_dictionaries,
-        })
+            let map = heat_map(&sets, pairs);
+            Findings {
+                title: "Overlap".into(),
+                subtitle: format!("Jaccard index, the users in both sets over those in either{}", self.filter.clause()),
+                table: table(&map, pairs),
+                note: Some(format!("In all: {}. In any: {}.", grouped(*in_all), grouped(*in_any))),
+                chart: Chart::Heat(map),
+                rows: rows(&sets, pairs),
+                json: json!({
+                    "expressions": self.expressions, "sizes": sizes, "pairs": Vec::from_iter(json_pairs),
+                    "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
+                }),
+                missing: response.missing.unwrap_or_default(),
+                mixed: response.mixed_dictionaries,
+                warnings: Vec::new(),
+            }
+        }))
     }
 }
 

@@ -5,10 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bitshard_proto::v1::{
-    Expiry, Explanation, MissingKeys, Name, QueryCountRequest, QueryListRequest, QueryListResponse, QueryStoreRequest,
-    ShardRead, expiry::When, name::Form,
+    Breakdown, Expiry, Explanation, MissingKeys, Name, QueryCountRequest, QueryCountResponse, QueryListRequest,
+    QueryListResponse, QueryStoreRequest, ShardRead, expiry::When, name::Form,
 };
 use bitshard_query::{printable, quote};
 use futures_util::TryStreamExt;
@@ -18,14 +18,18 @@ use serde_json::{Value, json};
 use super::{
     Ask, Client, Question,
     chart::{Bar, Chart},
+    groups::Groups,
     mistakes::Mistakes,
-    output::{Cell, Findings, Sheet, Style, Table, grouped, row, share, warn_of, warn_of_mixed},
+    output::{Cell, Findings, Sheet, Style, Table, grouped, percent, row, share, warn_of, warn_of_mixed},
 };
 use crate::client::{ClientArgs, progress_bar, refused};
 
 #[derive(clap::Subcommand)]
-#[command(after_help = r#"An expression has keys, & | ^ ~, parentheses, any(), all(), one(), atleast(n, ) and days():
-  bitshard query count 'any(days("dau:%Y-%m-%d", 2026-03-01, 2026-03-07)) & ~plan:pro'"#)]
+#[command(
+    after_help = r#"An expression has keys, & | ^ ~, parentheses, any(), all(), one(), atleast(n, ), days(), keys(),
+comparisons such as spend > 100, and between():
+  bitshard query count 'any(days("dau:%Y-%m-%d", 2026-03-01, 2026-03-07)) & ~plan:pro'"#
+)]
 pub enum Command {
     /// Print how many members an expression has; for several, a table
     Count(Ask<Count>),
@@ -40,7 +44,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
-            Self::Count(ask) if ask.question.expressions.len() > 1 || ask.client.json => ask.run().await,
+            Self::Count(ask)
+                if ask.question.expressions.len() > 1 || ask.question.groups.by.is_some() || ask.client.json =>
+            {
+                ask.run().await
+            }
             // A single count is printed as a bare number, for scripts to use.
             Self::Count(Ask { question, output, client }) => {
                 let findings = question.ask(&mut Client::connect(&client).await?).await?;
@@ -56,11 +64,15 @@ impl Command {
 }
 
 async fn count(client: &mut Client, expression: &str) -> Result<(u64, Explanation)> {
+    count_by(client, expression, None).await.map(|response| (response.count, response.explanation.unwrap_or_default()))
+}
+
+async fn count_by(client: &mut Client, expression: &str, by: Option<Breakdown>) -> Result<QueryCountResponse> {
     let (expression, database) = (expression.to_owned(), client.database);
-    let request = QueryCountRequest { expression, explain: true, database, ..Default::default() };
+    let request = QueryCountRequest { expression, explain: true, by, database, ..Default::default() };
     let response = client.api.query_count(request).await.map_err(refused)?.into_inner();
     warn_of_mixed(&response.mixed_dictionaries);
-    Ok((response.count, response.explanation.unwrap_or_default()))
+    Ok(response)
 }
 
 fn missing_keys(explanation: &Explanation) -> impl Iterator<Item = String> {
@@ -72,38 +84,65 @@ fn missing_keys(explanation: &Explanation) -> impl Iterator<Item = String> {
 pub struct Count {
     #[arg(value_name = "EXPRESSION", required = true)]
     expressions: Vec<String>,
+    #[command(flatten)]
+    groups: Groups,
 }
 
 impl Question for Count {
     async fn ask(self, client: &mut Client) -> Result<Findings> {
+        if let Some(by) = self.groups.breakdown() {
+            let [expression] = &self.expressions[..] else { bail!("--by takes one expression") };
+            let response = count_by(client, expression, Some(by)).await?;
+            let (missing, total) = (Vec::from_iter(response.explanation.iter().flat_map(missing_keys)), response.count);
+            let largest = response.groups.iter().map(|group| group.count).max().unwrap_or(0);
+            let show = |QueryCountResponse { count, .. }| {
+                let cells = vec![
+                    Cell::Figure(grouped(count)),
+                    Cell::Figure(percent(share(count, total))),
+                    Cell::Bar(share(count, largest)),
+                ];
+                Findings {
+                    subtitle: expression.clone(),
+                    table: Table { headings: row!["Count", "Share"], rows: vec![cells] },
+                    note: Some(format!("{}.", grouped(count))),
+                    rows: vec![row!["count"], row![count]],
+                    json: json!({"count": count}),
+                    ..findings(&[(expression, count)], missing.clone())
+                }
+            };
+            return Ok(self.groups.findings(response, show));
+        }
         let (mut counts, mut missing) = (Vec::new(), Vec::new());
         for expression in &self.expressions {
             let (count, explanation) = count(client, expression).await?;
             counts.push((expression, count));
             missing.extend(missing_keys(&explanation));
         }
-        missing.sort();
-        missing.dedup();
+        Ok(findings(&counts, missing))
+    }
+}
 
-        let most = counts.iter().map(|&(_, count)| count).max().unwrap_or_default();
-        let cells = counts.iter().map(|&(expression, count)| {
-            vec![Cell::Text(expression.clone()), Cell::Figure(grouped(count)), Cell::Bar(share(count, most))]
-        });
-        let bar = |&(label, count): &(&String, u64)| Bar { label: label.clone(), count, remark: "".into(), out_of: 0 };
-        let rows = counts.iter().map(|(expression, count)| row![expression, count]);
-        let json = counts.iter().map(|(expression, count)| json!({"expression": expression, "count": count}));
-        Ok(Findings {
-            title: "Counts".into(),
-            subtitle: "the members of each expression".into(),
-            table: Table { headings: row!["Expression", "Count"], rows: cells.collect() },
-            note: None,
-            chart: Chart::Bars(counts.iter().map(bar).collect()),
-            rows: [row!["expression", "count"]].into_iter().chain(rows).collect(),
-            json: json!({"counts": Vec::from_iter(json)}),
-            missing: MissingKeys { count: missing.len() as u32, keys: missing },
-            // Each expression has had its own warning.
-            mixed: Vec::new(),
-        })
+fn findings(counts: &[(&String, u64)], mut missing: Vec<String>) -> Findings {
+    missing.sort();
+    missing.dedup();
+    let most = counts.iter().map(|&(_, count)| count).max().unwrap_or_default();
+    let cells = counts.iter().map(|&(expression, count)| {
+        vec![Cell::Text(expression.clone()), Cell::Figure(grouped(count)), Cell::Bar(share(count, most))]
+    });
+    let rows = counts.iter().map(|(expression, count)| row![expression, count]);
+    let json = counts.iter().map(|(expression, count)| json!({"expression": expression, "count": count}));
+    Findings {
+        title: "Counts".into(),
+        subtitle: "the members of each expression".into(),
+        table: Table { headings: row!["Expression", "Count"], rows: cells.collect() },
+        note: None,
+        chart: Chart::Bars(counts.iter().map(|&(label, count)| Bar::of_count(label.clone(), count)).collect()),
+        rows: [row!["expression", "count"]].into_iter().chain(rows).collect(),
+        json: json!({"counts": Vec::from_iter(json)}),
+        missing: MissingKeys { count: missing.len() as u32, keys: missing },
+        // Each expression has had its own warning.
+        mixed: Vec::new(),
+        warnings: Vec::new(),
     }
 }
 
@@ -272,7 +311,7 @@ fn members(page: &QueryListResponse) -> impl Iterator<Item = (u64, Option<&Name>
     page.offsets.iter().enumerate().map(|(index, &offset)| (offset, page.names.get(index)))
 }
 
-fn fields(offset: u64, name: Option<&Name>) -> Vec<String> {
+pub fn fields(offset: u64, name: Option<&Name>) -> Vec<String> {
     match name.map(|name| &name.form) {
         None => row![offset],
         Some(None) => row![offset, ""],
@@ -281,7 +320,7 @@ fn fields(offset: u64, name: Option<&Name>) -> Vec<String> {
     }
 }
 
-fn member_json(offset: u64, name: Option<&Name>) -> Value {
+pub fn member_json(offset: u64, name: Option<&Name>) -> Value {
     match name.map(|name| &name.form) {
         None => json!({"offset": offset}),
         Some(None) => json!({"offset": offset, "name": null}),

@@ -1,14 +1,15 @@
 //! `bitshard retention`.
 
 use anyhow::Result;
-use bitshard_proto::v1::{self, Cohort, RetentionRequest};
-use jiff::{ToSpan, civil::Date};
+use bitshard_proto::v1::{Cohort, RetentionRequest, RetentionResponse};
+use jiff::civil::Date;
 use serde_json::json;
 
 use super::{
-    Client, Filter, Question, Zone,
+    Client, Filter, Question,
     chart::{Chart, HeatMap, HeatRow, Tile},
-    date,
+    days::{Period, Zone, date},
+    groups::Groups,
     output::{Findings, Partial, row, share},
 };
 use crate::client::refused;
@@ -44,28 +45,17 @@ pub struct Retention {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
+    groups: Groups,
+    #[command(flatten)]
     zone: Zone,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Period {
-    Day,
-    /// Seven days, from the weekday of --from
-    Week,
-    /// A calendar month
-    Month,
 }
 
 impl Question for Retention {
     async fn ask(self, client: &mut Client) -> Result<Findings> {
         let today = self.zone.today();
         let to = self.to.unwrap_or(today);
-        let (period, unit, title, ten_periods_ago) = match self.period {
-            Period::Day => (v1::Period::Day, "day", "Daily retention", to - 9.days()),
-            Period::Week => (v1::Period::Week, "week", "Weekly retention", to - 69.days()),
-            Period::Month => (v1::Period::Month, "month", "Monthly retention", to.first_of_month() - 9.months()),
-        };
-        let from = self.from.unwrap_or(ten_periods_ago);
+        let (period, unit, adjective) = self.period.names();
+        let from = self.from.unwrap_or(self.period.ten_before(to));
         let request = RetentionRequest {
             pattern: self.pattern.clone(),
             from_date: from.to_string(),
@@ -78,10 +68,12 @@ impl Question for Retention {
             max_cohorts: self.max_cohorts.unwrap_or_default(),
             max_periods: self.max_periods.unwrap_or_default(),
             today: today.to_string(),
+            by: self.groups.breakdown(),
             database: client.database,
         };
         let response = client.api.retention(request).await.map_err(refused)?.into_inner();
 
+        Ok(self.groups.findings(response, |response: RetentionResponse| {
         let cohorts = &response.cohorts;
         let columns = cohorts.iter().map(|cohort| cohort.retained.len()).max().unwrap_or_default();
         let map = heat_map(cohorts, columns);
@@ -96,8 +88,8 @@ impl Question for Retention {
                 "retained": retained, "last_is_partial": last_is_partial, "partial_periods": partial_periods(cohort),
             })
         });
-        Ok(Findings {
-            title: title.into(),
+        Findings {
+            title: format!("{adjective} retention"),
             subtitle: format!("{}, {from} to {to}{}", self.describe_cohorts(), self.filter.clause()),
             table: map.table(),
             note: Some(format!("The share of each cohort that was active so many {unit}s later.{footnote}")),
@@ -106,7 +98,9 @@ impl Question for Retention {
             json: json!({"period": unit, "cohorts": Vec::from_iter(json), "partial_from": partial.to_json()}),
             missing: response.missing.unwrap_or_default(),
             mixed: response.mixed_dictionaries,
-        })
+ warnings: Vec::new(),
+}
+}))
     }
 }
 

@@ -17,7 +17,7 @@ use roaring::RoaringBitmap;
 use serde_json::json;
 
 use super::{
-    counted,
+    counted, export_numbers,
     output::{Output, SHARED, Summary, is_standard_stream},
     quoted,
 };
@@ -35,7 +35,7 @@ pub struct Args {
     /// The query to export, such as 'a & ~b'
     #[arg(long, value_name = "EXPRESSION")]
     query: Option<String>,
-    /// What to write [default: names with --dictionary, otherwise ids]
+    /// What to write [default: csv for numbers; for others, names with --dictionary, or else ids]
     #[arg(long)]
     format: Option<Format>,
     /// The dictionary that has the members' names
@@ -54,8 +54,10 @@ enum Format {
     Ids,
     /// One name a line; needs --dictionary
     Names,
-    /// One JSON object a line, with the offset and, given --dictionary, the name
+    /// One JSON object a line, with the offset, a number's value and, given --dictionary, the name
     Jsonl,
+    /// The same as a table; only for a key of numbers
+    Csv,
     /// A 32-bit Roaring bitmap in the portable format
     Roaring,
     /// The bytes of a Redis string, for `redis-cli -x SET`
@@ -86,15 +88,29 @@ pub async fn run(args: Args) -> Result<()> {
     );
 
     let mut router = BitmapsClient::new(args.client.connect().await?);
+    let mut has_numbers = false;
     for (key, kind, noun) in [(&args.key, Kind::Bitmap, "bitmap"), (&args.dictionary, Kind::Dictionary, "dictionary")] {
         let Some(key) = key else { continue };
         let request = TypeRequest { key: key.clone(), database: args.client.db, ..Default::default() };
         let found = router.r#type(request).await.map_err(refused)?.into_inner().kind();
         ensure!(found != Kind::Unspecified, "there is no key {}", quoted(key));
-        ensure!(found == kind, "the key {} is not a {noun}", quoted(key));
+        let is_numbers = (found, kind) == (Kind::Numbers, Kind::Bitmap);
+        ensure!(found == kind || is_numbers, "the key {} is not a {noun}", quoted(key));
+        has_numbers |= is_numbers;
+    }
+    match (has_numbers, args.format) {
+        (true, None | Some(Format::Csv | Format::Jsonl)) => {}
+        (true, _) => bail!("the key holds numbers, which need --format csv or jsonl"),
+        (false, format) => ensure!(format != Some(Format::Csv), "--format csv is for a key of numbers"),
     }
 
     let write = async |output: &mut Output| match (&args.key, format) {
+        (Some(key), _) if has_numbers => {
+            let (client, is_json) =
+                (&mut Client { api: router.clone(), database: args.client.db }, format == Format::Jsonl);
+            let members = export_numbers::write(client, key, args.dictionary.as_deref(), is_json, output).await?;
+            Ok(Exported { members, ..Exported::default() })
+        }
         (Some(key), Format::Redis) => write_value(&mut router, args.client.db, key, output).await,
         _ => write_members(&mut router, &args, format, to_terminal, output).await,
     };
@@ -174,7 +190,7 @@ impl<W: Write> Encoder<W> {
             let offset = u32::try_from(offset).context("the router sent an offset that is out of range")?;
             let name = page.names.get(index).map(|name| name.form.as_ref());
             match (self.format, name) {
-                (Format::Ids, _) => writeln!(self.output, "{offset}")?,
+                (Format::Ids | Format::Csv, _) => writeln!(self.output, "{offset}")?,
                 (Format::Names, Some(Some(Form::Text(name))))
                     if !name.is_empty() && !name.contains(char::is_control) =>
                 {

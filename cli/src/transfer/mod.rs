@@ -2,15 +2,16 @@
 
 mod backup;
 mod export;
+mod export_numbers;
 mod import;
 mod migrate;
 mod output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Load events (CSV, TSV, JSON Lines), id lists or Roaring files
+    /// Load events (CSV, TSV, JSON Lines, Parquet), id lists or Roaring files
     Import(import::Args),
-    /// Write a key or a query as ids, names, Roaring or Redis bytes
+    /// Write a key or a query as ids, names, Roaring or Redis bytes, or a key of numbers as CSV
     Export(export::Args),
     /// Copy the string keys of a Redis or a Redis Cluster, and verify them
     Migrate(migrate::Args),

@@ -35,7 +35,7 @@ impl Expression {
     pub fn to_query(&self, db: Db) -> Query {
         let keys: Vec<Bytes> = self.keys().cloned().collect();
         assert_eq!(keys.len(), self.operands.len(), "a query has no computed operand");
-        Query { db, keys, program: self.program.clone() }
+        Query::new(db, keys, self.program.clone())
     }
 
     fn effects(&self, growth: Growth, reply: ReplySize) -> Effects<'_> {
@@ -71,6 +71,10 @@ impl Operation for Count {
     fn effects(&self) -> Effects<'_> {
         self.expression.effects(Growth::Nothing, ReplySize::Small)
     }
+
+    fn level(&self) -> FeatureLevel {
+        self.expression.program.level()
+    }
 }
 
 pub(super) fn counts(message: &pb::Combine) -> bool {
@@ -102,6 +106,10 @@ impl Operation for List {
 
     fn effects(&self) -> Effects<'_> {
         self.expression.effects(Growth::Nothing, ReplySize::Large)
+    }
+
+    fn level(&self) -> FeatureLevel {
+        self.expression.program.level()
     }
 
     fn check_limits(&self) -> Result<(), Error> {
@@ -140,6 +148,10 @@ impl Operation for Store {
 
     fn effects(&self) -> Effects<'_> {
         self.expression.effects(Growth::Value, ReplySize::Small)
+    }
+
+    fn level(&self) -> FeatureLevel {
+        self.expression.program.level()
     }
 }
 

@@ -11,6 +11,7 @@ mod fields;
 mod id_spaces;
 mod keys;
 mod list;
+mod numbers;
 mod spread;
 mod statement;
 #[cfg(test)]
@@ -23,8 +24,8 @@ use bytes::Bytes;
 
 use self::list::operations;
 pub use self::{
-    bits::*, counters::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, spread::*, statement::*,
-    transactions::*, values::*,
+    bits::*, counters::*, dictionaries::*, expressions::*, fields::*, id_spaces::*, keys::*, numbers::*, spread::*,
+    statement::*, transactions::*, values::*,
 };
 use crate::{
     Db, DbSet, Error, FeatureLevel, Key, Malformed, Wire,
@@ -60,6 +61,7 @@ operations! {
         LockDatabase(Box<LockDatabase>) = LockDatabase,
         GetLayout(GetLayout) = GetLayout,
         Digest(Digest) = Digest,
+        GetNumbers(GetNumbers) = GetNumbers,
     }
     WriteOp {
         SetBit(SetBit) = SetBit,
@@ -86,6 +88,10 @@ operations! {
         GetAndExpire(GetAndExpire) = GetAndExpire,
         DeleteIf(Box<DeleteIf>) = DeleteIf,
         SwapDatabases(Box<SwapDatabases>) = SwapDatabases,
+        SetNumbers(Box<SetNumbers>) = SetNumbers,
+        AddNumbers(Box<AddNumbers>) = AddNumbers,
+        DeleteNumbers(DeleteNumbers) = DeleteNumbers,
+        CreateNumbers(CreateNumbers) = CreateNumbers,
     }
 }
 
@@ -178,6 +184,8 @@ impl Command {
             Op::Read(ReadOp::GetBit(_)) | Op::Write(WriteOp::SetBit(_)) => 0,
             Op::Read(ReadOp::GetFields(get)) => get.ops().len(),
             Op::Write(WriteOp::BitField(fields)) => fields.ops.len(),
+            Op::Write(WriteOp::SetNumbers(set)) if set.0.ids.is_raw() => set.0.units.len(),
+            Op::Write(WriteOp::AddNumbers(add)) if add.0.ids.is_raw() => add.0.units.len(),
             _ => return prost::Message::encoded_len(&self.to_message()),
         };
         self.key.name().len() + self.receipt.as_ref().map_or(0, Bytes::len) + (1 + fields) * ITEM_BYTES

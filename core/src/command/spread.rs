@@ -6,7 +6,7 @@ use bitshard_proto::internal as pb;
 
 use super::{Access, Cost, Effects, FieldAction, FieldOp, Growth, Inspect, Keys, Op, Operation, ReadOp, Spec, WriteOp};
 use crate::{
-    Deadline, FeatureLevel, IdSpace, Malformed, Offsets, Wire, limits,
+    Deadline, FeatureLevel, IdSpace, Kind, Malformed, Offsets, Scale, Wire, limits,
     spread::{Lane, LaneSet},
     wire::check,
     wire_struct,
@@ -32,6 +32,8 @@ pub struct PutHead {
     pub lanes: LaneSet,
     pub deadline: Option<Deadline>,
     pub ids: IdSpace,
+    /// Only numbers have one.
+    pub scale: Option<Scale>,
 }
 
 impl Operation for PutHead {
@@ -45,13 +47,15 @@ impl Operation for PutHead {
 impl Wire for PutHead {
     type Message = pb::PutHead;
 
-    fn from_message(pb::PutHead { lanes, deadline_ms, ids }: pb::PutHead) -> Result<Self, Malformed> {
+    fn from_message(pb::PutHead { lanes, deadline_ms, ids, scale }: pb::PutHead) -> Result<Self, Malformed> {
         check(lanes != 0, "a head's lanes")?;
-        Ok(Self { lanes: LaneSet(lanes), deadline: Deadline::unless_zero(deadline_ms), ids: Wire::from_message(ids)? })
+        let (ids, scale) = (Wire::from_message(ids)?, Wire::from_message(scale)?);
+        Ok(Self { lanes: LaneSet(lanes), deadline: Deadline::unless_zero(deadline_ms), ids, scale })
     }
 
     fn to_message(&self) -> pb::PutHead {
-        pb::PutHead { lanes: self.lanes.0, deadline_ms: Deadline::or_zero(self.deadline), ids: self.ids.to_message() }
+        let (ids, scale) = (self.ids.to_message(), self.scale.to_message());
+        pb::PutHead { lanes: self.lanes.0, deadline_ms: Deadline::or_zero(self.deadline), ids, scale }
     }
 }
 
@@ -77,7 +81,7 @@ impl Op {
                 R::Inspect(_) | R::FindNames(_) | R::ResolveOffsets(_) | R::GetIdSpace(_) => Need::Head,
                 R::GetBit(_) | R::GetBits(_) | R::GetFields(_) | R::BitCount(_) | R::BitPos(_) => Need::Lanes,
                 R::ListBits(_) | R::Get(_) | R::GetRange(_) | R::Count(_) | R::List(_) | R::LastBit(_) => Need::Lanes,
-                R::GetVersion(_) | R::Expect(_) | R::Digest(_) => Need::Lanes,
+                R::GetVersion(_) | R::Expect(_) | R::Digest(_) | R::GetNumbers(_) => Need::Lanes,
             },
             Self::Write(op) => match op {
                 W::Remember(_) | W::Flush(_) | W::SwapDatabases(_) => Need::Nothing,
@@ -86,8 +90,27 @@ impl Op {
                 W::WriteRange(_) | W::IncrBy(_) | W::Delete(_) | W::Expire(_) | W::Persist(_) => Need::Lanes,
                 W::CopyFrom(_) | W::Store(_) | W::PutHead(_) => Need::Lanes,
                 W::Increment(_) | W::GetAndExpire(_) | W::DeleteIf(_) => Need::Lanes,
+                W::SetNumbers(_) | W::AddNumbers(_) | W::DeleteNumbers(_) | W::CreateNumbers(_) => Need::Lanes,
             },
             Self::Unreadable(_) => Need::Nothing,
+        }
+    }
+
+    /// Returns the kind that the command's key must have if it exists, for an operation that [needs lanes](Need::Lanes).
+    pub fn kind_of_key(&self) -> Option<Kind> {
+        use {ReadOp as R, WriteOp as W};
+        match self {
+            Self::Read(R::GetNumbers(_))
+            | Self::Write(W::SetNumbers(_) | W::AddNumbers(_) | W::DeleteNumbers(_) | W::CreateNumbers(_)) => {
+                Some(Kind::Numbers)
+            }
+            Self::Write(W::Put(put)) => (put.get || put.condition.reads_value()).then_some(Kind::Bitmap),
+            Self::Read(R::Inspect(Inspect::Memory) | R::Count(_) | R::List(_) | R::LastBit(_))
+            | Self::Read(R::GetVersion(_) | R::Expect(_))
+            | Self::Write(W::Delete(_) | W::Expire(_) | W::Persist(_) | W::CopyFrom(_) | W::Store(_) | W::PutHead(_)) => {
+                None
+            }
+            _ => Some(Kind::Bitmap),
         }
     }
 
@@ -104,6 +127,10 @@ impl Op {
             Self::Write(WriteOp::SetBit(set)) => Some(Lane::of(set.offset.0.into())),
             Self::Write(WriteOp::SetBits(set)) if set.ids.is_raw() && !set.existing_only => of_offsets(&set.offsets),
             Self::Write(WriteOp::BitField(fields)) => of_fields(&fields.ops),
+            Self::Read(ReadOp::GetNumbers(get)) => of_offsets(&get.offsets),
+            Self::Write(WriteOp::SetNumbers(set)) if set.0.ids.is_raw() => of_offsets(&set.0.offsets),
+            Self::Write(WriteOp::AddNumbers(add)) if add.0.ids.is_raw() => of_offsets(&add.0.offsets),
+            Self::Write(WriteOp::DeleteNumbers(delete)) => of_offsets(&delete.offsets),
             Self::Write(WriteOp::FillBits(fill)) => {
                 let lanes = LaneSet::covering(fill.bits());
                 lanes.iter().next().filter(|_| lanes.len() == 1)
@@ -112,16 +139,17 @@ impl Op {
         }
     }
 
-    /// Returns a length, in bytes, that a bitmap is sure to have once the operation has written to it.
+    /// Returns a length, in bytes, that a bitmap or a first slice is sure to have once the operation has written to it.
     #[inline]
     pub fn least_len(&self) -> u64 {
         let Self::Write(op) = self else { return 0 };
         let end_of = |bits: Range<u64>| bits.end.div_ceil(8);
+        let holding = |offsets: &Offsets| offsets.0.iter().max().map_or(0, |&last| u64::from(last) / 8 + 1);
         match op {
             WriteOp::SetBit(set) => u64::from(set.offset.0) / 8 + 1,
-            WriteOp::SetBits(set) if !set.existing_only => {
-                set.offsets.0.iter().max().map_or(0, |&last| u64::from(last) / 8 + 1)
-            }
+            WriteOp::SetBits(set) if !set.existing_only => holding(&set.offsets),
+            WriteOp::SetNumbers(set) => holding(&set.0.offsets),
+            WriteOp::AddNumbers(add) => holding(&add.0.offsets),
             WriteOp::FillBits(fill) => end_of(fill.bits()),
             WriteOp::BitField(fields) => {
                 let writes = fields.ops.iter().filter(|op| op.action != FieldAction::Get);

@@ -16,7 +16,7 @@ fn source(from: Origin) -> pb::Source {
 }
 
 fn step(operator: pb::Operator, inputs: &[u32], argument: u32) -> pb::Step {
-    pb::Step { operator: operator.into(), inputs: inputs.to_vec(), argument }
+    pb::Step { operator: operator.into(), inputs: inputs.to_vec(), argument, selection: None }
 }
 
 /// A program of one operand, and then `last`.

@@ -1,4 +1,4 @@
-//! What becomes of a program's outputs: counts, a list, or a result that is ready to be installed.
+//! What becomes of a program's outputs: counts and measures, a list, or a result that is ready to be installed.
 
 use std::{iter, sync::Arc};
 
@@ -11,6 +11,8 @@ use bitshard_core::{
     Refusal,
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal},
     limits::PIECE_BYTES,
+    measure::{Figures, Measuring},
+    program::MoreSlices,
     slot::Slot,
 };
 use futures_util::Stream;
@@ -33,8 +35,6 @@ impl Gatherer {
     ) -> Result<impl Stream<Item = EvaluateResponse> + use<>, Refusal> {
         let (_turn, start, query) = (self.heavy_work.take_turn().await?, Instant::now(), &request.query);
         let destination = &request.destination;
-        let is_long = query.program.steps().len() > LIGHT_STEPS;
-        let compiled = Arc::new(self.threads.in_place(is_long, || query.program.compile())?.within(request.lanes()));
         let first_chunk = match &request.goal {
             Goal::Count => 0,
             Goal::List(list) => (list.from / CHUNK_BITS).min(CHUNKS.into()) as u32,
@@ -47,13 +47,22 @@ impl Gatherer {
             tokio::task::yield_now().await;
         }
         hooks::step("gathering").await;
+        let is_long = query.program.steps().len() > LIGHT_STEPS;
+        let compiled = self.threads.in_place(is_long, || query.program.compile(&operands.numbers))?;
+        let compiled = Arc::new(compiled.within(request.lanes()));
 
         let (mut end, mut is_heavy, mut to_combine) = (Evaluated::default(), false, Vec::new());
         let mut listed: Box<dyn Iterator<Item = EvaluateResponse> + Send> = Box::new(iter::empty());
         match &request.goal {
             Goal::Count => {
                 to_combine = self.reuse_unchanged(&mut operands, query).await?;
-                end.counts = count(&mut operands, compiled, query.program.outputs().len()).await?;
+                let outputs = query.program.outputs().len();
+                match &request.measuring {
+                    None => end.counts = count(&mut operands, compiled, outputs).await?,
+                    Some(wanted) => {
+                        (end.counts, end.figures) = measure(&mut operands, compiled, outputs, wanted).await?
+                    }
+                }
             }
             // A short list reads too little to repay the reuse of unchanged keys.
             Goal::List(list) => {
@@ -82,7 +91,7 @@ impl Gatherer {
         let bytes: u64 = end.gathered.iter().map(|gathered| gathered.bytes).sum();
         let elapsed_us = start.elapsed().as_micros() as u64;
         tracing::debug!(%trace, shards = end.gathered.len(), bytes, elapsed_us, "gathered");
-        Ok(self.threads.each(Effort::of(is_heavy, false), listed.chain([EvaluateResponse::End(end)])))
+        Ok(self.threads.each(Effort::of(is_heavy, false), listed.chain([EvaluateResponse::End(end.into())])))
     }
 }
 
@@ -94,6 +103,27 @@ async fn count(operands: &mut Operands<'_>, program: Arc<Program>, outputs: usiz
         totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
     Ok(totals)
+}
+
+async fn measure(
+    operands: &mut Operands<'_>,
+    program: Arc<Program>,
+    outputs: usize,
+    Measuring { operand, measure }: &Measuring,
+) -> Result<(Vec<u64>, Figures), Refusal> {
+    let (mut totals, mut figures) =
+        (vec![0; outputs], Figures { measured: measure.of_nothing(outputs), ..Figures::default() });
+    let Some(MoreSlices { scale, inputs }) = operands.numbers.get(operand).cloned() else {
+        return Ok((totals, figures));
+    };
+    figures.scale = scale;
+    while let Some(range) = operands.next_range(CHUNKS).await? {
+        let (program, wanted, slices) = (program.clone(), measure.clone(), inputs.start as usize..inputs.end as usize);
+        let (counts, part) = range.compute(move |range| range.under(&program).measure(slices, &wanted)).await?;
+        totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+        measure.merge(&mut figures.measured, part);
+    }
+    Ok((totals, figures))
 }
 
 /// Returns the first output, as far as the list needs it. All of that is computed before any of it is sent, so a slow

@@ -2,7 +2,7 @@
 
 use bitshard_bitmap::Striped;
 use bitshard_core::{
-    Incarnation, Key, Refusal, Version,
+    Incarnation, Key, Refusal, Scale, Version,
     evaluation::{EvaluateRequest, OperandLayout},
     spread::LaneSet,
 };
@@ -14,6 +14,8 @@ use crate::state::{State, commands::Reader, transactions::Claim};
 pub struct ClonedLanes {
     pub operand: usize,
     pub value: Striped,
+    /// If the key holds numbers: their scale, and the slices after the one in `value`.
+    pub more: Option<(Scale, Vec<Striped>)>,
     /// Stands for the versions of all the lanes.
     pub version: Version,
 }
@@ -34,17 +36,24 @@ impl Gatherer {
         let clone = |state: &State, reader: &Reader| {
             let clone_operand = |&(operand, (ref key, layout)): &(usize, (Key, &OperandLayout))| {
                 let (mut lanes, mut versions) = (Vec::with_capacity(own_lanes(layout).len()), Xxh3::new());
+                let mut slices: Vec<Vec<_>> = Vec::new();
                 versions.update([own_lanes(layout).0, layout.len].map(u64::to_le_bytes).as_flattened());
                 for lane in own_lanes(layout).iter() {
                     let key = key.in_lane(lane);
                     state.ownership.check(key.slot())?;
-                    lanes.push((lane, reader.bits((&key).into())?.clone()));
+                    let (first, more) = reader.operand((&key).into())?;
+                    lanes.push((lane, first.clone()));
+                    let more = more.map_or(&[][..], |(_, more)| more);
+                    slices.resize(slices.len().max(more.len()), Vec::new());
+                    slices.iter_mut().zip(more).for_each(|(lanes, bits)| lanes.push((lane, bits.clone())));
                     versions.update(&reader.watched_version((&key).into()));
                 }
                 let hash = versions.digest128();
                 let version =
                     Version { incarnation: Incarnation(u64::MAX), term: (hash >> 64) as u64, index: hash as u64 };
-                Ok(ClonedLanes { operand, value: Striped::new(layout.len, lanes), version })
+                let more =
+                    layout.scale.map(|scale| (scale, slices.into_iter().map(|lanes| Striped::new(0, lanes)).collect()));
+                Ok(ClonedLanes { operand, value: Striped::new(layout.len, lanes), more, version })
             };
             operands.iter().map(clone_operand).collect()
         };

@@ -1,7 +1,8 @@
 //! What the evaluating shard asks of a shard that holds operands, and what that shard streams back.
 
+use bitshard_bitmap::numbers::SLICES;
 use bitshard_core::{
-    Db, DictionaryUse, Malformed, Version, Wire, limits,
+    Db, DictionaryUse, Malformed, Scale, Version, Wire, limits,
     program::Operator,
     spread::LaneSet,
     transaction::Within,
@@ -77,7 +78,7 @@ impl Wire for KeyGroup {
 /// A stream has one header, and then windows up to the last chunk. A stream that stops short of that was cut off.
 pub enum FetchResponse {
     Header(FetchHeader),
-    /// One encoded piece for each bitmap. All cover the chunks from the previous window's end up to `end_chunk`.
+    /// One encoded piece for each bitmap and each further slice. All cover the chunks from the previous window's end up to `end_chunk`.
     Window {
         end_chunk: u32,
         pieces: Vec<Bytes>,
@@ -98,14 +99,29 @@ pub struct FetchHeader {
     pub dictionaries: Vec<DictionaryUse>,
     /// Differs once any of the keys has changed, even from missing to missing.
     pub stamp: Bytes,
+    /// The keys that hold numbers. In a window, their further slices follow the groups' bitmaps, in this order.
+    pub numbers: Vec<FetchedNumbers>,
 }
-wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
+wire_struct!(FetchHeader = pb::FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp, numbers });
+
+#[derive(Clone, Copy)]
+pub struct FetchedNumbers {
+    /// The key's position among those of all the groups.
+    pub key: u32,
+    pub scale: Scale,
+    /// How many slices it has besides the first, which is sent as any key's bitmap is.
+    pub more_slices: u32,
+}
+wire_struct!(FetchedNumbers = pb::FetchedNumbers { key, scale, more_slices });
 
 impl FetchHeader {
     /// Refuses a header that does not describe these groups.
     pub fn check_against(&self, groups: &[KeyGroup]) -> Result<(), Malformed> {
         let fits = |(group, &bitmaps): (&KeyGroup, &u32)| bitmaps == 1 || bitmaps as usize == group.keys.len();
         check(self.versions.len() == groups.iter().map(|group| group.keys.len()).sum(), "the number of versions")?;
+        let is_sound =
+            |it: &FetchedNumbers| (it.key as usize) < self.versions.len() && (it.more_slices as usize) < SLICES;
+        check(self.numbers.iter().all(is_sound), "the slices of numbers")?;
         check(self.bitmaps.len() == groups.len() && groups.iter().zip(&self.bitmaps).all(fits), "the number of bitmaps")
     }
 }
@@ -119,7 +135,8 @@ impl FetchResponse {
     /// Returns where the window ends, and its pieces, of which there must be as many as the header says.
     pub fn into_window(self, header: &FetchHeader) -> Result<(u32, Vec<Bytes>), Malformed> {
         let Self::Window { end_chunk, pieces } = self else { return Err(Malformed::Invalid("a second header")) };
-        let expected: u64 = header.bitmaps.iter().copied().map(u64::from).sum();
+        let expected: u64 =
+            header.bitmaps.iter().copied().chain(header.numbers.iter().map(|it| it.more_slices)).map(u64::from).sum();
         check(pieces.len() as u64 == expected, "the number of pieces").map(|()| (end_chunk, pieces))
     }
 }

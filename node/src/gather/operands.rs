@@ -5,8 +5,9 @@ use std::{ops::Range, sync::Arc};
 use bitshard_bitmap::{Bitmap, CHUNKS, Evaluation, Input, Operand, Program, Striped, stored::Damage};
 use bitshard_cluster::{TraceId, environment::Threads};
 use bitshard_core::{
-    DictionaryUse, Refusal, Version,
+    DictionaryUse, Fault, Kind, Refusal, Version,
     evaluation::{EvaluateRequest, Gathered},
+    program::{MoreSlices, NumberOperands},
     spread::LaneSet,
 };
 use futures_util::future::try_join;
@@ -29,9 +30,11 @@ enum Binding {
 }
 
 pub struct Operands<'a> {
-    /// One for each operand, as is `versions`.
-    bindings: Arc<[Binding]>,
+    /// One for each operand, and then the further slices of `numbers`.
+    bindings: Arc<Vec<Binding>>,
+    /// One for each operand.
     versions: Vec<Version>,
+    pub numbers: NumberOperands,
     remotes: Vec<Remote<'a>>,
     /// What this shard contributes.
     local: Gathered,
@@ -48,7 +51,7 @@ pub struct Operands<'a> {
 
 /// The operands within one range of chunks.
 pub struct ChunkRange {
-    bindings: Arc<[Binding]>,
+    bindings: Arc<Vec<Binding>>,
     windows: Vec<Arc<Window>>,
     steps: u64,
     chunks: Range<u32>,
@@ -72,16 +75,26 @@ impl<'a> Operands<'a> {
         // A remote operand is bound to nothing until `add` reaches it.
         let mut bindings = vec![Binding::Local(Bitmap::new()); query.keys.len()];
         let mut versions = vec![Version::ABSENT; query.keys.len()];
+        let mut numbers = NumberOperands::new();
+        for (position, scale, more) in cloned.numbers {
+            let more = MoreSlices::append(&mut bindings, scale, more.into_iter().map(Binding::Local));
+            numbers.insert(local_operands[position] as u32, more);
+        }
         for ((operand, value), version) in local_operands.into_iter().zip(cloned.values).zip(cloned.versions) {
             (bindings[operand], versions[operand]) = (Binding::Local(value), version);
         }
-        for ClonedLanes { operand, value, version } in spread {
+        for ClonedLanes { operand, value, more, version } in spread {
+            if let Some((scale, more)) = more {
+                let more = more.into_iter().map(|slice| Binding::Lanes(slice.into()));
+                numbers.insert(operand as u32, MoreSlices::append(&mut bindings, scale, more));
+            }
             (bindings[operand], versions[operand]) = (Binding::Lanes(value.into()), version);
         }
         let remote_dictionaries = remotes.iter().flat_map(|remote| remote.header.dictionaries.clone());
         let mut operands = Self {
             bindings: bindings.into(),
             versions,
+            numbers,
             remotes: Vec::new(),
             local,
             lanes: request.lanes(),
@@ -91,7 +104,13 @@ impl<'a> Operands<'a> {
             threads: &gatherer.threads,
         };
         remotes.into_iter().for_each(|remote| operands.add(remote));
-        Ok(operands)
+        operands.steps += (operands.bindings.len() - query.keys.len()) as u64;
+        // The router has looked at the heads of the operands that are not gathered.
+        let kind_of = |operand: u32| {
+            let exists = request.is_gathered(operand as usize) && operands.version(operand as usize) != Version::ABSENT;
+            exists.then(|| Kind::of_scale(operands.numbers.get(&operand).map(|more| more.scale)))
+        };
+        if query.program.misread_operand(kind_of).is_some() { Err(Fault::WrongType.into()) } else { Ok(operands) }
     }
 
     pub fn remotes(&self) -> &[Remote<'a>] {
@@ -135,6 +154,15 @@ impl<'a> Operands<'a> {
                 self.bind(group.combiner, operands, Binding::Remote { remote, piece });
                 piece += 1;
             }
+        }
+        for numbers in &source.header.numbers {
+            let mut operands = source.groups.iter().flat_map(|group| &group.operands);
+            let operand = *operands.nth(numbers.key as usize).expect("the header was checked");
+            let pieces = piece..piece + numbers.more_slices as usize;
+            piece = pieces.end;
+            let more = pieces.map(|piece| Binding::Remote { remote, piece });
+            self.numbers
+                .insert(operand as u32, MoreSlices::append(Arc::make_mut(&mut self.bindings), numbers.scale, more));
         }
         self.remotes.push(source);
     }

@@ -31,7 +31,9 @@ fn combinable(step: &Step) -> Option<(Combiner, &[u32])> {
         Step::Apply(Operator::Or, inputs) => Some((Combiner::Or, inputs)),
         Step::Apply(Operator::Xor, inputs) => Some((Combiner::Xor, inputs)),
         Step::Apply(Operator::AndNot, inputs) => Some((Combiner::Or, inputs.get(1..)?)),
-        Step::Apply(Operator::One | Operator::AtLeast(_) | Operator::Not, _) | Step::Operand(_) => None,
+        Step::Apply(Operator::One | Operator::AtLeast(_) | Operator::Not, _) | Step::Operand(_) | Step::Numbers(..) => {
+            None
+        }
     }
 }
 
@@ -91,6 +93,9 @@ pub fn split(program: &Program, is_destination: impl Fn(usize) -> bool) -> Split
         let step = &steps[at as usize];
         let late = match step {
             Step::Operand(_) => Step::Operand(DESTINATION),
+            Step::Numbers(..) => {
+                unreachable!("numbers need feature level 2, at which a destination is locked and read early")
+            }
             Step::Apply(operator, inputs) => {
                 let inputs = splitter.combine_early_inputs(step, &is_late).unwrap_or_else(|| inputs.clone());
                 Step::Apply(*operator, inputs.into_iter().map(|input| splitter.late_step_for(input)).collect())
@@ -162,7 +167,10 @@ mod tests {
     }
 
     fn run_step(steps: &Steps, output: u32, operands: &[Bitmap]) -> Bitmap {
-        steps.compile(vec![output]).unwrap().evaluate(&operands.iter().map(Operand::Bitmap).collect::<Vec<_>>())
+        steps
+            .compile(&[output], &Default::default())
+            .unwrap()
+            .evaluate(&operands.iter().map(Operand::Bitmap).collect::<Vec<_>>())
     }
 
     fn run(program: &Program, operands: &[Bitmap]) -> Bitmap {

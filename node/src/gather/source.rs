@@ -8,9 +8,9 @@ use bitshard_cluster::{
     environment::{Effort, Threads},
 };
 use bitshard_core::{
-    DictionaryUse, Fault, Key, Refusal, Version,
+    DictionaryUse, Fault, Key, Refusal, Scale, Version,
     limits::{self, PIECE_BYTES},
-    program::{Operator, Program},
+    program::{NumberOperands, Operator, Program},
     spread::{LANES, LaneSet},
     transaction::Within,
 };
@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     Gatherer,
-    messages::{Combiner, FetchHeader, FetchRequest, FetchResponse},
+    messages::{Combiner, FetchHeader, FetchRequest, FetchResponse, FetchedNumbers},
 };
 use crate::state::{
     State, cold::ColdChunks, commands::Reader, keyspace::Record, transactions::Claim, value::CHUNK_BYTES,
@@ -32,6 +32,8 @@ pub struct Cloned {
     /// One for each key, as is `versions`.
     pub values: Vec<Bitmap>,
     pub versions: Vec<Version>,
+    /// The position of each key that holds numbers, its scale, and its slices after the one in `values`.
+    pub numbers: Vec<(usize, Scale, Vec<Bitmap>)>,
     /// The dictionaries that the keys remember.
     pub dictionaries: Vec<DictionaryUse>,
     /// Differs once any of the keys has changed, even from missing to missing.
@@ -48,7 +50,9 @@ impl Gatherer {
                 if reader.record(key.into()).is_some_and(Record::is_head_or_lane) {
                     return Err(Refusal::Spread);
                 }
-                cloned.values.push(reader.bits(key.into())?.clone());
+                let (first, more) = reader.operand(key.into())?;
+                cloned.numbers.extend(more.map(|(scale, more)| (cloned.values.len(), scale, more.to_vec())));
+                cloned.values.push(first.clone());
                 cloned.versions.push(reader.version(key.into()));
                 stamp.update(&reader.watched_version(key.into()));
             }
@@ -71,7 +75,14 @@ impl Gatherer {
         if keys.len() > limits::OPERANDS {
             return Err(Fault::TooComplex.into());
         }
-        let Cloned { values, versions, dictionaries, stamp } = self.clone_keys(&keys, request.within).await?;
+        let Cloned { mut values, versions, numbers, dictionaries, stamp } =
+            self.clone_keys(&keys, request.within).await?;
+        let describe = |(key, scale, more): (usize, Scale, Vec<Bitmap>)| {
+            let more_slices = more.len() as u32;
+            values.extend(more);
+            FetchedNumbers { key: key as u32, scale, more_slices }
+        };
+        let numbers = numbers.into_iter().map(describe).collect();
         let unchanged = versions == request.known;
         tracing::debug!(%trace, keys = keys.len(), unchanged, "serving operands");
 
@@ -85,9 +96,13 @@ impl Gatherer {
             outgoing.extend(Outgoing::of_group(group.combiner, values, !request.skipped_lanes)?);
             bitmaps.push((outgoing.len() - before) as u32);
         }
+        if !unchanged {
+            outgoing.extend(Outgoing::of_group(None, values.collect(), !request.skipped_lanes)?);
+        }
         let bytes = outgoing.iter().map(Outgoing::likely_bytes).sum::<u64>() * (!request.skipped_lanes).len() as u64
             / LANES as u64;
-        let header = FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp });
+        let header =
+            FetchResponse::Header(FetchHeader { versions, unchanged, bitmaps, bytes, dictionaries, stamp, numbers });
         let windows = windows(outgoing, first_chunk, is_cold);
         Ok(stream::iter([Ok(header)]).chain(self.threads.each(Effort::of(is_heavy, is_cold), windows)))
     }
@@ -105,10 +120,13 @@ impl Outgoing {
         // A union of sparse values is as large as they are together, so combining them would be work for nothing.
         let is_dense = values.iter().map(|value| value.size_bytes() as u64).sum::<u64>() > longest;
         if let Some(combiner) = combiner.filter(|&combiner| is_dense || combiner == Combiner::And) {
-            let combine = Program::combining(combiner.into(), 0..values.len()).compile()?.within(lanes);
+            let combine =
+                Program::combining(combiner.into(), 0..values.len()).compile(&NumberOperands::new())?.within(lanes);
             return Ok(vec![Self { values, combine: Some(combine) }]);
         }
-        let cut = (lanes != LaneSet::ALL).then(|| Program::combining(Operator::Or, [0]).compile()).transpose()?;
+        let cut = (lanes != LaneSet::ALL)
+            .then(|| Program::combining(Operator::Or, [0]).compile(&NumberOperands::new()))
+            .transpose()?;
         let cut = cut.map(|program| program.within(lanes));
         Ok(values.into_iter().map(|value| Self { values: vec![value], combine: cut.clone() }).collect())
     }

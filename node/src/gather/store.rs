@@ -14,7 +14,7 @@ use bitshard_core::{
     evaluation::{EvaluateRequest, StoreGoal},
     fragment::Fragments,
     limits::PIECE_BYTES,
-    program::{Step, Steps},
+    program::{NumberOperands, Step, Steps},
     source::{Encoded, Operand, Source, Staged},
 };
 use bytes::Bytes;
@@ -50,7 +50,7 @@ impl Gatherer {
         // The late program has one step for each early result. Any further step depends on the destination.
         let reads_destination = late.steps().len() > early_results.len();
         let programs = match reads_destination {
-            true => compile_each(&early_steps, &early_results, &self.threads)?,
+            true => compile_each(&early_steps, &early_results, &operands.numbers, &self.threads)?,
             false => [whole].into(),
         };
         let count = programs.len() as u32;
@@ -123,16 +123,21 @@ impl Results<'_, '_> {
 }
 
 /// Compiles one program for each result.
-fn compile_each(steps: &Steps, results: &[u32], threads: &Threads) -> Result<Arc<[Arc<Program>]>, Fault> {
+fn compile_each(
+    steps: &Steps,
+    results: &[u32],
+    numbers: &NumberOperands,
+    threads: &Threads,
+) -> Result<Arc<[Arc<Program>]>, Fault> {
     let mut budget = SPLIT_STEPS;
     let compile_one = |&result: &u32| {
         if let Step::Operand(operand) = steps[result as usize] {
             let mut alone = Steps::default();
             let output = alone.operand(operand);
-            return alone.compile(vec![output]).map(Arc::new);
+            return alone.compile(&[output], &NumberOperands::new()).map(Arc::new);
         }
         budget = budget.checked_sub(steps.len()).ok_or(Fault::TooComplex)?;
-        steps.compile(vec![result]).map(Arc::new)
+        steps.compile(&[result], numbers).map(Arc::new)
     };
     threads.in_place(steps.len() > LIGHT_STEPS / 8, || results.iter().map(compile_one).collect())
 }

@@ -7,7 +7,11 @@
 use std::{sync::Arc, time::Duration};
 
 use bitshard_bitmap::Bitmap;
-use bitshard_core::{Refusal, ShardId, Version, evaluation::Query, program::Program};
+use bitshard_core::{
+    Refusal, ShardId, Version,
+    evaluation::Query,
+    program::{NumberOperands, Program},
+};
 use tokio::time::sleep;
 
 use super::{
@@ -68,7 +72,7 @@ impl Gatherer {
                         key: key.clone(),
                         versions: versions.clone(),
                         members: unchanged,
-                        program: Arc::new(program.compile()?.within(operands.lanes)),
+                        program: Arc::new(program.compile(&NumberOperands::new())?.within(operands.lanes)),
                         ranges: operands.all_ranges().await?,
                     });
                 }

@@ -22,7 +22,7 @@ pub fn drop_damaged_keys(state: &mut State, log: &Log) -> io::Result<bool> {
     let (whole, mut dropped) = (state.keys.clone(), BTreeSet::new());
     for slot in Slot::all() {
         for record @ Record { name, value, .. } in whole.table(slot).into_iter().flat_map(|table| table.records()) {
-            let Some(damage) = value.bitmap().ok().and_then(|bits| bits.load(0..CHUNKS).err()) else { continue };
+            let Some(damage) = value.slices().iter().find_map(|bits| bits.load(0..CHUNKS).err()) else { continue };
             let (db, key) = (name.owning_db().map(|db| db.number()), name.bytes().escape_ascii());
             tracing::warn!(%damage, db, %key, "dropping a damaged key; remove --drop-damaged-keys now");
             state.keys.remove(record.key(slot));

@@ -32,6 +32,7 @@ use crate::{
         State,
         commands::Reader,
         fragments::in_groups,
+        glob,
         keyspace::{Keyspace, Record},
         spread::take_census,
         stages::value_fragment,
@@ -62,6 +63,14 @@ struct Cloned {
     clock: UnixMs,
 }
 
+impl Cloned {
+    fn of(slots: &SlotSet, state: &State, reader: &Reader) -> Self {
+        let slots = state.ownership.served_of(slots);
+        let (keys, clock) = reader.clone_slots(&slots);
+        Self { keys, slots, clock }
+    }
+}
+
 impl KeyAccess {
     pub fn new(
         barrier: &Arc<ReadBarrier>,
@@ -85,10 +94,19 @@ impl KeyAccess {
 
     pub async fn scan(
         &self,
-        SlotScanRequest { db, slots, scan, within, with_deadlines }: SlotScanRequest,
+        SlotScanRequest { db, slots, scan, within, with_deadlines, globs }: SlotScanRequest,
     ) -> Result<SlotScanResponse, Refusal> {
         // A scan is not of one instant, but it must see every write that was acknowledged before it.
         let unfinished = |state: &State| state.transactions.unfinished_writes(&slots);
+        if !globs.is_empty() {
+            let clone = |state: &State, reader: &Reader| {
+                let last_creation = globs.iter().map(|glob| reader.last_creation(db, glob::prefix_of(glob))).max();
+                Ok((Cloned::of(&slots, state, reader), last_creation.unwrap_or(0)))
+            };
+            let (Cloned { keys, slots, clock }, last_creation) = self.barrier.read(within, unfinished, clone).await?;
+            let matches = self.threads.compute(true, move || keys.matches(db, clock, &globs)).await;
+            return Ok(SlotScanResponse { slots, last_creation, ..matches });
+        }
         let patience = if with_deadlines { STATISTICS_PATIENCE } else { Duration::MAX };
         let Cloned { keys, slots, clock } = match timeout(patience, self.clone_slots(&slots, within, unfinished)).await
         {
@@ -183,12 +201,7 @@ impl KeyAccess {
         within: Option<Within>,
         claim: impl Fn(&State) -> Claim,
     ) -> Result<Cloned, Refusal> {
-        let clone = |state: &State, reader: &Reader| {
-            let slots = state.ownership.served_of(slots);
-            let (keys, clock) = reader.clone_slots(&slots);
-            Ok(Cloned { keys, slots, clock })
-        };
-        self.barrier.read(within, claim, clone).await
+        self.barrier.read(within, claim, |state: &State, reader: &Reader| Ok(Cloned::of(slots, state, reader))).await
     }
 
     async fn clone_key(&self, key: &Key, within: Option<Within>) -> Result<Cloned, Refusal> {

@@ -3,16 +3,21 @@
 //! A key that is missing twice may have existed in between, and WATCH must notice that. Remembering every name would
 //! have no bound. So names are hashed into groups, and a missing key's version is the entry that last created any key
 //! of its group. It may change for another key's sake, but never fails to change for its own.
+//!
+//! The first few bytes of names have groups too. By those, a query with a glob notices a key that it has not listed.
 
 use std::sync::Arc;
 
-use bitshard_core::{Malformed, Wire, fragment::LogPosition, wire::check};
+use bitshard_core::{Db, Malformed, Wire, fragment::LogPosition, wire::check};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::keyspace::RecordKey;
 
 /// The stored format depends on this, and on the hash.
 const GROUPS: usize = 16_384;
+/// The lengths of the prefixes that are noted. Their groups follow those of the names.
+const PREFIX_BYTES: [usize; 4] = [0, 2, 4, 8];
+const ALL_GROUPS: usize = GROUPS + GROUPS / 4;
 
 /// The index of a log entry for each group. It is empty until the first is noted, which needs feature level 2.
 #[derive(Clone, Default)]
@@ -25,13 +30,21 @@ impl Creations {
 
     pub fn note(&mut self, key: RecordKey, position: LogPosition) {
         let groups = Arc::make_mut(&mut self.0);
-        groups.resize(GROUPS, 0);
+        groups.resize(ALL_GROUPS, 0);
         groups[group_of(key)] = position.index;
+        if let Some(db) = Db::new(key.namespace.into()) {
+            groups_of_prefixes(db, key.name).for_each(|group| groups[group] = position.index);
+        }
+    }
+
+    /// Returns a number that rises whenever a key with this prefix is created.
+    pub fn last_with_prefix(&self, db: Db, prefix: &[u8]) -> u64 {
+        groups_of_prefixes(db, prefix).last().and_then(|group| self.0.get(group)).copied().unwrap_or(0)
     }
 
     /// For slots that arrive from another shard, where any key may have come and gone.
     pub fn note_all(&mut self, position: LogPosition) {
-        self.0 = Arc::new(vec![position.index; GROUPS]);
+        self.0 = Arc::new(vec![position.index; ALL_GROUPS]);
     }
 }
 
@@ -39,11 +52,17 @@ fn group_of(key: RecordKey) -> usize {
     xxh3_64_with_seed(key.name, key.namespace.into()) as usize % GROUPS
 }
 
+fn groups_of_prefixes(db: Db, name: &[u8]) -> impl Iterator<Item = usize> {
+    let hashes =
+        PREFIX_BYTES.iter().map_while(move |&len| Some(xxh3_64_with_seed(name.get(..len)?, db.number().into())));
+    hashes.map(|hash| GROUPS + hash as usize % (ALL_GROUPS - GROUPS))
+}
+
 impl Wire for Creations {
     type Message = Vec<u64>;
 
     fn from_message(groups: Vec<u64>) -> Result<Self, Malformed> {
-        check([0, GROUPS].contains(&groups.len()), "the creations of keys").map(|()| Self(Arc::new(groups)))
+        check([0, ALL_GROUPS].contains(&groups.len()), "the creations of keys").map(|()| Self(Arc::new(groups)))
     }
 
     fn to_message(&self) -> Vec<u64> {

@@ -18,7 +18,7 @@ use super::{
     keyspace::{Keyspace, Record, RecordKey, Table},
     name::{Name, NameHasher},
     stored::{Encoding, SegmentsById, decode_layout},
-    value::{Pieces, Value},
+    value::{Head, Pieces, Value},
 };
 
 /// What a fragment counts for beyond its bytes, so that a group of tiny keys takes no longer than a group of bitmaps.
@@ -71,8 +71,8 @@ fn of_pieces(first: Fragment, pieces: Pieces) -> RecordFragments {
 }
 
 pub(super) fn of_record(slot: Slot, record: &Record, encoding: Encoding) -> RecordFragments {
-    if let Some(piece) = record.value.bitmap().ok().and_then(|bits| encoding.layout_of(bits)) {
-        return Box::new(iter::once(Ok(Fragment { piece, ..without_piece(slot, record, Change::Stored) })));
+    if encoding == Encoding::Index && record.value.slices().iter().any(|bits| bits.layout().is_some()) {
+        return of_stored_record(slot, record);
     }
     let fragments = of_pieces(without_piece(slot, record, Change::Replace), record.value.pieces());
     if encoding == Encoding::Pieces || record.value.kind() != Kind::Dictionary {
@@ -85,6 +85,18 @@ pub(super) fn of_record(slot: Slot, record: &Record, encoding: Encoding) -> Reco
         let bare = |fragment| Fragment { deadline: None, changed_at: LogPosition::default(), ..fragment };
         Some(if is_last { fragment } else { fragment.map(bare) })
     }))
+}
+
+/// Each slice is given by its layout if it has one, and otherwise by its pieces. The first slice begins the value.
+fn of_stored_record(slot: Slot, record: &Record) -> RecordFragments {
+    let of_slice = |(index, bits)| match Encoding::Index.layout_of(bits).map(record.value.labeller(index)) {
+        Some(piece) => Box::new(iter::once(Ok(Fragment { piece, ..without_piece(slot, record, Change::Stored) }))),
+        None => {
+            let change = if index == 0 { Change::Replace } else { Change::Patch };
+            of_pieces(without_piece(slot, record, change), record.value.pieces_of_slice(index))
+        }
+    };
+    Box::new(Vec::from_iter(record.value.slices().iter().enumerate().map(of_slice)).into_iter().flatten())
 }
 
 fn without_piece(slot: Slot, record: &Record, change: Change) -> Fragment {
@@ -185,13 +197,20 @@ pub(super) fn record_with(
     let with_piece = |mut value: Value| value.apply(fragment.piece.clone()).map(|()| value);
     let mut value = match (fragment.change, so_far) {
         (Change::Remove, _) => return Ok(None),
-        (Change::Stored, _) => Value::Bitmap(decode_layout(fragment.piece.clone(), segments)?),
+        (Change::Stored, so_far) => {
+            // An index has each key once, so whatever is there are earlier slices.
+            let mut value = so_far.map_or_else(|| Value::empty(fragment.kind, hasher), |record| record.value);
+            let mut layout = fragment.piece.clone();
+            let slice = value.slice_for(&mut layout)?;
+            *slice = decode_layout(layout, segments)?;
+            value
+        }
         (Change::Replace, _) => with_piece(Value::empty(fragment.kind, hasher))?,
         (Change::Patch, Some(record)) if record.value.kind() == fragment.kind => with_piece(record.value)?,
         (Change::Patch, _) => return Err(Malformed::Missing("the value that a fragment continues")),
     };
     if !fragment.lanes.is_empty() {
-        value = Value::Head(Arc::new((fragment.lanes, IdSpace::RAW)));
+        value = Value::Head(Arc::new(Head { lanes: fragment.lanes, ids: IdSpace::RAW, scale: value.scale() }));
     }
     value.set_ids(fragment.ids);
     let (name, deadline, changed_at) =

@@ -23,6 +23,11 @@ pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     }
 }
 
+/// Returns what every text that matches begins with.
+pub fn prefix_of(pattern: &[u8]) -> &[u8] {
+    pattern.split(|byte| b"*?[\\".contains(byte)).next().unwrap_or_default()
+}
+
 /// The rest of the pattern, if its first element takes this byte.
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     let (is_match, rest) = match pattern {

@@ -17,6 +17,7 @@ use hashbrown::HashTable;
 
 use super::{
     name::{Name, NameHasher},
+    name_index::NameIndex,
     sizes::Sizes,
     stored::Exchange,
     value::Value,
@@ -24,6 +25,9 @@ use super::{
 
 /// What a deadline takes in its table's B-tree, whose nodes are about two thirds full.
 const DEADLINE_BYTES: usize = size_of::<(Deadline, Name)>() * 3 / 2;
+
+/// Looking at this many records takes no longer than a search of their index would.
+const UNINDEXED_RECORDS: usize = 8;
 
 /// Where a record is.
 #[derive(Clone, Copy)]
@@ -83,7 +87,7 @@ impl Record {
     /// Returns whether this is a whole key that is long enough to be spread.
     #[inline]
     pub fn is_long(&self) -> bool {
-        self.value.bitmap().is_ok_and(|bits| bits.len() > STRIPE_BYTES) && self.db().is_some()
+        self.value.slices().first().is_some_and(|bits| bits.len() > STRIPE_BYTES) && self.db().is_some()
     }
 
     pub fn owning_db(&self) -> Option<Db> {
@@ -116,6 +120,7 @@ impl Record {
 #[derive(Clone)]
 pub struct Table {
     records: HashTable<Record>,
+    index: NameIndex,
     /// Those of the records that are swept.
     deadlines: BTreeSet<(Deadline, Name)>,
     /// How many keys each database has.
@@ -132,6 +137,7 @@ impl Table {
     pub fn new(hasher: NameHasher) -> Self {
         Self {
             records: HashTable::new(),
+            index: NameIndex::default(),
             deadlines: BTreeSet::new(),
             counts: Default::default(),
             heads: 0,
@@ -148,6 +154,15 @@ impl Table {
 
     pub fn get(&self, key: RecordKey) -> Option<&Record> {
         self.records.find(self.hasher.hash(key.name), |record| key.names(record))
+    }
+
+    /// Returns the keys of a database that begin with `prefix`.
+    pub fn with_prefix<'a>(&'a self, slot: Slot, db: Db, prefix: &'a [u8]) -> Vec<&'a Record> {
+        if self.records.len() <= UNINDEXED_RECORDS || prefix.is_empty() {
+            return self.records().filter(|it| it.db() == Some(db) && it.name.bytes().starts_with(prefix)).collect();
+        }
+        let names = self.index.with_prefix(self.records().map(|record| &record.name), db, prefix);
+        names.filter_map(|name| self.get(RecordKey { slot, namespace: db.into(), name: name.bytes() })).collect()
     }
 
     /// Returns how many keys of a database have not expired at this time.
@@ -197,6 +212,7 @@ impl Table {
         self.long_keys += u32::from(record.is_long());
         self.counts.get_mut(usize::from(record.name.namespace())).into_iter().for_each(|count| *count += 1);
         self.record_sizes += record.sizes();
+        self.index.insert(&record.name);
         let hash = |record: &Record| self.hasher.hash(record.name.bytes());
         self.records.insert_unique(hash(&record), record, hash);
     }
@@ -212,6 +228,7 @@ impl Table {
         self.long_keys -= u32::from(record.is_long());
         self.counts.get_mut(usize::from(key.namespace)).into_iter().for_each(|count| *count -= 1);
         self.record_sizes -= record.sizes();
+        self.index.remove(&record.name);
         if self.records.len() < self.records.capacity() / 8 {
             self.records.shrink_to(2 * self.records.len(), |record| self.hasher.hash(record.name.bytes()));
         }

@@ -1,8 +1,9 @@
-//! One shard's count of its keys, and its step of a SCAN. `core/src/scan.rs` explains the order of the keys.
+//! One shard's count of its keys, its step of a SCAN, and its matches of a query's globs.
+//! `core/src/scan.rs` explains the order of the keys.
 
 use bitshard_bitmap::{Bitmap, stored::Damage};
 use bitshard_core::{
-    Db, UnixMs, limits,
+    Db, Kind, UnixMs, limits,
     scan::{Deadlines, END_POSITION, Scan, SlotScanResponse, position},
     spread::Lane,
 };
@@ -30,6 +31,22 @@ impl Keyspace {
         }
     }
 
+    /// Lists the bitmaps that match each glob, leaving out those that have expired at `time`.
+    pub fn matches(self, db: Db, time: UnixMs, globs: &[Bytes]) -> SlotScanResponse {
+        let (tables, mut keys, mut room) = (Vec::from_iter(self.into_tables()), Vec::new(), limits::SHARD_BATCH_BYTES);
+        for (glob, index) in globs.iter().zip(0..) {
+            let records = tables.iter().flat_map(|(slot, table)| table.with_prefix(*slot, db, glob::prefix_of(glob)));
+            let bitmaps = records.filter(|record| record.value.kind() == Kind::Bitmap && !record.is_expired_at(time));
+            let names = bitmaps.map(|record| record.name.bytes()).filter(|name| glob::matches(glob, name));
+            // A query with names of that size is refused in any case.
+            let has_room = |name: &&[u8]| room.checked_sub(name.len()).map(|rest| room = rest).is_some();
+            let names = names.take(limits::MATCHES + 1).take_while(has_room);
+            keys.extend(names.map(|name| (index, Bytes::copy_from_slice(name))));
+        }
+        keys.sort_unstable();
+        SlotScanResponse { keys, ..SlotScanResponse::default() }
+    }
+
     /// Returns the next keys from the cursor on, leaving out those that have expired at `time`.
     pub fn scan(self, db: Db, time: UnixMs, request: &Scan) -> Result<SlotScanResponse, Damage> {
         let mut response = SlotScanResponse { reached: END_POSITION, ..SlotScanResponse::default() };
@@ -50,11 +67,12 @@ impl Keyspace {
                 (wanted, last) = (wanted.saturating_sub(1), Some(position));
                 let name = record.name.bytes();
                 let offsets = &request.having_any.0;
-                let has_any = || match record.value.bitmap() {
-                    Ok(bits) => has_any_of(bits, offsets),
-                    Err(_) => Ok(offsets.iter().any(|&offset| record.value.lanes().contains(Lane::of(offset.into())))),
+                let has_any = || match record.value.slices().first() {
+                    Some(bits) => has_any_of(bits, offsets),
+                    None => Ok(offsets.iter().any(|&offset| record.value.lanes().contains(Lane::of(offset.into())))),
                 };
-                if request.kind.is_none_or(|kind| kind == record.value.kind())
+                let kind = record.value.kind();
+                if (request.kind.is_none_or(|wanted| wanted == kind) || (request.with_numbers && kind == Kind::Numbers))
                     && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
                     && (offsets.is_empty() || has_any()?)
                 {

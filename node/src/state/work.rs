@@ -75,5 +75,5 @@ impl<'a> WorkMeter<'a> {
 
 /// A sparse value's length counts a little too, since a complement or a digest visits the chunks that it lacks.
 fn size(value: &Value) -> u64 {
-    value.bitmap().map_or(0, |bits| bits.size_bytes() as u64 + bits.len() / 64)
+    value.slices().iter().map(|bits| bits.size_bytes() as u64 + bits.len() / 64).sum()
 }

@@ -2,18 +2,18 @@
 
 use bitshard_core::{
     Error,
-    evaluation::Query,
     request::Counts,
     v1::{ActivesDay, ActivesRequest, ActivesResponse},
 };
 use jiff::{ToSpan, civil::Date};
 
-use super::{Filter, Report, database, date_text, first_unfinished, ratio, requested_days, unpack};
+use super::{Filter, Report, date_text, first_unfinished, ratio, requested_days, unpack};
 use crate::{Builder, StepId};
 
 const WEEK: usize = 7;
 const MONTH: usize = 30;
 
+#[derive(Clone)]
 pub struct Actives {
     days: Vec<Date>,
     partial_from: Option<Date>,
@@ -23,24 +23,23 @@ impl Report for Actives {
     type Request = ActivesRequest;
     type Response = ActivesResponse;
 
-    fn plan(request: &ActivesRequest) -> Result<(Self, Query), Error> {
+    fn build(request: &ActivesRequest, builder: &mut Builder) -> Result<(Self, Vec<StepId>), Error> {
         let days = requested_days(&request.from_date, &request.to_date)?;
         let partial_from = first_unfinished(&days, &request.today)?;
         let mut read: Vec<_> = days[0].series(-1.day()).skip(1).take(MONTH - 1).collect();
         read.reverse();
         read.extend(&days);
 
-        let mut builder = Builder::default();
-        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let filter = Filter::parse(builder, request.filter.as_bytes())?;
         let keys = builder.days(request.pattern.as_bytes(), &read)?;
-        let active = filter.apply_each(&mut builder, &keys)?;
+        let active = filter.apply_each(builder, &keys)?;
 
         let daily = &active[MONTH - 1..];
-        let weekly = rolling_unions(&mut builder, &active[MONTH - WEEK..], WEEK)?;
-        let monthly = rolling_unions(&mut builder, &active, MONTH)?;
+        let weekly = rolling_unions(builder, &active[MONTH - WEEK..], WEEK)?;
+        let monthly = rolling_unions(builder, &active, MONTH)?;
         let mut outputs = vec![builder.or(daily)?];
         outputs.extend((0..days.len()).flat_map(|day| [daily[day], weekly[day], monthly[day]]));
-        Ok((Self { days, partial_from }, builder.finish(database(request.database)?, outputs)))
+        Ok((Self { days, partial_from }, outputs))
     }
 
     fn finish(self, counts: Counts) -> ActivesResponse {
@@ -56,6 +55,7 @@ impl Report for Actives {
             missing,
             mixed_dictionaries,
             partial_from: date_text(self.partial_from),
+            ..Default::default()
         }
     }
 }

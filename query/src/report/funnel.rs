@@ -7,17 +7,15 @@ use std::ops::Range;
 
 use bitshard_core::{
     Error,
-    evaluation::Query,
     request::Counts,
     v1::{FunnelRequest, FunnelResponse, FunnelStep},
 };
 use jiff::{ToSpan, civil::Date};
 
-use super::{
-    Filter, Report, about, check_set_count, database, date_text, first_unfinished, ratio, requested_days, unpack,
-};
+use super::{Filter, Report, about, check_set_count, date_text, first_unfinished, ratio, requested_days, unpack};
 use crate::{Builder, DAYS, StepId};
 
+#[derive(Clone)]
 pub struct Funnel {
     patterns: Vec<String>,
     partial_from: Option<Date>,
@@ -27,7 +25,7 @@ impl Report for Funnel {
     type Request = FunnelRequest;
     type Response = FunnelResponse;
 
-    fn plan(request: &FunnelRequest) -> Result<(Self, Query), Error> {
+    fn build(request: &FunnelRequest, builder: &mut Builder) -> Result<(Self, Vec<StepId>), Error> {
         check_set_count(request.steps.len(), "a funnel", "steps")?;
         let window = request.window_days as usize;
         if window > DAYS {
@@ -36,27 +34,26 @@ impl Report for Funnel {
         let entry_days = requested_days(&request.from_date, &request.to_date)?;
         let days: Vec<_> = entry_days[0].series(1.day()).take(entry_days.len() + window.saturating_sub(1)).collect();
 
-        let mut builder = Builder::default();
-        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let filter = Filter::parse(builder, request.filter.as_bytes())?;
         let mut steps = Vec::new();
         for (pattern, number) in request.steps.iter().zip(1..) {
             let days = if number == 1 { &entry_days } else { &days };
             steps.push(builder.days(pattern.as_bytes(), days).map_err(about(format_args!("step {number}")))?);
         }
-        steps[0] = filter.apply_each(&mut builder, &steps[0])?;
+        steps[0] = filter.apply_each(builder, &steps[0])?;
 
         let walk = Walk { steps: &steps, distinct_days: request.distinct_days };
         let walks = match window {
-            0 => vec![walk.run(&mut builder, 0..days.len(), 0..days.len())?],
+            0 => vec![walk.run(builder, 0..days.len(), 0..days.len())?],
             _ => (0..entry_days.len())
-                .map(|day| walk.run(&mut builder, day..day + 1, day..days.len().min(day + window)))
+                .map(|day| walk.run(builder, day..day + 1, day..days.len().min(day + window)))
                 .collect::<Result<_, _>>()?,
         };
         let outputs = (0..steps.len())
             .map(|step| builder.or(Vec::from_iter(walks.iter().filter_map(|reached| reached[step]))))
             .collect::<Result<_, _>>()?;
         let funnel = Self { patterns: request.steps.clone(), partial_from: first_unfinished(&days, &request.today)? };
-        Ok((funnel, builder.finish(database(request.database)?, outputs)))
+        Ok((funnel, outputs))
     }
 
     fn finish(self, counts: Counts) -> FunnelResponse {
@@ -68,7 +65,13 @@ impl Report for Funnel {
             let (of_previous, of_first) = (share_of(steps.last()), share_of(steps.first()));
             steps.push(FunnelStep { pattern, users, of_previous, of_first });
         }
-        FunnelResponse { steps, missing, mixed_dictionaries, partial_from: date_text(self.partial_from) }
+        FunnelResponse {
+            steps,
+            missing,
+            mixed_dictionaries,
+            partial_from: date_text(self.partial_from),
+            ..Default::default()
+        }
     }
 }
 

@@ -4,9 +4,14 @@
 //! from the same reading of it.
 
 mod actives;
+mod experiment;
+mod frequency;
 mod funnel;
+mod lifecycle;
 mod overlap;
+mod periods;
 mod retention;
+mod statistics;
 #[cfg(test)]
 mod tests;
 
@@ -14,16 +19,23 @@ use bitshard_core::{
     Db, Error,
     evaluation::Query,
     request::Counts,
-    v1::{DictionaryUse, MissingKeys},
+    v1::{self, DictionaryUse, MissingKeys},
 };
 use bytes::Bytes;
 use jiff::civil::Date;
 
-pub use self::{actives::Actives, funnel::Funnel, overlap::Overlap, retention::Retention};
+pub use self::{
+    actives::Actives, experiment::Experiment, frequency::Frequency, funnel::Funnel, lifecycle::Lifecycle,
+    overlap::Overlap, retention::Retention,
+};
 pub use crate::calendar::default_today;
-use crate::{Builder, Set, StepId, day_range, parse_date, quote};
+use crate::{
+    Builder, By, Set, StepId,
+    breakdown::{Grouped, break_down},
+    builder, day_range, parse_date, quote,
+};
 
-/// The most steps in a funnel, and the most sets in an overlap.
+/// The most steps in a funnel, and the most sets in an overlap or variants in an experiment.
 pub const SETS: usize = 32;
 /// The most missing keys that a response names.
 pub const MISSING_KEYS: usize = 100;
@@ -32,27 +44,76 @@ pub const MISSING_BYTES: usize = 64 << 10;
 /// How much of a name a response shows when it tells of mixed dictionaries.
 const SHOWN_NAME_BYTES: usize = 256;
 
-pub trait Report: Sized + Send {
-    type Request;
-    type Response;
+pub trait Report: Clone + Send + 'static {
+    type Request: ReportRequest;
+    type Response: Grouped;
 
-    /// Checks a request, and returns the query to run as `Request::Count`.
-    fn plan(request: &Self::Request) -> Result<(Self, Query), Error>;
+    /// Checks a request, and returns the outputs to count.
+    fn build(request: &Self::Request, builder: &mut Builder) -> Result<(Self, Vec<StepId>), Error>;
 
-    /// Turns the counts of that query into the response.
+    /// Turns the counts of those outputs into the response.
     fn finish(self, counts: Counts) -> Self::Response;
+
+    /// Returns the query to run as `Request::Count`, and what makes the response of its counts.
+    fn plan(request: &Self::Request) -> Result<(Planned<Self>, Query), Error> {
+        let (request, (db, by)) = (request.clone(), request.scope());
+        let (report, query) = builder::plan(database(db)?, by.as_ref(), move |builder| Self::build(&request, builder))?;
+        Ok((Planned { report, limit: by.map_or(0, |by| by.limit) }, query))
+    }
 }
 
+pub struct Planned<R> {
+    report: R,
+    limit: u32,
+}
+
+impl<R: Report> Planned<R> {
+    pub fn finish(self, counts: Counts) -> R::Response {
+        break_down(counts, self.limit, |counts| self.report.clone().finish(counts))
+    }
+}
+
+/// What the requests of all reports have.
+pub trait ReportRequest: Clone + Send + Sync + 'static {
+    /// Returns the database and the breakdown.
+    fn scope(&self) -> (u32, Option<By>);
+
+    fn with_scope(self, database: u32, filter: String, by: Option<v1::Breakdown>) -> Self;
+}
+
+macro_rules! report_requests {
+    ($($request:ident),*) => {$(
+        impl ReportRequest for v1::$request {
+            fn scope(&self) -> (u32, Option<By>) {
+                (self.database, By::of(&self.by))
+            }
+
+            fn with_scope(self, database: u32, filter: String, by: Option<v1::Breakdown>) -> Self {
+                Self { database, filter, by, ..self }
+            }
+        }
+    )*};
+}
+report_requests!(
+    ActivesRequest,
+    RetentionRequest,
+    FunnelRequest,
+    OverlapRequest,
+    LifecycleRequest,
+    FrequencyRequest,
+    ExperimentRequest
+);
+
 /// The users that a report counts. Without an expression it counts everybody.
-struct Filter(Option<Set>);
+pub(crate) struct Filter(Option<Set>);
 
 impl Filter {
-    fn parse(builder: &mut Builder, text: &str) -> Result<Self, Error> {
-        let set = (!text.is_empty()).then(|| Set::parse(builder, text.as_bytes()));
+    pub fn parse(builder: &mut Builder, text: &[u8]) -> Result<Self, Error> {
+        let set = (!text.is_empty()).then(|| Set::parse(builder, text));
         set.transpose().map(Self).map_err(about("filter"))
     }
 
-    fn apply(&self, builder: &mut Builder, step: StepId) -> Result<StepId, Error> {
+    pub fn apply(&self, builder: &mut Builder, step: StepId) -> Result<StepId, Error> {
         self.0.map_or(Ok(step), |set| set.restrict(builder, step))
     }
 
@@ -117,7 +178,7 @@ pub fn mixed_dictionaries(Counts { dictionaries, .. }: &Counts) -> Vec<Dictionar
     uses.map(|used| DictionaryUse { dictionary: shown(&used.dictionary), key: shown(&used.key) }).collect()
 }
 
-fn name_missing(missing: &[Bytes]) -> MissingKeys {
+pub(crate) fn name_missing(missing: &[Bytes]) -> MissingKeys {
     let mut bytes = 0;
     let fits = |key: &String| {
         bytes += key.len();

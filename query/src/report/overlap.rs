@@ -2,14 +2,14 @@
 
 use bitshard_core::{
     Error,
-    evaluation::Query,
     request::Counts,
     v1::{OverlapPair, OverlapRequest, OverlapResponse},
 };
 
-use super::{Filter, Report, about, check_set_count, database, ratio, unpack};
-use crate::{Builder, Set};
+use super::{Filter, Report, about, check_set_count, ratio, unpack};
+use crate::{Builder, Set, StepId};
 
+#[derive(Clone)]
 pub struct Overlap {
     set_count: usize,
 }
@@ -18,14 +18,13 @@ impl Report for Overlap {
     type Request = OverlapRequest;
     type Response = OverlapResponse;
 
-    fn plan(request: &OverlapRequest) -> Result<(Self, Query), Error> {
+    fn build(request: &OverlapRequest, builder: &mut Builder) -> Result<(Self, Vec<StepId>), Error> {
         check_set_count(request.expressions.len(), "an overlap", "expressions")?;
-        let mut builder = Builder::default();
-        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let filter = Filter::parse(builder, request.filter.as_bytes())?;
         let mut sets = Vec::new();
         for (text, number) in request.expressions.iter().zip(1..) {
-            let set = Set::parse(&mut builder, text.as_bytes()).and_then(Set::bounded);
-            sets.push(filter.apply(&mut builder, set.map_err(about(format_args!("expression {number}")))?)?);
+            let set = Set::parse(builder, text.as_bytes()).and_then(Set::bounded);
+            sets.push(filter.apply(builder, set.map_err(about(format_args!("expression {number}")))?)?);
         }
 
         let mut outputs = sets.clone();
@@ -33,7 +32,7 @@ impl Report for Overlap {
             outputs.push(builder.and([sets[first], sets[second]])?);
         }
         outputs.extend([builder.and(&sets[..])?, builder.or(&sets[..])?]);
-        Ok((Self { set_count: sets.len() }, builder.finish(database(request.database)?, outputs)))
+        Ok((Self { set_count: sets.len() }, outputs))
     }
 
     fn finish(self, counts: Counts) -> OverlapResponse {
@@ -47,7 +46,16 @@ impl Report for Overlap {
         };
         let pairs = pairs(self.set_count).map(pair).collect();
         let (in_all, in_any) = (next(), next());
-        OverlapResponse { sizes, pairs, in_all, in_any, jaccard: ratio(in_all, in_any), missing, mixed_dictionaries }
+        OverlapResponse {
+            sizes,
+            pairs,
+            in_all,
+            in_any,
+            jaccard: ratio(in_all, in_any),
+            missing,
+            mixed_dictionaries,
+            ..Default::default()
+        }
     }
 }
 

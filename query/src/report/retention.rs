@@ -2,15 +2,19 @@
 
 use bitshard_core::{
     Error,
-    evaluation::Query,
     request::Counts,
-    v1::{Cohort, Period, RetentionRequest, RetentionResponse},
+    v1::{Cohort, RetentionRequest, RetentionResponse},
 };
 use jiff::civil::Date;
 
-use super::{Filter, Report, about, database, date, date_text, first_unfinished, requested_days, unpack};
+use super::{
+    Filter, Report, about, date, date_text, first_unfinished,
+    periods::{cut, period, unions},
+    requested_days, unpack,
+};
 use crate::{Builder, StepId, day_range};
 
+#[derive(Clone)]
 pub struct Retention {
     /// Complete but for their counts.
     cohorts: Vec<Cohort>,
@@ -21,9 +25,9 @@ impl Report for Retention {
     type Request = RetentionRequest;
     type Response = RetentionResponse;
 
-    fn plan(request: &RetentionRequest) -> Result<(Self, Query), Error> {
+    fn build(request: &RetentionRequest, builder: &mut Builder) -> Result<(Self, Vec<StepId>), Error> {
         let days = requested_days(&request.from_date, &request.to_date)?;
-        let period = Period::try_from(request.period).map_err(|_| Error::invalid("unknown period"))?;
+        let period = period(request.period)?;
         let (periods, ends_midway) = cut(&days, period);
         let at_most = |limit: u32| if limit == 0 { periods.len() } else { periods.len().min(limit as usize) };
         let (cohort_count, followed) = (at_most(request.max_cohorts), at_most(request.max_periods));
@@ -32,12 +36,11 @@ impl Report for Retention {
         let is_over = |period: &&[Date]| partial_from.is_none_or(|first| period[period.len() - 1] < first);
         let whole_periods = periods.partition_point(is_over).min(periods.len() - usize::from(ends_midway));
 
-        let mut builder = Builder::default();
-        let filter = Filter::parse(&mut builder, &request.filter)?;
+        let filter = Filter::parse(builder, request.filter.as_bytes())?;
         let active = builder.days(request.pattern.as_bytes(), &days)?;
-        let active = unions(&mut builder, &active, &periods)?;
-        let members = cohort_members(&mut builder, request, &periods[..cohort_count])?;
-        let members = filter.apply_each(&mut builder, &members)?;
+        let active = unions(builder, &active, &periods)?;
+        let members = cohort_members(builder, request, &periods[..cohort_count])?;
+        let members = filter.apply_each(builder, &members)?;
 
         let (mut cohorts, mut outputs) = (Vec::new(), Vec::new());
         for (index, (&members, own_days)) in members.iter().zip(&periods).enumerate() {
@@ -55,7 +58,7 @@ impl Report for Retention {
                 partial_periods: end.saturating_sub(whole_periods.max(index)) as u32,
             });
         }
-        Ok((Self { cohorts, partial_from }, builder.finish(database(request.database)?, outputs)))
+        Ok((Self { cohorts, partial_from }, outputs))
     }
 
     fn finish(mut self, counts: Counts) -> RetentionResponse {
@@ -69,26 +72,9 @@ impl Report for Retention {
             missing,
             mixed_dictionaries,
             partial_from: date_text(self.partial_from),
+            ..Default::default()
         }
     }
-}
-
-/// The days of each period, and whether the last period would go on after them.
-fn cut(days: &[Date], period: Period) -> (Vec<&[Date]>, bool) {
-    match period {
-        Period::Day => (days.chunks(1).collect(), false),
-        Period::Week => (days.chunks(7).collect(), !days.len().is_multiple_of(7)),
-        Period::Month => (
-            days.chunk_by(|day, next| day.month() == next.month()).collect(),
-            days.last().is_some_and(|&last| last != last.last_of_month()),
-        ),
-    }
-}
-
-/// Each period's union, given one set for each of their days.
-fn unions(builder: &mut Builder, daily: &[StepId], periods: &[&[Date]]) -> Result<Vec<StepId>, Error> {
-    let mut daily = daily.iter().copied();
-    periods.iter().map(|days| builder.or(Vec::from_iter(daily.by_ref().take(days.len())))).collect()
 }
 
 fn cohort_members(

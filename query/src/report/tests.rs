@@ -10,7 +10,10 @@ use fastrand::Rng;
 use jiff::{ToSpan, civil::Date};
 
 use super::{MISSING_BYTES, MISSING_KEYS, Report};
-use crate::testing::{Store, count};
+use crate::{
+    breakdown::Grouped,
+    testing::{Store, count},
+};
 
 const USERS: u32 = 24;
 const EVENTS: [&str; 3] = ["visit", "cart", "buy"];
@@ -241,7 +244,7 @@ fn overlap_counts_every_pair() {
     for seed in 0..12 {
         let world = World::new(seed);
         let expressions = EVENTS.map(|event| format!("any(days({event}:%F, {}, {}))", date(0), date(9))).to_vec();
-        let request = OverlapRequest { expressions, filter: world.filter.into(), database: 0 };
+        let request = OverlapRequest { expressions, filter: world.filter.into(), ..Default::default() };
         let all = |events: &[&str]| world.users(|user| events.iter().all(|event| world.did(user, event, 0..10)));
         let any = |events: &[&str]| world.users(|user| events.iter().any(|event| world.did(user, event, 0..10)));
         let pairs = [(0, 1), (0, 2), (1, 2)].map(|(first, second)| {
@@ -305,4 +308,116 @@ fn ranges_may_touch_the_ends_of_the_calendar() {
         let request = FunnelRequest { from_date, to_date, window_days: 9, ..funnel(&EVENTS, 0..1) };
         assert_eq!(world.run::<super::Funnel>(&request).steps.len(), 3);
     }
+}
+
+#[test]
+fn a_lifecycle_sorts_each_periods_users_by_their_past() {
+    for seed in 0..27 {
+        let mut world = World::new(seed);
+        let period = [Period::Day, Period::Week, Period::Month][seed as usize / 3 % 3];
+        let (start, end) = (world.rng.choice([0, 12]).unwrap(), world.rng.choice([13, 26, 72, 80]).unwrap());
+        let since = [None, Some(start), Some(-3)][seed as usize / 9];
+        let ActivesRequest { pattern, from_date, to_date, .. } = actives(start..end);
+        let response = world.run::<super::Lifecycle>(&LifecycleRequest {
+            pattern,
+            from_date,
+            to_date,
+            filter: world.filter.into(),
+            period: period.into(),
+            since: since.map_or(String::new(), |day| date(day).to_string()),
+            today: date(70).to_string(),
+            ..Default::default()
+        });
+
+        let starts_period = |day: i32| match period {
+            Period::Day => true,
+            Period::Week => (day - start) % 7 == 0,
+            Period::Month => date(day).day() == 1,
+        };
+        let before = (-40..start).rfind(|&day| starts_period(day)).unwrap();
+        let edges = (before..=end).filter(|&day| day == start || day == end || starts_period(day));
+        let did = |user, days: Range<i32>| world.did(user, "visit", days.start.max(since.unwrap_or(-40))..days.end);
+        let expected = Vec::from_iter(Vec::from_iter(edges).windows(3).map(|edges| {
+            let &[previous, from, to] = edges else { unreachable!() };
+            let past = |user| (did(user, from..to), did(user, previous..from), did(user, -40..previous));
+            LifecyclePeriod {
+                from_date: date(from).to_string(),
+                to_date: date(to - 1).to_string(),
+                new: world.users(|user| past(user) == (true, false, false)),
+                returning: world.users(|user| matches!(past(user), (true, true, _))),
+                resurrected: world.users(|user| past(user) == (true, false, true)),
+                dormant: world.users(|user| matches!(past(user), (false, true, _))),
+                is_partial: to > 70 || !starts_period(to),
+            }
+        }));
+        assert_eq!(response.periods, expected, "seed {seed}");
+        assert!(response.missing.unwrap().count < (end - start) as u32 || end - start == 1);
+    }
+}
+
+#[test]
+fn frequency_counts_each_users_days() {
+    for (seed, length) in (0..).zip([1, 2, 3, 4, 7, 8, 9, 31, 100]) {
+        let mut world = World::new(seed);
+        (0..length).for_each(|day| _ = world.store.entry(format!("visit:{}", date(day))).or_default().insert(3));
+        let ActivesRequest { pattern, from_date, to_date, .. } = actives(0..length);
+        let request =
+            FrequencyRequest { pattern, from_date, to_date, filter: world.filter.into(), ..Default::default() };
+        let response = world.run::<super::Frequency>(&request);
+        let days_of = |user| (0..length).filter(|&day| world.did(user, "visit", day..day + 1)).count() as i32;
+        assert_eq!(response.users, Vec::from_iter((1..=length).map(|days| world.users(|user| days_of(user) == days))));
+        assert_eq!(response.total, world.users(|user| days_of(user) > 0));
+    }
+}
+
+#[test]
+fn an_experiment_counts_each_variant_and_warns_of_a_flawed_split() {
+    let mut world = World::new(0);
+    let sets = [("a", 0..1_000), ("b", 1_000..2_000), ("c", 1_990..2_500), ("bought", 900..1_150)];
+    world.store.extend(sets.map(|(key, users)| (key.into(), users.collect())));
+    let run = |variants: &[&str], weights: &[f64]| {
+        let (variants, weights) = (variants.iter().map(|&it| it.into()).collect(), weights.to_vec());
+        world.run::<super::Experiment>(&ExperimentRequest {
+            variants,
+            weights,
+            conversion: "bought".into(),
+            ..Default::default()
+        })
+    };
+    let sound = run(&["a", "b"], &[]);
+    let figures = |variant: &Variant| (variant.users, variant.conversions, variant.rate, variant.difference.is_some());
+    assert_eq!(
+        Vec::from_iter(sound.variants.iter().map(figures)),
+        [(1_000, 100, 0.1, false), (1_000, 150, 0.15, true)]
+    );
+    let Difference { value, low, high, .. } = sound.variants[1].difference.unwrap();
+    assert!(0.02 < low && low < value && value < high && high < 0.08 && sound.warnings.is_empty(), "{sound:?}");
+
+    let flawed = run(&["a", "b", "c"], &[]);
+    assert_eq!(flawed.overlapping_users, 10);
+    assert!(flawed.warnings[0].contains("10 users are in more") && flawed.warnings[1].contains("not split evenly"));
+    assert!(run(&["a", "c"], &[2.0, 1.0]).warnings.is_empty());
+    assert_eq!(run(&["nobody", "a"], &[]).variants[1].difference, None);
+}
+
+#[test]
+fn a_group_of_a_breakdown_is_the_report_with_that_filter() {
+    let mut world = World::new(1);
+    let teams = [("team:a", 0..3), ("team:b", 3..20), ("team:c", 15..24)];
+    world.store.extend(teams.clone().map(|(key, users)| (key.into(), users.collect())));
+    let by = |limit| Some(Breakdown { pattern: "team:*".into(), limit });
+    let request = |filter: &str, by| RetentionRequest { filter: filter.into(), by, ..retention(0..9) };
+    let mut response = world.run::<super::Retention>(&request("paying", by(0)));
+    assert_eq!(response.cohorts, world.run::<super::Retention>(&request("paying", None)).cohorts);
+    let (groups, omitted) = response.take_groups();
+    assert_eq!((groups.len(), omitted), (3, 0));
+    for ((key, group), (team, _)) in groups.into_iter().zip(teams) {
+        let alone = world.run::<super::Retention>(&request(&format!("paying & {team}"), None));
+        assert_eq!((key, group.cohorts), (team.into(), alone.cohorts));
+    }
+    let (largest, omitted) = world.run::<super::Actives>(&ActivesRequest { by: by(2), ..actives(0..40) }).take_groups();
+    assert_eq!(
+        (Vec::from_iter(largest.into_iter().map(|(key, _)| key)), omitted),
+        (vec!["team:b".into(), "team:c".into()], 1)
+    );
 }

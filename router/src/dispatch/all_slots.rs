@@ -29,12 +29,12 @@ const SAMPLED_KEYS: usize = 8;
 
 impl Scope<'_, '_> {
     pub async fn db_size(&mut self, db: Db) -> Result<Reply, Halt> {
-        let responses = self.scan_slots(db, SlotSet::full(), None, false).await?;
+        let responses = self.scan_slots(of_all_slots(db)).await?;
         Ok(Reply::Integer(total(&responses)))
     }
 
     pub async fn db_stats(&mut self, db: Db) -> Result<Reply, Halt> {
-        let responses = self.scan_slots(db, SlotSet::full(), None, true).await?;
+        let responses = self.scan_slots(SlotScanRequest { with_deadlines: true, ..of_all_slots(db) }).await?;
         let deadlines: Option<Deadlines> = responses.iter().map(|response| response.deadlines).collect();
         let now = self.dispatcher().environment().clock.now();
         let mean_ttl = deadlines.map(|all| all.mean_ms.saturating_sub(now.0) as i64);
@@ -70,7 +70,8 @@ impl Scope<'_, '_> {
         // Each shard is asked for more than an even share, since what it finds beyond the others' reach is dropped.
         let shards = self.dispatcher().0.directory.shards().len().max(1) as u32;
         let count = scan.count.div_ceil(shards).saturating_add(scan.count.isqrt());
-        let responses = self.scan_slots(db, slots_from(scan.cursor), Some(Scan { count, ..scan }), false).await?;
+        let (slots, scan) = (slots_from(scan.cursor), Some(Scan { count, ..scan }));
+        let responses = self.scan_slots(SlotScanRequest { slots, scan, ..of_all_slots(db) }).await?;
         let reached = responses.iter().map(|response| response.reached).min().unwrap_or(END_POSITION);
         let found = responses.into_iter().flat_map(|response| response.keys);
         let keys = found.filter(|(position, _)| *position < reached).map(|(_, key)| key).collect();
@@ -93,16 +94,11 @@ impl Scope<'_, '_> {
         }
     }
 
-    async fn scan_slots(
-        &mut self,
-        db: Db,
-        slots: SlotSet,
-        scan: Option<Scan>,
-        with_deadlines: bool,
-    ) -> Result<Vec<SlotScanResponse>, Halt> {
-        let (dispatcher, scan, within) = (self.dispatcher(), &scan, self.within().await?);
+    /// Asks each shard about its part of the request's slots.
+    pub async fn scan_slots(&mut self, whole: SlotScanRequest) -> Result<Vec<SlotScanResponse>, Halt> {
+        let (dispatcher, whole, within) = (self.dispatcher(), &whole, self.within().await?);
         let ask = |shard, slots| async move {
-            let request = &SlotScanRequest { db, slots, scan: scan.clone(), within, with_deadlines };
+            let request = &SlotScanRequest { slots, within, ..whole.clone() };
             let call = |mut client: ShardConnection| async move { client.survey(request.to_message()).await };
             match dispatcher.call_shard(shard, call).await {
                 Ok(message) => {
@@ -114,8 +110,13 @@ impl Scope<'_, '_> {
                 Err(refusal) => Err(Halt::Refused(shard, refusal)),
             }
         };
-        dispatcher.cover(slots, ask).await
+        dispatcher.cover(whole.slots.clone(), ask).await
     }
+}
+
+/// Returns the request that counts a database's keys, to which options can be added.
+pub fn of_all_slots(db: Db) -> SlotScanRequest {
+    SlotScanRequest { db, slots: SlotSet::full(), scan: None, within: None, with_deadlines: false, globs: Vec::new() }
 }
 
 fn total(responses: &[SlotScanResponse]) -> i64 {

@@ -1,4 +1,5 @@
-//! Walking over a database's bitmaps, with the dictionaries that each remembers.
+//! Walking over a database's bitmaps, with the dictionaries that each remembers. Keys of numbers count as bitmaps here, and
+//! the offsets that hold a value as their bits.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +37,14 @@ pub enum Owner {
 impl BitmapWalk {
     /// If there are any offsets, the walk may leave out the bitmaps that have none of them.
     pub fn new(db: Db, pattern: Option<Bytes>, having_any: Offsets) -> Self {
-        let scan = Some(Scan { cursor: 0, count: WALK_STEP, pattern, kind: Some(Kind::Bitmap), having_any });
+        let scan = Some(Scan {
+            cursor: 0,
+            count: WALK_STEP,
+            pattern,
+            kind: Some(Kind::Bitmap),
+            having_any,
+            with_numbers: true,
+        });
         Self { db, scan, exists: BTreeMap::new() }
     }
 

@@ -2,9 +2,8 @@
 //! operand is spread, `spread` takes over.
 //!
 //! Evaluating changes no key, so it can always be repeated. A store then installs its result with an ordinary command.
-//!
-//! A query first reads without locks, and the evaluating shard checks that its operands were all current at one instant.
-//! If one of them has changed meanwhile, the query is asked again, and locks its operands until they are cloned.
+
+use std::mem;
 
 use bitshard_cluster::{
     TraceId,
@@ -12,9 +11,11 @@ use bitshard_cluster::{
 };
 use bitshard_core::{
     Error, Key, ShardId, Wire,
-    command::{Command, GetVersion, Recall, Store},
+    command::{Command, Recall, Store},
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Goal, ListGoal, Query, StoreGoal},
-    request::{Counts, Outcome, Page, Reply, Request, reply_does_not_fit},
+    measure::Measuring,
+    program::Step,
+    request::{Counts, Page, Reply, reply_does_not_fit},
     slot::Slot,
 };
 use bitshard_proto::internal as pb;
@@ -28,11 +29,12 @@ use prost::Message;
 use tonic::{Response, Status, Streaming};
 
 use super::{
-    Dispatcher, only,
+    Dispatcher,
+    globs::TRIES_WITHOUT_LOCK,
     receipt::RequestId,
     scope::Scope,
     spread::Translator,
-    transaction::{Halt, Transaction},
+    transaction::{Footprint, Halt, Transaction},
 };
 
 type Responses = Streaming<pb::EvaluateResponse>;
@@ -52,11 +54,16 @@ pub fn page_of(mut offsets: Vec<u64>, limit: u64) -> Page {
 /// Returns the slot whose shard evaluates a request.
 ///
 /// A store is evaluated where its destination is. Any other query is evaluated where its greatest key is. Among daily
-/// keys that is today's, the only one that changes, so what is gathered from the other shards stays cached.
+/// keys that is today's, the only one that changes, so what is gathered from the other shards stays cached. Numbers are as
+/// large as many bitmaps, so a query that reads any goes to them instead.
 fn home_of(request: &EvaluateRequest) -> Slot {
-    match request.goal {
-        Goal::Store(_) => Slot::of(&request.destination),
-        Goal::Count | Goal::List(_) => request.query.keys.iter().max().map_or(Slot::FIRST, |key| Slot::of(key)),
+    let Query { keys, program, .. } = &request.query;
+    let compared = || program.steps().iter().find(|step| matches!(step, Step::Numbers(..)))?.operand();
+    let numbers = request.measuring.as_ref().map(|measuring| measuring.operand).or_else(compared);
+    match (request.goal, numbers) {
+        (Goal::Store(_), _) => Slot::of(&request.destination),
+        (_, Some(operand)) => Slot::of(&keys[operand as usize]),
+        (_, None) => keys.iter().max().map_or(Slot::FIRST, |key| Slot::of(key)),
     }
 }
 
@@ -68,15 +75,26 @@ struct Evaluation {
 }
 
 impl Scope<'_, '_> {
-    pub async fn count(&mut self, query: Query, trace: TraceId) -> Result<Reply, Halt> {
-        if let Some(counts) = self.if_spread(&query, |translator, query| translator.count(query).boxed()).await? {
-            return Ok(Reply::Counts(counts.into()));
-        }
-        let mut request = EvaluateRequest::new(query, Goal::Count);
-        let Evaluation { evaluator, end, .. } = self.evaluate(&mut request, trace).await?;
-        let Evaluated { counts, gathered, missing, dictionaries, .. } = end;
-        let missing = missing.iter().filter_map(|&index| request.query.keys.get(index as usize)).cloned().collect();
-        Ok(Reply::Counts(Counts { counts, evaluator, gathered, missing, dictionaries, spread_keys: 0 }.into()))
+    /// Counts each output's members, and takes the measure of their numbers if one is given.
+    pub async fn count(&mut self, query: Query, measuring: Option<Measuring>, trace: TraceId) -> Result<Counts, Halt> {
+        let mut query = self.expand(query).await?;
+        let (groups, unmatched, wanted) =
+            (mem::take(&mut query.groups), mem::take(&mut query.unmatched), measuring.clone());
+        let keys = query.keys.len() as u32;
+        let in_shares =
+            self.if_spread(&query, move |translator, query| translator.count(query, wanted.clone()).boxed());
+        let counts = match in_shares.await? {
+            Some(counts) => counts,
+            None => {
+                let mut request = EvaluateRequest { measuring, ..EvaluateRequest::new(query, Goal::Count) };
+                let Evaluation { evaluator, end, .. } = self.evaluate(&mut request, trace).await?;
+                let Evaluated { counts, gathered, missing, dictionaries, figures, .. } = end;
+                let missing =
+                    missing.iter().filter_map(|&index| request.query.keys.get(index as usize)).cloned().collect();
+                Counts { evaluator, gathered, missing, dictionaries, figures, ..Counts::unexplained(counts) }
+            }
+        };
+        Ok(Counts { keys, groups, missing: [unmatched, counts.missing].concat(), ..counts })
     }
 
     /// Stages a result. Returns the shard that has the stage, and the command that installs it.
@@ -90,7 +108,15 @@ impl Scope<'_, '_> {
     ) -> Result<(ShardId, Command), Halt> {
         let key = Key::new(query.db, destination.clone());
         let mut request = EvaluateRequest { destination, ..EvaluateRequest::new(query, Goal::Store(goal)) };
-        let receipt = if id.is_given() { id.receipt(&[&request.to_message().encode_to_vec()]) } else { None };
+        // A retry must find the receipt even if other keys match the globs by then.
+        let receipt = id.is_given().then(|| {
+            let (message, globs) = (request.to_message().encode_to_vec(), request.query.globs.iter());
+            id.receipt(&Vec::from_iter(
+                [&message[..]].into_iter().chain(globs.flat_map(|it| &it.globs).map(|it| &it[..])),
+            ))
+        });
+        let receipt = receipt.flatten();
+        request.query = self.expand(request.query).await?;
         let shard = self.owners().of(key.slot());
         if let Self::Within(transaction) = self
             && transaction.has_spread_operand(&request.query, &key).await?
@@ -116,7 +142,7 @@ impl Scope<'_, '_> {
         dictionary: Option<Bytes>,
         trace: TraceId,
     ) -> Result<Reply, Halt> {
-        let dictionary = dictionary.map(|name| Key::new(query.db, name));
+        let (dictionary, query) = (dictionary.map(|name| Key::new(query.db, name)), self.expand(query).await?);
         let asked = one_past(goal);
         let offsets =
             match self.if_spread(&query, move |translator, query| translator.list(query, asked).boxed()).await? {
@@ -133,7 +159,7 @@ impl Scope<'_, '_> {
         &mut self,
         query: &Query,
         evaluate: impl for<'t> Fn(&'t mut Translator<'_, '_>, Query) -> BoxFuture<'t, Result<T, Halt>>
-        + Copy
+        + Clone
         + Send
         + Sync
         + 'static,
@@ -145,7 +171,7 @@ impl Scope<'_, '_> {
             },
             Self::Direct(dispatcher) if dispatcher.may_be_spread(query.operands()) => {
                 let read = dispatcher.read_without_locks(|translator| {
-                    let query = query.clone();
+                    let (query, evaluate) = (query.clone(), evaluate.clone());
                     Box::pin(async move {
                         match translator.has_spread(query.operands().collect()).await? {
                             true => evaluate(translator, query).await.map(Some),
@@ -207,28 +233,6 @@ impl Transaction<'_> {
 }
 
 impl Dispatcher {
-    /// Runs a count or a page of a list at one instant.
-    pub(super) async fn query(&self, request: Request, trace: TraceId) -> Outcome {
-        let dictionary = match &request {
-            Request::List { query, dictionary: Some(name), .. } => Some(Key::new(query.db, name.clone())),
-            _ => None,
-        };
-        let version = async || match &dictionary {
-            Some(key) => only(self.forward(vec![Command::new(key.clone(), GetVersion)]).await),
-            None => Ok(Reply::Nil),
-        };
-        let before = version().await?;
-        let locks_inputs = match self.run_directly(request.clone(), RequestId::default(), trace).await {
-            // An operand has changed between its clone and the second check.
-            Err(Error::KeyChanged) => true,
-            // The names were looked up later than the offsets.
-            Ok(_) if version().await? != before => false,
-            outcome => return outcome,
-        };
-        tracing::debug!(%trace, "a query has seen a change; asking again with locks");
-        self.transact_one(request, RequestId::default(), locks_inputs, trace).await
-    }
-
     /// Streams the offsets of a query's first output in pages, which all come from one evaluation. Each page's names are
     /// looked up when the page is sent.
     pub fn list(
@@ -243,8 +247,12 @@ impl Dispatcher {
             query.check_limits()?;
             dictionary.iter().try_for_each(|name| Key::check_length(name))?;
             this.find_cluster().await?;
+            this.0.level_gate.clearance_for(query.level()).await.check(query.level())?;
             let dictionary = dictionary.map(|name| Key::new(query.db, name));
-            let offsets = this.begin_list(query, goal, trace).await?;
+            let offsets = match this.begin_list(&query, goal, trace).await {
+                Err(Error::WrongType) => return Err(this.name_wrong_operand(Some(&query)).await),
+                begun => begun?,
+            };
             let page = move |offsets: Vec<u64>| {
                 let (this, dictionary) = (this.clone(), dictionary.clone());
                 async move {
@@ -257,8 +265,26 @@ impl Dispatcher {
         stream::once(pages).try_flatten().boxed()
     }
 
+    async fn begin_list(&self, query: &Query, goal: ListGoal, trace: TraceId) -> Result<OffsetPages, Error> {
+        for _ in 0..TRIES_WITHOUT_LOCK {
+            let listing = Scope::Direct(self).list_matches(query).await?;
+            let pages = self.begin_list_of_known_keys(listing.expand(query)?, goal, trace).await?;
+            if Scope::Direct(self).list_matches(query).await? == listing {
+                return Ok(pages);
+            }
+        }
+        let database = Footprint { databases: [Some(query.db)].into(), ..Footprint::default() };
+        let bits = self.work_with_locks(&database, |translator| translator.list(query.clone(), goal).boxed()).await?;
+        Ok(stream::iter(goal.pages_of(bits).map(Ok)).boxed())
+    }
+
     /// If no operand is spread and none changes, one shard holds the result while it streams. Otherwise the router does.
-    async fn begin_list(&self, query: Query, goal: ListGoal, trace: TraceId) -> Result<OffsetPages, Error> {
+    async fn begin_list_of_known_keys(
+        &self,
+        query: Query,
+        goal: ListGoal,
+        trace: TraceId,
+    ) -> Result<OffsetPages, Error> {
         if !self.may_be_spread(query.operands()) {
             let at_one_instant = self.has_transactions();
             let request = &EvaluateRequest { at_one_instant, ..EvaluateRequest::new(query.clone(), Goal::List(goal)) };
@@ -291,7 +317,7 @@ async fn read_to_end(mut responses: Responses) -> Result<(Vec<u64>, Evaluated), 
         match next_message(&mut responses).await? {
             EvaluateResponse::Offsets(more) => offsets.extend(more),
             EvaluateResponse::Piece(_) => return Err(reply_does_not_fit().into()),
-            EvaluateResponse::End(end) => return Ok((offsets, end)),
+            EvaluateResponse::End(end) => return Ok((offsets, *end)),
         }
     }
 }

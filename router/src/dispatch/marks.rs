@@ -39,7 +39,7 @@ impl Mark {
         }
         // The names must not be assigned if their bits cannot be set.
         let kind: Option<Kind> = scope.one(Command::new(self.key.clone(), Inspect::Kind)).await?;
-        if kind == Some(Kind::Dictionary) || (self.value && self.key == self.dictionary) {
+        if kind.is_some_and(|kind| kind != Kind::Bitmap) || (self.value && self.key == self.dictionary) {
             return Err(Error::WrongType.into());
         }
         let found = scope.run(vec![self.lookup()]).await?.remove(0);

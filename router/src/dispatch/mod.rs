@@ -14,7 +14,8 @@
 //! | `transaction` | Runs requests at one instant, across shards. |
 //! | `spread` | Makes a key that is spread over all shards behave as one. |
 //! | `scope` | Takes the steps of a request that is more than plain commands, in a transaction or without one. |
-//! | `evaluate`, `whole_keys`, `marks`, `names`, `all_slots`, `routine`, `dump` | Those steps. |
+//! | `evaluate`, `measure`, `whole_keys`, `marks`, `names`, `all_slots`, `routine`, `dump` | Those steps. |
+//! | `one_instant`, `globs` | Read a query at one instant, with the keys that its globs match then. |
 //! | `level_one` | Stands in for transactions until the cluster has feature level 2. |
 //! | `bitmap_walk`, `offsets_in_use` | Look at every bitmap of a database, for its dictionaries. |
 //! | `map_edits`, `last_backup` | Change the cluster map, such as to record the time of a backup. |
@@ -26,6 +27,7 @@ mod deliver;
 mod dump;
 mod evaluate;
 mod forward;
+mod globs;
 mod large_values;
 mod last_backup;
 mod level_gate;
@@ -33,8 +35,10 @@ mod level_one;
 mod link;
 mod map_edits;
 mod marks;
+mod measure;
 mod names;
 mod offsets_in_use;
+mod one_instant;
 mod plain;
 mod receipt;
 mod routine;
@@ -271,7 +275,15 @@ impl Dispatcher {
             | Request::ForgetNames { is_dry_run: true, .. } => {
                 return self.run_directly(request, id, trace).await;
             }
-            Request::Count(_) | Request::List { .. } => return self.query(request, trace).await,
+            Request::Count(_) | Request::List { .. } | Request::Measure { .. } => {
+                return self.query(request, trace).await;
+            }
+            Request::Store { query, .. } => {
+                return match self.transact_one(request.clone(), id, false, trace).await {
+                    Err(Error::WrongType) => Err(self.name_wrong_operand(Some(query)).await),
+                    outcome => outcome,
+                };
+            }
             Request::MarkNames { dictionary, key, names, value } => {
                 let mark = Mark {
                     dictionary: dictionary.clone(),

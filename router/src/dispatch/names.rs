@@ -6,8 +6,11 @@ use std::collections::BTreeMap;
 
 use bitshard_core::{
     Error, IdSpace, Key, Kind, Offset, Offsets,
-    command::{ChangeIdSpace, Command, FindNames, ForgetNames, GetBits, Inspect, ResolveOffsets, SetBits},
-    request::{Clear, Forgotten, FromReply, Reply},
+    command::{
+        ChangeIdSpace, Command, DeleteNumbers, FindNames, ForgetNames, GetBits, GetNumbers, Inspect, NumbersRead,
+        ResolveOffsets, SetBits,
+    },
+    request::{Clear, Forgotten, Reply},
 };
 use bytes::Bytes;
 
@@ -109,28 +112,42 @@ impl Scope<'_, '_> {
             for (keys, clears, list) in
                 [(chosen, !is_dry_run, &mut done.cleared), (passed_over, false, &mut done.passed_over)]
             {
-                let (offsets, bytes) = (Offsets(done.offsets.clone()), size_of_val(&done.offsets[..]));
-                let op = match clears {
-                    true => SetBits { existing_only: true, ..SetBits::new(offsets, false) }.into(),
-                    false => GetBits { offsets }.into(),
-                };
-                let had_bits: Vec<HadBits> = self.on_each(&keys, op, bytes).await?;
-                keys.iter().zip(had_bits).filter(|(_, had)| had.0).for_each(|(key, _)| list.push(key.name()));
+                let kinds: Vec<Option<Kind>> = self.on_each(&keys, Inspect::Kind.into(), 0).await?;
+                for are_numbers in [false, true] {
+                    let of_kind =
+                        keys.iter().zip(&kinds).filter(|(_, kind)| (**kind == Some(Kind::Numbers)) == are_numbers);
+                    let keys = Vec::from_iter(of_kind.map(|(key, _)| key.clone()));
+                    let had_any = self.clear_or_look(&keys, Offsets(done.offsets.clone()), clears, are_numbers).await?;
+                    keys.iter().zip(had_any).filter(|(_, had)| *had).for_each(|(key, _)| list.push(key.name()));
+                }
             }
         }
         Ok(())
     }
-}
 
-/// Whether a SETBITS cleared any bit, or a GETBITS found one set.
-struct HadBits(bool);
-
-impl FromReply for HadBits {
-    fn from_reply(reply: Reply) -> Option<Self> {
-        match reply {
-            Reply::Integer(changed) => Some(Self(changed > 0)),
-            Reply::Integers(bits) => Some(Self(bits.contains(&Some(1)))),
-            _ => None,
-        }
+    /// Returns whether each key had a bit, or a value, at any of the offsets.
+    async fn clear_or_look(
+        &mut self,
+        keys: &[Key],
+        offsets: Offsets,
+        clears: bool,
+        are_numbers: bool,
+    ) -> Result<Vec<bool>, Halt> {
+        let bytes = size_of_val(&offsets.0[..]);
+        Ok(match (clears, are_numbers) {
+            (true, false) => {
+                self.on_each(keys, SetBits { existing_only: true, ..SetBits::new(offsets, false) }.into(), bytes)
+                    .await?
+            }
+            (true, true) => self.on_each(keys, DeleteNumbers { offsets }.into(), bytes).await?,
+            (false, false) => {
+                let bits: Vec<Vec<u64>> = self.on_each(keys, GetBits { offsets }.into(), bytes).await?;
+                bits.iter().map(|bits| bits.contains(&1)).collect()
+            }
+            (false, true) => {
+                let values: Vec<NumbersRead> = self.on_each(keys, GetNumbers { offsets }.into(), bytes).await?;
+                values.iter().map(|values| values.units.iter().any(Option::is_some)).collect()
+            }
+        })
     }
 }

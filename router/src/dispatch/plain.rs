@@ -37,6 +37,7 @@ impl Grouping {
         let is_pipeline = matches!(self, Self::Pipeline { .. });
         match request {
             Request::Command(_) => true,
+            _ if request.has_globs() => false,
             Request::Delete(keys) | Request::Exists(keys) => {
                 self != Self::Pipeline { has_transactions: true } || keys.iter().all(|key| key.slot() == keys[0].slot())
             }
@@ -88,7 +89,9 @@ enum Fold {
     },
     Rename,
     Copy,
-    Counts,
+    Counts {
+        keys: u32,
+    },
     Page {
         limit: u64,
     },
@@ -146,7 +149,8 @@ impl PlainRequests {
                 self.add(Fold::Single, [Command::new(destination, op::Store { expression: query.into(), goal })], &id);
             }
             Request::Count(query) => {
-                self.add(Fold::Counts, [Command::new(first_key(&query), op::Count { expression: query.into() })], &id);
+                let fold = Fold::Counts { keys: query.keys.len() as u32 };
+                self.add(fold, [Command::new(first_key(&query), op::Count { expression: query.into() })], &id);
             }
             Request::List { query, goal, .. } => {
                 let (key, list) = (first_key(&query), op::List { expression: query.into(), goal: one_past(goal) });
@@ -239,7 +243,9 @@ impl Fold {
             }
             Self::Rename => next()?.expect::<Option<i64>>()?.map(Reply::Integer).ok_or(Error::NoSuchKey),
             Self::Copy => Ok(Reply::Integer(next()?.expect::<Option<i64>>()?.unwrap_or(0))),
-            Self::Counts => Ok(Reply::Counts(Counts::unexplained(next()?.expect()?).into())),
+            Self::Counts { keys } => {
+                Ok(Reply::Counts(Counts { keys, ..Counts::unexplained(next()?.expect()?) }.into()))
+            }
             Self::Page { limit } => Ok(Reply::Page(page_of(next()?.expect()?, limit).into())),
         }
     }

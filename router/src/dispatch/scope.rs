@@ -80,7 +80,8 @@ impl<'b> Scope<'_, 'b> {
 
     async fn take_steps(&mut self, request: Request, id: RequestId, trace: TraceId) -> Result<Finale, Halt> {
         let reply = match (request, &mut *self) {
-            (Request::Count(query), _) => self.count(query, trace).await?,
+            (Request::Count(query), _) => Reply::Counts(self.count(query, None, trace).await?.into()),
+            (Request::Measure { key, query, statistic }, _) => self.measure(key, query, statistic, trace).await?,
             (Request::List { query, goal, dictionary }, _) => self.page(query, goal, dictionary, trace).await?,
             (Request::Scan(db, scan), _) => Reply::Keys(self.scan(db, scan).await?),
             (Request::Keys { db, pattern }, _) => self.keys(db, pattern).await?,

@@ -50,7 +50,9 @@ async fn apply(context: &Context, request: IngestRequest) -> Result<IngestRespon
     for batch in request.batches {
         let key = scope.key(batch.key)?;
         if !batch.offsets.is_empty() {
-            let set = SetBits::new(Offsets(batch.offsets), true);
+            let remembers = batch.offsets_are_from_dictionary && context.frontend.dispatcher.has_id_spaces();
+            let ids = scope.id_space(batch.dictionary.clone().filter(|_| remembers))?;
+            let set = SetBits { ids, ..SetBits::new(Offsets(batch.offsets), true) };
             bits.push(Command::new(key.clone(), set).into());
         }
         let expiry = positive_expiry(batch.expiry, now)?;

@@ -11,6 +11,7 @@ pub struct ErrorReply(pub Cow<'static, [u8]>);
 
 pub const SYNTAX: ErrorReply = ErrorReply::new("ERR syntax error");
 pub const NOT_AN_INTEGER: ErrorReply = ErrorReply::new("ERR value is not an integer or out of range");
+pub const NOT_UTF8: ErrorReply = ErrorReply::new("ERR a report's arguments must be UTF-8");
 pub const BAD_OFFSET: ErrorReply = ErrorReply::new("ERR bit offset is not an integer or out of range");
 /// How much of a client's text an error quotes.
 pub const QUOTED_BYTES: usize = 128;
@@ -117,7 +118,7 @@ impl<'a> Args<'a> {
 
     pub fn text(&mut self) -> Result<String, ErrorReply> {
         let text = str::from_utf8(self.slice()?);
-        text.map(str::to_owned).map_err(|_| ErrorReply::new("ERR a report's arguments must be UTF-8"))
+        text.map(str::to_owned).map_err(|_| NOT_UTF8)
     }
 
     pub fn keyword(&mut self) -> Result<Keyword, ErrorReply> {

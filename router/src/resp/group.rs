@@ -199,7 +199,7 @@ impl fmt::Display for Group {
 
 /// Returns whether a short request may have a long reply, or a large compiled query.
 fn is_costly(request: &Request) -> bool {
-    request.reply_size() == ReplySize::Large || matches!(request, Request::Count(_))
+    request.reply_size() == ReplySize::Large || matches!(request, Request::Count(_)) || request.has_globs()
 }
 
 /// Returns the memory that a request's query takes. A few words, such as `days(…)`, may stand for thousands of keys.

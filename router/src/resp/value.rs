@@ -11,7 +11,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::args::ErrorReply;
 
 /// What TYPE and SCAN call each kind of value.
-pub const TYPES: [(Kind, &str); 2] = [(Kind::Bitmap, "string"), (Kind::Dictionary, "bitdict")];
+pub const TYPES: [(Kind, &str); 3] =
+    [(Kind::Bitmap, "string"), (Kind::Dictionary, "bitdict"), (Kind::Numbers, "bitnum")];
 
 #[derive(Debug)]
 pub enum Value {

@@ -147,7 +147,7 @@ async fn overlap_agrees_with_set_arithmetic() {
     let pairs = [(&a, &b), (&a, &c), (&b, &c)].map(|(x, y)| ((x & y).len() as u64, (x | y).len() as u64));
     let (in_all, in_any) = ((&(&a & &b) & &c).len() as u64, (&(&a | &b) | &c).len() as u64);
 
-    let request = OverlapRequest { expressions: expressions.to_vec(), filter: "~bots".into(), database: 0 };
+    let request = OverlapRequest { expressions: expressions.to_vec(), filter: "~bots".into(), ..Default::default() };
     let grpc = clients.grpc.overlap(request).await.unwrap().into_inner();
     assert_eq!(grpc.sizes, [&a, &b, &c].map(|set| set.len() as u64));
     assert_eq!(Vec::from_iter(grpc.pairs.iter().map(|pair| (pair.in_both, pair.in_either))), pairs);

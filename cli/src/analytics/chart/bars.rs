@@ -4,26 +4,36 @@ use super::{
     MARGIN, TOP, WIDTH,
     canvas::{Canvas, Font},
 };
-use crate::analytics::output::{grouped, share};
+use crate::analytics::output::grouped;
 
 const ROW_HEIGHT: f64 = 58.0;
 const BAR_HEIGHT: f64 = 26.0;
-/// The room for a count, to the right of its bar.
+/// The least room for a value, to the right of its bar.
 const COUNT_WIDTH: f64 = 112.0;
 
 pub struct Bar {
     pub label: String,
-    pub count: u64,
+    /// A negative value is drawn as long as its opposite, in another colour.
+    pub value: f64,
+    /// The value as it is shown.
+    pub text: String,
     /// Shown above the bar's right end.
     pub remark: String,
-    /// The count of a paler bar that is drawn behind the main bar, for comparison.
-    pub out_of: u64,
+    /// The value of a paler bar that is drawn behind the main bar, for comparison.
+    pub out_of: f64,
+}
+
+impl Bar {
+    pub fn of_count(label: String, count: u64) -> Self {
+        Self { label, value: count as f64, text: grouped(count), remark: String::new(), out_of: 0.0 }
+    }
 }
 
 /// Draws the bars, and returns the y coordinate of the drawing's bottom edge.
 pub fn draw(canvas: &mut Canvas, bars: &[Bar]) -> f64 {
-    let longest = bars.iter().map(|bar| bar.count).max().unwrap_or_default();
-    let full = WIDTH - 2.0 * MARGIN - COUNT_WIDTH;
+    let longest = bars.iter().map(|bar| bar.value.abs()).fold(0.0, f64::max);
+    let full =
+        WIDTH - 2.0 * MARGIN - bars.iter().map(|bar| Font::STRONG.width(&bar.text) + 12.0).fold(COUNT_WIDTH, f64::max);
     let mut y = TOP;
     for bar in bars {
         let label_room = full - Font::NOTE.width(&bar.remark) - 16.0;
@@ -32,12 +42,12 @@ pub fn draw(canvas: &mut Canvas, bars: &[Bar]) -> f64 {
 
         let corner = (MARGIN, y + 22.0);
         canvas.rectangle(corner, (full, BAR_HEIGHT), "#f3f5f7");
-        for (count, fill) in [(bar.out_of, "#cfe0f7"), (bar.count, "#2563c9")] {
-            if count > 0 {
-                canvas.rectangle(corner, ((full * share(count, longest)).max(2.0), BAR_HEIGHT), fill);
+        for (value, fill) in [(bar.out_of, "#cfe0f7"), (bar.value, "#2563c9"), (-bar.value, "#b8560f")] {
+            if value > 0.0 {
+                canvas.rectangle(corner, ((full * value / longest).max(2.0), BAR_HEIGHT), fill);
             }
         }
-        canvas.text(WIDTH - MARGIN, corner.1 + BAR_HEIGHT / 2.0, Font::STRONG.right(), &grouped(bar.count));
+        canvas.text(WIDTH - MARGIN, corner.1 + BAR_HEIGHT / 2.0, Font::STRONG.right(), &bar.text);
         y += ROW_HEIGHT;
     }
     y

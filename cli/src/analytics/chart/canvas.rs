@@ -86,6 +86,11 @@ impl Canvas {
         self.elements.push(format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3.5" fill="{colour}"/>"#));
     }
 
+    /// Adds another drawing, moved down by `distance`.
+    pub fn append(&mut self, other: Self, distance: f64) {
+        self.elements.push(format!(r#"<g transform="translate(0 {distance:.1})">{}</g>"#, other.elements.join("\n")));
+    }
+
     pub fn finish(self, width: f64, height: f64, description: &str) -> String {
         let (description, elements) = (escape(description), self.elements.join("\n"));
         let size = format!(r#"width="{width:.0}" height="{height:.0}" viewBox="0 0 {width:.0} {height:.0}""#);

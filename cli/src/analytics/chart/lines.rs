@@ -86,12 +86,12 @@ impl Lines {
 }
 
 /// Rounds `least` up to the next of 1, 2, 5, 10, 20, 50, and so on.
-fn round_step(least: f64) -> f64 {
+pub fn round_step(least: f64) -> f64 {
     let power = 10f64.powi(least.max(1.0).log10() as i32);
     power * [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= least).unwrap_or(10.0)
 }
 
-fn short(value: f64) -> String {
+pub fn short(value: f64) -> String {
     match value {
         1e9.. => format!("{}B", value / 1e9),
         1e6.. => format!("{}M", value / 1e6),

@@ -14,8 +14,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bitshard_proto::v1::{
-    AddSpreadPrefixRequest, DeleteRequest, ExistsRequest, GetRangeRequest, RemoveSpreadPrefixRequest, SetRequest,
-    admin_client::AdminClient,
+    AddSpreadPrefixRequest, CreateNumbersRequest, DeleteRequest, ExistsRequest, GetRangeRequest,
+    RemoveSpreadPrefixRequest, SetRequest, WriteNumbersRequest, admin_client::AdminClient,
 };
 use futures_util::future::try_join_all;
 use jiff::{ToSpan, civil::Date};
@@ -26,7 +26,11 @@ use self::population::{DAYS, EVENTS, FIRST_DAY, Population, SEGMENTS};
 use super::{
     Client, Question,
     actives::Actives,
+    experiment::Experiment,
+    frequency::Frequency,
     funnel::Funnel,
+    lifecycle::Lifecycle,
+    number::Stats,
     output::{ColorArgs, Findings, grouped},
     overlap::Overlap,
     retention::Retention,
@@ -34,17 +38,25 @@ use super::{
 use crate::client::{ClientArgs, progress_bar, refused};
 
 const MARKER: &str = "about";
+const SPEND: &str = "spend";
+const VALUES_AT_ONCE: usize = 100_000;
 const MARKER_TEXT: &str = "Synthetic data, written by `bitshard demo`.";
 
-// Shell command lines, in which PREFIX stands for the demo's key prefix. The four reports are split at spaces, so they
-// must not need quotes.
+// Shell command lines, in which PREFIX stands for the demo's key prefix. The reports are split at spaces, so
+// nothing in their quotes may have one.
 const ACTIVES: &str = "actives PREFIXactive:%F --from 2026-03-18 --to 2026-03-31";
 const RETENTION: &str =
     "retention PREFIXactive:%F --cohort-pattern PREFIXsignup:%F --period week --from 2026-01-19 --to 2026-03-29";
 const FUNNEL: &str =
     "funnel PREFIXsignup:%F PREFIXcart:%F PREFIXpurchase:%F --window-days 7 --from 2026-03-01 --to 2026-03-25";
 const OVERLAP: &str = "overlap PREFIXpro PREFIXmobile PREFIXactive:2026-03-31";
-const NEXT: [&str; 4] = [
+const LIFECYCLE: &str = "lifecycle PREFIXactive:%F --period week --from 2026-01-19 --to 2026-03-29";
+const FREQUENCY: &str = "frequency PREFIXactive:%F --from 2026-03-25 --to 2026-03-31";
+const EXPERIMENT: &str = "experiment PREFIXexp:control PREFIXexp:offer --conversion PREFIXupgraded";
+const SPENDING: &str = "number stats PREFIXspend --percentiles 50,90 --by 'PREFIXcountry:*' --limit 6";
+const NEXT: [&str; 6] = [
+    "query count 'PREFIXspend > 100 & PREFIXmobile' --by 'PREFIXcountry:*'",
+    "number top PREFIXspend 5 --filter 'any(days(PREFIXactive:%F, 2026-03-25, 2026-03-31))'",
     "query count 'any(days(PREFIXactive:%F, 2026-03-01, 2026-03-31)) & ~PREFIXpro'",
     "query list 'atleast(3, days(PREFIXpurchase:%F, 2026-03-25, 2026-03-31))' --limit 10",
     "query explain 'all(days(PREFIXactive:%F, 2026-03-25, 2026-03-31))'",
@@ -89,14 +101,23 @@ impl Demo {
             return self.remove(&mut client).await;
         }
         self.set_spread(true).await?;
-        self.fill(&client).await?;
+        let spending = self.fill(&client).await?;
+        let has_numbers = self.set_spending(&mut client, &spending).await?;
 
-        let reports = [
+        let mut reports = vec![
             ("actives", ACTIVES, self.ask::<Actives>(&mut client, ACTIVES).await?),
             ("retention", RETENTION, self.ask::<Retention>(&mut client, RETENTION).await?),
             ("funnel", FUNNEL, self.ask::<Funnel>(&mut client, FUNNEL).await?),
             ("overlap", OVERLAP, self.ask::<Overlap>(&mut client, OVERLAP).await?),
         ];
+        if has_numbers {
+            reports.extend([
+                ("lifecycle", LIFECYCLE, self.ask::<Lifecycle>(&mut client, LIFECYCLE).await?),
+                ("frequency", FREQUENCY, self.ask::<Frequency>(&mut client, FREQUENCY).await?),
+                ("experiment", EXPERIMENT, self.ask::<Experiment>(&mut client, EXPERIMENT).await?),
+                ("spending", SPENDING, self.ask::<Stats>(&mut client, SPENDING).await?),
+            ]);
+        }
         if let Some(folder) = &self.charts {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
             reports
@@ -104,7 +125,8 @@ impl Demo {
                 .try_for_each(|(name, _, findings)| findings.write_svg(&folder.join(format!("{name}.svg"))))?;
         }
 
-        let (out, style, keys) = (&mut io::stdout().lock(), self.color.style(), self.data_keys().len() + 1);
+        let (out, style, keys) =
+            (&mut io::stdout().lock(), self.color.style(), self.data_keys().len() + usize::from(has_numbers));
         if self.client.json {
             let reports: Value = reports.iter().map(|(name, _, findings)| (*name, findings.to_json())).collect();
             let json = json!({"prefix": self.prefix, "users": self.users, "keys": keys, "reports": reports});
@@ -134,7 +156,10 @@ impl Demo {
 
     /// Returns all of the demo's keys except the marker.
     fn data_keys(&self) -> Vec<String> {
-        dates().flat_map(|date| self.daily_keys(date)).chain(SEGMENTS.map(|name| self.key(name))).collect()
+        dates()
+            .flat_map(|date| self.daily_keys(date))
+            .chain(SEGMENTS.iter().chain([&SPEND]).map(|name| self.key(name)))
+            .collect()
     }
 
     async fn check_keys_are_ours(&self, client: &mut Client) -> Result<()> {
@@ -184,7 +209,8 @@ impl Demo {
         }?)
     }
 
-    async fn fill(&self, client: &Client) -> Result<()> {
+    /// Writes the bitmaps, and returns what each buyer has spent.
+    async fn fill(&self, client: &Client) -> Result<Vec<(u64, i64)>> {
         let set = async |(key, value): (String, Vec<u8>)| {
             let request = SetRequest { key, value: value.into(), database: client.database, ..Default::default() };
             client.api.clone().set(request).await.map_err(refused)
@@ -197,11 +223,35 @@ impl Demo {
             progress.inc(1);
         }
         try_join_all(SEGMENTS.map(|name| self.key(name)).into_iter().zip(population.segments()).map(&set)).await?;
-        Ok(())
+        Ok(population.spending())
+    }
+
+    /// Returns false if the cluster is too old for numbers. The demo then leaves out the reports that came with them.
+    async fn set_spending(&self, client: &mut Client, spending: &[(u64, i64)]) -> Result<bool> {
+        let (key, database) = (self.key(SPEND), client.database);
+        client
+            .api
+            .delete(DeleteRequest { keys: vec![key.clone()], database, ..Default::default() })
+            .await
+            .map_err(refused)?;
+        match client
+            .api
+            .create_numbers(CreateNumbersRequest { key: key.clone(), scale: 2, database, ..Default::default() })
+            .await
+        {
+            Err(status) if matches!(status.code(), Code::FailedPrecondition | Code::Unimplemented) => return Ok(false),
+            created => created.map_err(refused)?,
+        };
+        for (offsets, values) in spending.chunks(VALUES_AT_ONCE).map(|pairs| pairs.iter().copied().unzip()) {
+            let request =
+                WriteNumbersRequest { key: key.clone(), offsets, values, scale: 2, database, ..Default::default() };
+            client.api.set_numbers(request).await.map_err(refused)?;
+        }
+        Ok(true)
     }
 
     async fn ask<Q: Question>(&self, client: &mut Client, command: &str) -> Result<Findings> {
-        let command = command.replace("PREFIX", &self.prefix);
+        let command = command.trim_start_matches("number ").replace('\'', "").replace("PREFIX", &self.prefix);
         let matches = Q::augment_args(clap::Command::new("bitshard")).try_get_matches_from(command.split(' '))?;
         let mut findings = Q::from_arg_matches(&matches)?.ask(client).await?;
         findings.title += " (synthetic data)";

@@ -12,7 +12,24 @@ pub const DAYS: usize = 90;
 /// The events for which [`Population::live`] returns a bitmap, in order.
 pub const EVENTS: [&str; 4] = ["signup", "active", "cart", "purchase"];
 /// The segments for which [`Population::segments`] returns a bitmap, in order.
-pub const SEGMENTS: [&str; 2] = ["pro", "mobile"];
+pub const SEGMENTS: [&str; 11] = [
+    "pro",
+    "mobile",
+    "country:US",
+    "country:IN",
+    "country:BR",
+    "country:DE",
+    "country:JP",
+    "country:NG",
+    "exp:control",
+    "exp:offer",
+    "upgraded",
+];
+/// For each of those countries: its share of the users, and what a purchase there costs, relative to the first.
+const COUNTRIES: [(f32, f32); 6] = [(0.32, 1.0), (0.24, 0.35), (0.16, 0.5), (0.13, 1.1), (0.09, 1.2), (0.06, 0.3)];
+/// The share of the users who were in the experiment, and how many of each variant's then upgraded.
+const IN_EXPERIMENT: f32 = 0.1;
+const UPGRADE_RATES: [f32; 2] = [0.040, 0.046];
 
 /// 2026-02-16.
 const LAUNCH_DAY: usize = 46;
@@ -28,10 +45,14 @@ struct User {
     pro: bool,
     mobile: bool,
     has_cart: bool,
+    country: u8,
+    spent_cents: u32,
 }
 
 pub struct Population {
     rng: Rng,
+    /// For countries, prices and the experiment, none of which changes the activity.
+    other_rng: Rng,
     users: Vec<User>,
     /// The number of users on the last day.
     total: usize,
@@ -39,7 +60,12 @@ pub struct Population {
 
 impl Population {
     pub fn new(total: usize, seed: u64) -> Self {
-        let mut population = Self { rng: Rng::with_seed(seed), users: Vec::with_capacity(total), total };
+        let mut population = Self {
+            rng: Rng::with_seed(seed),
+            other_rng: Rng::with_seed(!seed),
+            users: Vec::with_capacity(total),
+            total,
+        };
         population.grow((total as f32 * VETERANS) as usize, -20.0, 80.0);
         population
     }
@@ -51,7 +77,22 @@ impl Population {
             let pro = self.rng.f32() < 0.4 * keenness * keenness;
             let stay = median_stay * luck / (1.0 - luck) * if pro { 3.0 } else { 1.0 };
             let (interest, mobile) = (0.05 + 0.6 * keenness * keenness, self.rng.f32() < 0.6);
-            self.users.push(User { interest, joined, leaves: joined + stay, pro, mobile, has_cart: false });
+            let mut rest = self.other_rng.f32();
+            let is_there = |(share, _): &(f32, f32)| {
+                rest -= share;
+                rest < 0.0
+            };
+            let country = COUNTRIES.iter().position(is_there).unwrap_or(0) as u8;
+            self.users.push(User {
+                interest,
+                joined,
+                leaves: joined + stay,
+                pro,
+                mobile,
+                has_cart: false,
+                country,
+                spent_cents: 0,
+            });
         }
     }
 
@@ -75,6 +116,10 @@ impl Population {
             let fills_cart = self.rng.f32() < if user.pro { 0.3 } else { 0.2 };
             let buys = (fills_cart || user.has_cart) && self.rng.f32() < 0.3;
             user.has_cart = fills_cart && !buys;
+            if buys {
+                let price = 400.0 * (3.0 * self.other_rng.f32()).exp() * COUNTRIES[usize::from(user.country)].1;
+                user.spent_cents += price as u32;
+            }
             for (bitmap, happened) in events.iter_mut().zip([signs_up, true, fills_cart, buys]) {
                 put(bitmap, offset, happened);
             }
@@ -83,13 +128,29 @@ impl Population {
     }
 
     /// Returns a bitmap of users for each of [`SEGMENTS`].
-    pub fn segments(&self) -> [Vec<u8>; 2] {
+    pub fn segments(&mut self) -> [Vec<u8>; SEGMENTS.len()] {
         let mut segments = SEGMENTS.map(|_| vec![0; self.users.len().div_ceil(8)]);
         for (offset, user) in self.users.iter().enumerate() {
             put(&mut segments[0], offset, user.pro);
             put(&mut segments[1], offset, user.mobile);
+            let [_, _, countries @ .., control, offer, upgraded] = &mut segments;
+            put(&mut countries[usize::from(user.country)], offset, true);
+            if self.other_rng.f32() < IN_EXPERIMENT {
+                let has_offer = self.other_rng.bool();
+                put(if has_offer { offer } else { control }, offset, true);
+                put(upgraded, offset, self.other_rng.f32() < UPGRADE_RATES[usize::from(has_offer)]);
+            }
         }
         segments
+    }
+
+    /// Returns each buyer's offset, with what they have spent in cents.
+    pub fn spending(&self) -> Vec<(u64, i64)> {
+        (0..)
+            .zip(&self.users)
+            .filter(|(_, user)| user.spent_cents > 0)
+            .map(|(at, user)| (at, user.spent_cents.into()))
+            .collect()
     }
 }
 

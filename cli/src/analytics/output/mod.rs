@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     partial::{Partial, marked},
-    sheet::Sheet,
+    sheet::{Sheet, csv_writer, inert},
     table::{Cell, Style, Table},
 };
 use super::chart::Chart;
@@ -43,6 +43,8 @@ pub struct Findings {
     pub json: Value,
     pub missing: MissingKeys,
     pub mixed: Vec<DictionaryUse>,
+    /// Further reasons to doubt the figures.
+    pub warnings: Vec<String>,
 }
 
 impl Findings {
@@ -59,7 +61,11 @@ impl Findings {
     }
 
     pub fn write_svg(&self, path: &Path) -> Result<()> {
-        let svg = self.chart.draw(&self.title, &self.subtitle, self.note.as_deref());
+        let svg = self.chart.draw(
+            &self.title,
+            &self.subtitle,
+            self.note.iter().cloned().chain(self.warnings.iter().map(|warning| format!("Warning: {warning}."))),
+        );
         fs::write(path, svg).with_context(|| format!("cannot write {}", path.display()))
     }
 }
@@ -86,6 +92,7 @@ impl OutputArgs {
             warn_of(&findings.missing);
         }
         warn_of_mixed(&findings.mixed);
+        findings.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
         Ok(())
     }
 
@@ -127,6 +134,9 @@ pub fn warn_of(missing: &MissingKeys) {
         0 => {}
         1 => eprintln!("warning: 1 key is missing, and counted as empty: {}", named.join(", ")),
         count => eprintln!("warning: {count} keys are missing, and counted as empty: {}", named.join(", ")),
+    }
+    if missing.keys.iter().any(|key| key.contains("==")) {
+        eprintln!("note: = is a letter of keys; to compare a number, write == with a space before it");
     }
 }
 

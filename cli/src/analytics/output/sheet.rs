@@ -13,9 +13,7 @@ pub struct Sheet<'a> {
 
 impl<'a> Sheet<'a> {
     pub fn create(path: &'a Path) -> Result<Self> {
-        // All text is quoted, since some locales would otherwise start a new cell at a semicolon.
-        let writer = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_path(path);
-        Ok(Self { writer: writer.with_context(|| failure(path))?, path })
+        Ok(Self { writer: csv_writer().from_path(path).with_context(|| failure(path))?, path })
     }
 
     pub fn write(&mut self, row: &[String]) -> Result<()> {
@@ -31,7 +29,17 @@ fn failure(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-fn inert(field: &str) -> String {
+/// All text is quoted, since some locales would otherwise start a new cell at a semicolon.
+pub fn csv_writer() -> WriterBuilder {
+    let mut builder = WriterBuilder::new();
+    builder.quote_style(QuoteStyle::NonNumeric);
+    builder
+}
+
+/// A negative number is no formula, and stays a number.
+pub fn inert(field: &str) -> String {
     let field = printable(field);
-    if field.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{field}") } else { field }
+    let is_number =
+        field.strip_prefix('-').is_some_and(|rest| rest.bytes().all(|it| it.is_ascii_digit() || it == b'.'));
+    if field.trim_start().starts_with(['=', '+', '-', '@']) && !is_number { format!("'{field}") } else { field }
 }

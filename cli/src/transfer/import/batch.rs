@@ -19,11 +19,10 @@ pub type Outlet = Box<dyn FnMut(IngestRequest) -> Result<()>>;
 
 pub struct Batcher {
     database: u32,
-    /// The fields that are the same for every key: the dictionary and the expiry.
+    /// The fields that are the same for every key: those about the dictionary, and the expiry.
     template: IngestBatch,
     groups: Vec<Group>,
     group_of_key: HashMap<String, usize>,
-    selected: usize,
     pending_bytes: usize,
     requests: u64,
     outlet: Outlet,
@@ -40,35 +39,39 @@ struct Group {
 impl Batcher {
     pub fn new(database: u32, template: IngestBatch, outlet: Outlet) -> Self {
         let (groups, group_of_key) = Default::default();
-        Self { database, template, groups, group_of_key, selected: 0, pending_bytes: 0, requests: 0, outlet }
+        Self { database, template, groups, group_of_key, pending_bytes: 0, requests: 0, outlet }
     }
 
-    /// Selects the key that later ids are added to. Must be called before the first id is added.
-    pub fn select(&mut self, key: &str) {
-        self.selected = self.group_of_key.get(key).copied().unwrap_or_else(|| {
+    /// Returns the index by which ids are added to a key.
+    pub fn index_of(&mut self, key: &str) -> usize {
+        self.group_of_key.get(key).copied().unwrap_or_else(|| {
             self.group_of_key.insert(key.to_owned(), self.groups.len());
             self.groups.push(Group { key: key.to_owned(), ..Group::default() });
             self.groups.len() - 1
-        });
+        })
+    }
+
+    pub fn keys(&self) -> usize {
+        self.groups.len()
     }
 
     #[inline]
-    pub fn add_offset(&mut self, offset: u32) -> Result<()> {
-        self.make_room(OFFSET_BYTES)?.offsets.push(offset);
+    pub fn add_offset(&mut self, key: usize, offset: u32) -> Result<()> {
+        self.make_room(key, OFFSET_BYTES)?.offsets.push(offset);
         Ok(())
     }
 
-    pub fn add_name(&mut self, name: &str) -> Result<()> {
-        self.make_room(name.len() + TEXT_OVERHEAD_BYTES)?.names.push(name.to_owned());
+    pub fn add_name(&mut self, key: usize, name: &str) -> Result<()> {
+        self.make_room(key, name.len() + TEXT_OVERHEAD_BYTES)?.names.push(name.to_owned());
         Ok(())
     }
 
     #[inline]
-    fn make_room(&mut self, bytes: usize) -> Result<&mut Group> {
+    fn make_room(&mut self, key: usize, bytes: usize) -> Result<&mut Group> {
         if self.pending_bytes >= REQUEST_BYTES {
             self.flush()?;
         }
-        let group = &mut self.groups[self.selected];
+        let group = &mut self.groups[key];
         if group.is_empty() {
             let dictionary = self.template.dictionary.as_ref().map_or(0, String::len);
             self.pending_bytes += group.key.len() + dictionary + TEXT_OVERHEAD_BYTES;

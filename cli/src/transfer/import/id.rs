@@ -33,7 +33,7 @@ pub fn offset(cell: &[u8]) -> Result<u32, String> {
 /// Parses a name, removing surrounding spaces and the `.0` that a floating-point column adds to integers.
 pub fn name(cell: &[u8]) -> Result<&str, String> {
     let id = text(cell)?.trim();
-    if NO_VALUE.iter().chain(&SPREADSHEET_ERRORS).any(|word| id.eq_ignore_ascii_case(word)) {
+    if is_missing(id) || SPREADSHEET_ERRORS.iter().any(|word| id.eq_ignore_ascii_case(word)) {
         return Err(if id.is_empty() {
             "the id is empty".to_owned()
         } else {
@@ -54,6 +54,10 @@ pub fn name(cell: &[u8]) -> Result<&str, String> {
         return Err(format!("{} is a Roaring bitmap, not an id; import it from a file of its own", quoted(id)));
     }
     exact_name(whole.unwrap_or(id).as_bytes())
+}
+
+pub fn is_missing(cell: &str) -> bool {
+    NO_VALUE.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 pub fn exact_name(cell: &[u8]) -> Result<&str, String> {

@@ -17,19 +17,18 @@ use super::{
     list, list_header,
     loader::Loader,
     options::{Format, Options},
-    roaring_file, table,
+    parquet_file, roaring_file, table,
 };
 use crate::transfer::output::is_standard_stream;
 
 /// How many of a file's first bytes are used to detect its format.
 const HEAD_BYTES: u64 = 64 << 10;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-const FOREIGN_MAGICS: [(&[u8], &str); 5] = [
+const FOREIGN_MAGICS: [(&[u8], &str); 4] = [
     (b"PK\x03\x04", "a zip archive or an Excel workbook; unzip it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through `zstd -dc`"),
     (b"\xfd7zXZ\0", "compressed with xz; pipe it through `xz -dc`"),
-    (b"PAR1\x15", "a Parquet file; convert it to CSV or JSON Lines"),
 ];
 
 pub fn name(path: &Path) -> String {
@@ -59,8 +58,20 @@ pub fn read(path: &Path, options: &Options, progress: &ProgressBar, loader: &mut
     let file: Box<dyn Read> =
         if is_standard_stream(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let (mut head, mut bytes) = peek(progress.wrap_read(file))?;
-    if head.starts_with(GZIP_MAGIC) {
+    let is_gzipped = head.starts_with(GZIP_MAGIC);
+    if is_gzipped {
         (head, bytes) = peek(Gunzip(MultiGzDecoder::new(bytes)))?;
+    }
+    if head.starts_with(parquet_file::MAGIC) || options.format == Some(Format::Parquet) {
+        // A Parquet file's index is at its end, so a stream must be kept until that has come.
+        let (file, unread_bytes) = if is_gzipped || is_standard_stream(path) || !path.is_file() {
+            let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
+            io::copy(&mut bytes, &mut copy).map(|_| (copy, 0))?
+        } else {
+            (File::open(path)?, fs::metadata(path)?.len().saturating_sub(head.len() as u64))
+        };
+        loader.row_noun = "row";
+        return parquet_file::read(file, options, loader, |share| progress.inc((unread_bytes as f64 * share) as u64));
     }
     if let Some((_, what)) = FOREIGN_MAGICS.iter().find(|(magic, _)| head.starts_with(magic)) {
         bail!("this is {what}");
@@ -75,6 +86,7 @@ pub fn read(path: &Path, options: &Options, progress: &ProgressBar, loader: &mut
     match (options.format.or(json.map(|_| Format::Jsonl)), &options.id_column) {
         (Some(Format::Jsonl), Some(id)) => json::read(text, json.unwrap_or(json::Layout::Lines), id, options, loader),
         (Some(Format::Csv | Format::Tsv) | None, Some(id)) => table::read(Lines::new(text), id, options, loader),
+        (Some(Format::Parquet), _) => unreachable!("it was read above"),
         (Some(Format::Csv | Format::Tsv | Format::Jsonl), None) => bail!("say where the ids are with --id-column"),
         (Some(Format::Roaring), Some(_)) => bail!(roaring_file::NO_COLUMNS),
         (Some(Format::Ids | Format::Names), Some(_)) => bail!("a list has no columns; leave out --id-column"),

@@ -68,7 +68,8 @@ fn is_remark(line: &[u8]) -> bool {
 
 pub fn read(text: impl BufRead, layout: Layout, id_field: &str, options: &Options, loader: &mut Loader) -> Result<()> {
     let mut object = Vec::new();
-    let mut load = |line, text: &[u8]| load(Row { line, text }, id_field, options, loader);
+    let columns = options.columns();
+    let mut load = |line, text: &[u8]| load(Row { line, text }, id_field, &columns, options, loader);
     if layout == Layout::Lines {
         let mut lines = Lines::new(text);
         while lines.read(&mut object)? {
@@ -114,7 +115,7 @@ fn take_object(bytes: &mut Bytes<impl BufRead>, object: &mut Vec<u8>) -> Result<
     Ok(())
 }
 
-fn load(row: Row, id_field: &str, options: &Options, loader: &mut Loader) -> Result<()> {
+fn load(row: Row, id_field: &str, columns: &[&str], options: &Options, loader: &mut Loader) -> Result<()> {
     let text = row.text.trim_ascii_end();
     // An array's items keep their commas when they are copied out of it.
     let event = match serde_json::from_slice::<Object>(text.strip_suffix(b",").unwrap_or(text)) {
@@ -129,10 +130,25 @@ fn load(row: Row, id_field: &str, options: &Options, loader: &mut Loader) -> Res
             return loader.reject(row, &format!("not one JSON object: {cause}"));
         }
     };
+    let others = match columns.iter().map(|name| optional_cell(&event, name)).collect::<Result<Vec<_>, _>>() {
+        Ok(others) => others,
+        Err(cause) => return loader.reject(row, &cause),
+    };
+    let others = Vec::from_iter(others.iter().map(|cell| cell.trim().as_bytes()));
     let time = options.time_column.as_ref().map(|name| cell(&event, name)).transpose();
     match (cell(&event, id_field), time) {
-        (Ok(id), Ok(time)) => loader.add(row, id.as_bytes(), time.as_deref().map(str::as_bytes)),
-        (Err(cause), _) | (_, Err(cause)) => loader.reject(row, &cause),
+        (Ok(id), Ok(time)) => loader.add(row, id.as_bytes(), time.as_deref().map(str::as_bytes), &others),
+        (Err(cause), _) | (_, Err(cause)) if loader.wants(&others) => loader.reject(row, &cause),
+        _ => Ok(()),
+    }
+}
+
+/// A field that is absent or null counts as an empty cell.
+fn optional_cell<'a>(event: &'a Object, name: &str) -> Result<Cow<'a, str>, String> {
+    match field(event, name) {
+        None | Some(Value::Null) => Ok("".into()),
+        Some(Value::Bool(flag)) => Ok(flag.to_string().into()),
+        Some(_) => cell(event, name),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `--key-pattern`: names the key for an event's minute, hour, day, week or month.
+//! `--key-pattern`: names the key for an event's minute, hour, day, week or month, and for its cells.
 
 use anyhow::{Result, ensure};
 use jiff::{
@@ -7,11 +7,13 @@ use jiff::{
     fmt::strtime,
 };
 
+use super::template::Template;
+
 #[derive(Clone)]
 pub struct KeyPattern {
-    text: String,
-    /// The shortest unit of time that the pattern tells apart.
-    unit: Unit,
+    pub template: Template,
+    /// The shortest unit of time that the pattern tells apart. `None` if it has only columns.
+    unit: Option<Unit>,
     flaw: Option<&'static str>,
 }
 
@@ -24,6 +26,11 @@ enum Unit {
 
 impl KeyPattern {
     pub fn parse(text: &str) -> Result<Self, String> {
+        let template = Template::parse(text)?;
+        if !template.columns.is_empty() && template.literals().is_some() {
+            return Ok(Self { template, unit: None, flaw: None });
+        }
+        let text = &template.formats.join(" ");
         let key = |at: DateTime| {
             strtime::format(text, at).map_err(|error| format!("a key pattern spells a date and an hour: {error}"))
         };
@@ -50,7 +57,11 @@ impl KeyPattern {
         } else {
             None
         };
-        Ok(Self { text: text.to_owned(), unit, flaw })
+        Ok(Self { template, unit: Some(unit), flaw })
+    }
+
+    pub fn has_time(&self) -> bool {
+        self.unit.is_some()
     }
 
     /// Says why some days around New Year have no key, if the pattern mixes the calendar's year and the ISO week's.
@@ -61,18 +72,22 @@ impl KeyPattern {
     /// Returns the start of the day, hour or minute that a time is in, or `None` if that needs the missing `clock`.
     pub fn start(&self, date: Date, clock: Option<Time>) -> Option<DateTime> {
         Some(date.to_datetime(match self.unit {
-            Unit::Day => Time::midnight(),
-            Unit::Hour => time(clock?.hour(), 0, 0, 0),
-            Unit::Minute => time(clock?.hour(), clock?.minute(), 0, 0),
+            None => return Some(DateTime::default()),
+            Some(Unit::Day) => Time::midnight(),
+            Some(Unit::Hour) => time(clock?.hour(), 0, 0, 0),
+            Some(Unit::Minute) => time(clock?.hour(), clock?.minute(), 0, 0),
         }))
     }
 
-    pub fn key(&self, start: DateTime) -> Result<String> {
-        let key = strtime::format(&self.text, start)?;
+    /// Returns the text before each column and after the last, for the day, hour or minute that begins at `start`.
+    pub fn spelled(&self, start: DateTime) -> Result<Vec<String>> {
+        let parts: Vec<_> =
+            self.template.formats.iter().map(|part| strtime::format(part, start)).collect::<Result<_, _>>()?;
         if let Some(flaw) = self.flaw {
+            let key = parts.join("…");
             ensure!(start.year() == start.iso_week_date().year(), "{} would go to {key}: {flaw}", start.date());
         }
-        Ok(key)
+        Ok(parts)
     }
 }
 
@@ -91,7 +106,7 @@ mod tests {
 
     fn key(pattern: &str, at: &str) -> Result<String> {
         let (pattern, at) = (KeyPattern::parse(pattern).map_err(anyhow::Error::msg)?, at.parse::<DateTime>()?);
-        pattern.key(pattern.start(at.date(), Some(at.time())).unwrap())
+        Ok(pattern.spelled(pattern.start(at.date(), Some(at.time())).unwrap())?.concat())
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Receives the rows from the readers of all formats. Each row is added to its key, reported as bad, or counted as a
-//! line that holds no data; no row is silently dropped.
+//! Receives the rows from the readers of all formats. Each row is added to its keys, reported as bad, or counted as
+//! unwanted or as a line that holds no data; no row is silently dropped.
 
 use std::{
     collections::BTreeMap,
@@ -8,9 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use bitshard_core::Scale;
 use bitshard_proto::v1::{Expiry, IngestBatch, expiry::When};
 use indicatif::ProgressBar;
-use jiff::civil::DateTime;
 use serde_json::json;
 
 use super::{
@@ -18,7 +18,10 @@ use super::{
     batch::{Batcher, Outlet},
     id, input,
     options::{Format, Options},
+    per_user::Facts,
+    targets::{Effect, Targets},
     time::{Calendar, Unreadable},
+    users::{Assign, Users},
 };
 use crate::transfer::{
     output::{Journal, is_standard_stream},
@@ -51,111 +54,164 @@ pub struct PassedLines {
 }
 
 pub struct Totals {
+    /// How many ids the rows had.
+    pub rows: u64,
     /// How many rows went to each key.
     pub keys: BTreeMap<String, u64>,
     pub rejected: u64,
+    /// How many rows `--where` has left out.
+    pub unwanted: u64,
+    /// How many rows each pattern, property or number has left out for an empty cell.
+    pub empty: BTreeMap<String, u64>,
     pub passed: BTreeMap<Passed, PassedLines>,
     pub requests: u64,
+    /// The keys that the facts about properties stand for.
+    pub property_keys: Vec<String>,
+    /// One for each key of numbers.
+    pub scales: Vec<Scale>,
 }
 
-impl Totals {
-    pub fn rows(&self) -> u64 {
-        self.keys.values().sum()
-    }
+/// What an import needs of its cluster while it reads.
+pub struct Cluster {
+    pub database: u32,
+    pub outlet: Outlet,
+    /// `None` in a dry run.
+    pub assign: Option<Assign>,
+    /// Those of the keys of numbers that exist.
+    pub scales: BTreeMap<String, Scale>,
 }
 
 pub struct Loader<'a> {
     options: &'a Options,
-    batcher: Batcher,
+    targets: Targets<'a>,
+    users: Users,
     calendar: Calendar,
-    /// The start of the day, hour or minute whose key the batcher has selected.
-    selected: Option<DateTime>,
+    /// What the current row does. The first `file_effects` of them are the same for every row of the file.
+    effects: Vec<Effect>,
+    file_effects: usize,
     file: String,
+    /// What a row's number counts in this file.
+    pub row_noun: &'static str,
     rejects: Option<Journal>,
+    rows: u64,
     rejected: u64,
+    unwanted: u64,
     passed: BTreeMap<Passed, PassedLines>,
     progress: ProgressBar,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(options: &'a Options, database: u32, progress: ProgressBar, outlet: Outlet) -> Result<Self> {
+    pub fn new(options: &'a Options, cluster: Cluster, progress: ProgressBar) -> Result<Self> {
+        let Cluster { database, outlet, assign, scales } = cluster;
         let template = IngestBatch {
             dictionary: options.dictionary.clone(),
             expiry: options.ttl_ms.map(|ttl_ms| Expiry { when: Some(When::TtlMs(ttl_ms)) }),
+            offsets_are_from_dictionary: options.dictionary.is_some(),
             ..IngestBatch::default()
         };
+        let (facts, assign) =
+            ((!options.dry_run).then(Facts::default), assign.filter(|_| !options.has_one_key_for_a_row()));
         let input_zone = options.input_time_zone.clone();
         Ok(Self {
             options,
-            batcher: Batcher::new(database, template, outlet),
+            targets: Targets::new(options, &scales),
+            users: Users::new(Batcher::new(database, template, outlet), facts, assign),
             calendar: Calendar::new(options.time_format.clone(), options.time_zone.clone(), input_zone),
-            selected: None,
+            effects: Vec::new(),
+            file_effects: 0,
             file: String::new(),
+            row_noun: "line",
             rejects: options.rejects.as_deref().map(Journal::create).transpose()?,
+            rows: 0,
             rejected: 0,
+            unwanted: 0,
             passed: BTreeMap::new(),
             progress,
         })
     }
 
     pub fn start_file(&mut self, path: &Path) -> Result<()> {
-        self.file = input::name(path);
+        (self.file, self.row_noun) = (input::name(path), "line");
         self.calendar.start_file();
-        if let Some(key) = &self.options.key {
-            self.batcher.select(key);
-        } else if let Some(prefix) = &self.options.key_prefix {
-            let stem = stem(path).with_context(|| format!("{} has no name to make a key of; use --key", self.file))?;
-            self.batcher.select(&format!("{prefix}{stem}"));
-        }
+        self.targets.numbers.iter_mut().for_each(|number| number.amounts.start_file());
+        let own_key = |prefix| {
+            let stem = stem(path).with_context(|| format!("{} has no name to make a key of; use --key", self.file));
+            stem.map(|stem| format!("{prefix}{stem}"))
+        };
+        let key = self.options.key_prefix.as_ref().map(own_key).transpose()?.or(self.options.key.clone());
+        self.effects = key.iter().map(|key| Effect::Bit(self.users.batcher.index_of(key))).collect();
+        self.file_effects = self.effects.len();
         Ok(())
+    }
+
+    pub fn file(&self) -> &str {
+        &self.file
     }
 
     #[inline]
     pub fn add_offset(&mut self, offset: u32) -> Result<()> {
-        self.batcher.add_offset(offset)
+        self.rows += 1;
+        self.users.add_offset(offset, &self.effects)
     }
 
-    /// Adds a row's id, or each id if the cell holds an array. With a key pattern, `time` decides the key.
-    pub fn add(&mut self, row: Row, cell: &[u8], time: Option<&[u8]>) -> Result<()> {
-        if let Some(time) = time
-            && let Err(cause) = self.select(row, time)?
-        {
+    /// Adds a row's id, or each id if the cell holds an array. `cells` has one for each of [`Options::columns`].
+    pub fn add(&mut self, row: Row, cell: &[u8], time: Option<&[u8]>, cells: &[&[u8]]) -> Result<()> {
+        if !self.wants(cells) {
+            return Ok(());
+        }
+        let (noun, line) = (self.row_noun, row.line);
+        let time = match time.map(|time| self.calendar.local(&String::from_utf8_lossy(time))).transpose() {
+            Ok(time) => time,
+            Err(Unreadable::Bad(cause)) => return self.reject(row, &cause),
+            // Always fatal: skipping ambiguous dates would lose the first twelve days of each month.
+            Err(Unreadable::Ambiguous(cause)) => bail!("{noun} {line}: {cause}"),
+        };
+        let (ids, only) = match array::in_cell(cell, self.takes_names()) {
+            None => match self.read_id(cell) {
+                Ok(id) => (Vec::new(), Some(id)),
+                Err(cause) => return self.reject(row, &cause),
+            },
+            Some(Ok(ids)) => (ids, None),
+            Some(Err(_)) => return self.reject(row, &format!("{} is not a whole array of ids", quoted(cell))),
+        };
+        self.effects.truncate(self.file_effects);
+        let judged = self.targets.judge(cells, time.as_ref(), &mut self.users.batcher, &mut self.effects);
+        if let Err(cause) = judged.with_context(|| format!("{noun} {line}"))? {
             return self.reject(row, &cause);
         }
-        match array::in_cell(cell, self.takes_names()) {
-            None => self.add_id(row, cell),
-            Some(Ok(ids)) => ids.iter().try_for_each(|id| self.add_id(row, id)),
-            Some(Err(_)) => self.reject(row, &format!("{} is not a whole array of ids", quoted(cell))),
-        }
+        only.map_or(Ok(()), |id| self.add_user(id))?;
+        ids.iter().try_for_each(|id| self.add_id(row, id))
     }
 
-    /// Adds one id to the selected key.
+    /// Returns whether `--where` wants a row, and counts the row if it does not.
+    pub fn wants(&mut self, cells: &[&[u8]]) -> bool {
+        let is_wanted = self.targets.wants(cells);
+        self.unwanted += u64::from(!is_wanted);
+        is_wanted
+    }
+
+    /// Adds one id to the current row's keys.
     pub fn add_id(&mut self, row: Row, id: &[u8]) -> Result<()> {
-        let added = match (self.takes_names(), self.options.format) {
-            (false, _) => id::offset(id).map(|offset| self.batcher.add_offset(offset)),
-            (true, Some(Format::Names)) => id::exact_name(id).map(|name| self.batcher.add_name(name)),
-            (true, _) => id::name(id).map(|name| self.batcher.add_name(name)),
-        };
-        added.unwrap_or_else(|cause| self.reject(row, &cause))
+        match self.read_id(id) {
+            Ok(id) => self.add_user(id),
+            Err(cause) => self.reject(row, &cause),
+        }
     }
 
-    /// Selects the key for a time. The inner error spoils one row, and the outer one ends the import.
-    fn select(&mut self, row: Row, time: &[u8]) -> Result<Result<(), String>> {
-        let Some(pattern) = &self.options.key_pattern else { return Ok(Ok(())) };
-        let (date, clock) = match self.calendar.local(&String::from_utf8_lossy(time)) {
-            Ok(local) => local,
-            Err(Unreadable::Bad(cause)) => return Ok(Err(cause)),
-            // Always fatal: skipping ambiguous dates would lose the first twelve days of each month.
-            Err(Unreadable::Ambiguous(cause)) => bail!("line {}: {cause}", row.line),
-        };
-        let Some(start) = pattern.start(date, clock) else {
-            return Ok(Err(format!("the time {} has no hour, which the key pattern needs", quoted(time))));
-        };
-        if self.selected != Some(start) {
-            self.batcher.select(&pattern.key(start).with_context(|| format!("line {}", row.line))?);
-            self.selected = Some(start);
+    fn read_id<'c>(&self, cell: &'c [u8]) -> Result<Id<'c>, String> {
+        match (self.takes_names(), self.options.format) {
+            (false, _) => id::offset(cell).map(Id::Offset),
+            (true, Some(Format::Names)) => id::exact_name(cell).map(Id::Name),
+            (true, _) => id::name(cell).map(Id::Name),
         }
-        Ok(Ok(()))
+    }
+
+    fn add_user(&mut self, id: Id) -> Result<()> {
+        self.rows += 1;
+        match id {
+            Id::Offset(offset) => self.users.add_offset(offset, &self.effects),
+            Id::Name(name) => self.users.add_name(name, &self.effects),
+        }
     }
 
     pub fn takes_names(&self) -> bool {
@@ -172,13 +228,14 @@ impl<'a> Loader<'a> {
     /// Reports a bad row. Returns an error unless the user chose to continue past bad rows.
     pub fn reject(&mut self, row: Row, cause: &str) -> Result<()> {
         self.rejected += 1;
+        let (noun, line) = (self.row_noun, row.line);
         if let Some(rejects) = &mut self.rejects {
             let text = String::from_utf8_lossy(row.text);
             rejects.add(&json!({ "file": self.file, "line": row.line, "cause": cause, "row": text }))
         } else if self.options.skip_bad_rows {
-            Ok(self.progress.suspend(|| writeln!(io::stderr(), "{}: line {}: {cause}", self.file, row.line))?)
+            Ok(self.progress.suspend(|| writeln!(io::stderr(), "{}: {noun} {line}: {cause}", self.file))?)
         } else {
-            bail!("line {}: {cause} (to go on past bad rows, use --rejects FILE or --skip-bad-rows)", row.line)
+            bail!("{noun} {line}: {cause} (to go on past bad rows, use --rejects FILE or --skip-bad-rows)")
         }
     }
 
@@ -192,11 +249,31 @@ impl<'a> Loader<'a> {
         Ok(self.progress.suspend(|| writeln!(io::stderr(), "warning: {}: line {line}: {doubt}", self.file))?)
     }
 
-    pub fn finish(mut self) -> Result<Totals> {
+    pub fn finish(mut self) -> Result<(Totals, Facts)> {
         self.rejects.as_mut().map(Journal::flush).transpose()?;
-        let (requests, keys) = self.batcher.finish()?;
-        Ok(Totals { keys, rejected: self.rejected, passed: self.passed, requests })
+        let (batcher, facts) = self.users.finish()?;
+        let (requests, mut keys) = batcher.finish()?;
+        let Targets { numbers, property_keys, empty, .. } = self.targets;
+        keys.extend(property_keys.iter().cloned());
+        keys.extend(numbers.iter().filter(|it| it.rows > 0).map(|number| (number.given.key.clone(), number.rows)));
+        let totals = Totals {
+            rows: self.rows,
+            keys,
+            rejected: self.rejected,
+            unwanted: self.unwanted,
+            empty: empty.into_iter().map(|(target, rows)| (target.to_owned(), rows)).collect(),
+            passed: self.passed,
+            requests,
+            property_keys: property_keys.into_iter().map(|(key, _)| key).collect(),
+            scales: numbers.iter().map(|number| number.scale.unwrap_or(number.amounts.places)).collect(),
+        };
+        Ok((totals, facts))
     }
+}
+
+enum Id<'a> {
+    Offset(u32),
+    Name(&'a str),
 }
 
 /// Returns the file's name without its extension and without a final `.gz`.

@@ -4,13 +4,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use bitshard_proto::v1::{IngestRequest, bitmaps_client::BitmapsClient};
 use bitshard_query::{printable, quote};
 
-use crate::{
-    client::{Connection, id_spaces},
-    transfer::counted,
-};
+use crate::{analytics::Client, client::id_spaces, transfer::counted};
 
 pub struct Mixing {
     /// The import's dictionary, if it has one.
@@ -26,13 +22,12 @@ impl Mixing {
         Self { added, seen: HashSet::new(), mixed: BTreeMap::new() }
     }
 
-    pub async fn look_at(&mut self, api: &mut BitmapsClient<Connection>, request: &IngestRequest) {
-        let keys = request.batches.iter().map(|batch| &batch.key);
+    pub async fn look_at(&mut self, client: &mut Client, keys: impl Iterator<Item = &String>) {
         let new_keys: Vec<_> = keys.filter(|&key| !self.seen.contains(key) && self.seen.insert(key.clone())).collect();
         if new_keys.is_empty() {
             return;
         }
-        for (key, had) in new_keys.iter().zip(id_spaces(api, request.database, &new_keys).await) {
+        for (key, had) in new_keys.iter().zip(id_spaces(&mut client.api, client.database, &new_keys).await) {
             if let Some(had) = had.filter(|had| *had != self.added) {
                 self.mixed.entry(had).or_default().push(quote(key.as_bytes()));
             }

@@ -1,8 +1,10 @@
-//! `bitshard import`: sets bits from files of events or ids.
+//! `bitshard import`: sets bits, properties and numbers from files of events or ids, which it reads once.
 //!
-//! One thread reads the files and builds requests, which pass through a bounded queue to the router's `Ingest` stream.
-//! An import only sets bits and adds names, so it is safe to run again, whether or not it failed.
+//! One thread reads the files and builds requests, which pass through a bounded queue to the router's `Ingest` stream. It
+//! also collects *facts*: what each row says of its user's properties and numbers. Those are stored in the end. No step adds
+//! to what an earlier run has added, so an import is safe to run again, whether or not it failed.
 
+mod amount;
 mod array;
 mod batch;
 mod cells;
@@ -17,88 +19,139 @@ mod loader;
 mod margins;
 mod mixing;
 mod options;
+mod parquet_file;
+mod per_user;
 mod quoting;
 mod roaring_file;
+mod store;
+mod summary;
 mod table;
+mod targets;
+mod template;
 #[cfg(test)]
 mod tests;
 mod time;
+mod users;
 
-use std::thread;
+use std::{sync::Arc, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use bitshard_proto::v1::{IngestRequest, bitmaps_client::BitmapsClient};
+use bitshard_proto::v1::{AssignNamesRequest, IngestRequest};
 use indicatif::ProgressBar;
-use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
 use tokio_stream::wrappers::ReceiverStream;
 
 pub use self::options::Args;
 use self::{
     key_pattern::KeyPattern,
-    loader::{Loader, Passed, PassedLines, Totals},
+    loader::{Cluster, Loader, Totals},
     mixing::Mixing,
     options::Options,
+    per_user::Facts,
+    store::{Store, Stored},
+    summary::summary,
+    users::Assign,
 };
-use super::{counted, output::Summary};
-use crate::client::{Connection, progress_bar, refused};
+use crate::{
+    analytics::Client,
+    client::{progress_bar, refused},
+};
 
 /// The most requests that may wait to be sent, in addition to those that the router is working on.
 const QUEUED_REQUESTS: usize = 2;
+const STOPPED: &str = "the import stopped partway; it is safe to run again";
 
-pub async fn run(Args { options, client }: Args) -> Result<()> {
-    let (dry_run, mut mixing) = (options.dry_run, Mixing::new(options.dictionary.as_deref()));
-    let total_bytes = input::total_bytes(&options)?;
-    if let Some(flaw) = options.key_pattern.as_ref().and_then(KeyPattern::flaw) {
-        eprintln!("warning: {flaw}");
-    }
-    let connection = if dry_run { None } else { Some(client.connect().await?) };
+pub async fn run(Args { options, client: flags }: Args) -> Result<()> {
+    options.check()?;
+    let options = Arc::new(options);
+    let (mut mixing, total_bytes) = (Mixing::new(options.dictionary.as_deref()), input::total_bytes(&options)?);
+    options.key_pattern.iter().filter_map(KeyPattern::flaw).for_each(|flaw| eprintln!("warning: {flaw}"));
+    let mut client = if options.dry_run { None } else { Some(Client::connect(&flags).await?) };
+    let scales =
+        if let Some(client) = &mut client { store::scales(client, &options).await? } else { Default::default() };
     let progress = progress_bar("importing", total_bytes, "bytes");
 
     let (requests, mut queue) = mpsc::channel(QUEUED_REQUESTS);
     let (finished, reading) = oneshot::channel();
-    let bar = progress.clone();
+    let (bar, reader_options, assigning, runtime) =
+        (progress.clone(), options.clone(), client.clone(), Handle::current());
     // Use a plain thread: at exit, the Tokio runtime would wait for a thread of its own that is blocked on stdin.
     thread::spawn(move || {
         let send = move |request| requests.blocking_send(request).ok().context("the router ended the import early");
-        finished.send(read(&options, client.db, &bar, Box::new(send)))
+        let assign =
+            assigning.zip(reader_options.dictionary.clone()).map(|(client, name)| assigner(client, name, runtime));
+        let cluster = Cluster { database: flags.db, outlet: Box::new(send), assign, scales };
+        finished.send(read(&reader_options, cluster, &bar)).ok()
     });
 
-    let written = match connection {
-        Some(connection) => {
-            let written = ingest(connection, queue, &mut mixing).await;
-            progress.suspend(|| mixing.warn());
-            Some(written.context("the import stopped; it is safe to run again")?)
+    let written = match &client {
+        Some(client) => {
+            let written = ingest(client.clone(), queue, &mut mixing).await;
+            Some(
+                written
+                    .inspect_err(|_| progress.suspend(|| mixing.warn()))
+                    .context("the import stopped; it is safe to run again")?,
+            )
         }
         None => {
             while queue.recv().await.is_some() {}
             None
         }
     };
-    let totals = reading.await?;
+    let read = reading.await?;
     progress.finish_and_clear();
-    let totals = totals.map_err(|error| match &written {
-        Some(written) if written.requests > 0 => error.context("the import stopped partway; it is safe to run again"),
+    let (totals, facts) = read.inspect_err(|_| mixing.warn()).map_err(|error| match &written {
+        Some(written) if written.requests > 0 => error.context(STOPPED),
         Some(_) => error.context("nothing was imported"),
         None => error,
     })?;
-    if let Some(written) = &written {
-        ensure!(written.requests == totals.requests, "the router ended the import early; it is safe to run again");
+    let mut stored = None;
+    if let Some((mut client, Written { requests, new_bits })) = client.zip(written) {
+        ensure!(requests == totals.requests, "the router ended the import early; it is safe to run again");
+        let numbers = options.numbers().map(|(number, _)| &number.key);
+        mixing.look_at(&mut client, totals.property_keys.iter().chain(numbers)).await;
+        mixing.warn();
+        let _progress = options.has_facts().then(|| progress_bar("storing properties and numbers", None, "steps"));
+        let store = Store {
+            client,
+            options: &options,
+            totals: &totals,
+            stored: Stored { new_bits, ..Stored::default() },
+            created: None,
+        };
+        stored = Some(store.write(facts).await.context(STOPPED)?);
     }
-    summary(&totals, written.map(|written| written.new_bits)).print(client.json);
-    if totals.rows() == 0 && totals.rejected > 0 {
+    summary(&totals, stored.as_ref()).print(flags.json);
+    if totals.rows == 0 && totals.rejected > 0 {
         bail!("every row was rejected");
     }
     Ok(())
 }
 
-fn read(options: &Options, database: u32, progress: &ProgressBar, send: batch::Outlet) -> Result<Totals> {
-    let mut loader = Loader::new(options, database, progress.clone(), send)?;
+fn read(options: &Options, cluster: Cluster, progress: &ProgressBar) -> Result<(Totals, Facts)> {
+    let mut loader = Loader::new(options, cluster, progress.clone())?;
     for path in &options.files {
         loader.start_file(path)?;
         input::read(path, options, progress, &mut loader).with_context(|| input::name(path))?;
     }
     loader.finish()
+}
+
+/// Returns what the reading thread calls to get offsets for names.
+fn assigner(mut client: Client, dictionary: String, runtime: Handle) -> Assign {
+    Box::new(move |names| {
+        let request = AssignNamesRequest {
+            dictionary: dictionary.clone(),
+            names,
+            database: client.database,
+            ..Default::default()
+        };
+        let offsets = runtime.block_on(client.api.assign_names(request)).map_err(refused)?.into_inner().offsets;
+        offsets.into_iter().map(|offset| Ok(offset.try_into()?)).collect()
+    })
 }
 
 #[derive(Default)]
@@ -107,16 +160,11 @@ struct Written {
     new_bits: u64,
 }
 
-async fn ingest(
-    connection: Connection,
-    mut queue: mpsc::Receiver<IngestRequest>,
-    mixing: &mut Mixing,
-) -> Result<Written> {
-    let (mut router, (checked, requests)) = (BitmapsClient::new(connection), mpsc::channel(1));
-    let mut asker = router.clone();
+async fn ingest(mut client: Client, mut queue: mpsc::Receiver<IngestRequest>, mixing: &mut Mixing) -> Result<Written> {
+    let (mut router, (checked, requests)) = (client.api.clone(), mpsc::channel(1));
     let check = async move {
         while let Some(request) = queue.recv().await {
-            mixing.look_at(&mut asker, &request).await;
+            mixing.look_at(&mut client, request.batches.iter().map(|batch| &batch.key)).await;
             if checked.send(request).await.is_err() {
                 break;
             }
@@ -133,42 +181,4 @@ async fn ingest(
         anyhow::Ok(written)
     };
     tokio::try_join!(check, send).map(|((), written)| written)
-}
-
-/// `new_bits` is absent in a dry run.
-fn summary(totals: &Totals, new_bits: Option<u64>) -> Summary {
-    let rows = counted(totals.rows(), "row");
-    let keys = match (totals.keys.keys().next(), totals.keys.keys().next_back()) {
-        (Some(first), Some(last)) if first != last => format!("{} keys, {first} to {last}", totals.keys.len()),
-        (Some(only), _) => only.clone(),
-        _ => "no key".to_owned(),
-    };
-    let mut text = match new_bits {
-        Some(new_bits) => format!("Imported {rows} into {keys}: {}.", counted(new_bits, "new bit")),
-        None => format!("Would import {rows} into {keys}."),
-    };
-    if totals.rejected > 0 {
-        text += &format!(" Rejected {}.", counted(totals.rejected, "bad row"));
-    }
-    for (kind, PassedLines { count, example }) in &totals.passed {
-        let what = match kind {
-            Passed::Title => format!("{} above the header", counted(*count, "line")),
-            Passed::Header => format!("{} ({example})", counted(*count, "header line")),
-            Passed::Frame => format!("{} around the data ({example})", counted(*count, "line")),
-            Passed::Total => format!("{} of totals ({example})", counted(*count, "row")),
-        };
-        text += &format!(" Passed over {what}.");
-    }
-    let passed = |kind| totals.passed.get(&kind).map_or(0, |lines| lines.count);
-    let json = json!({
-        "rows": totals.rows(),
-        "new_bits": new_bits,
-        "rejected": totals.rejected,
-        "title_lines": passed(Passed::Title),
-        "header_lines": passed(Passed::Header),
-        "frame_lines": passed(Passed::Frame),
-        "total_rows": passed(Passed::Total),
-        "keys": totals.keys,
-    });
-    Summary { json, text }
 }

@@ -21,7 +21,7 @@ const HEADER_LINES: u64 = 100;
 /// The candidate delimiters. If several split the header into equally many cells, the last one listed wins.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 /// How many of a header's names an error lists.
-const LISTED_COLUMNS: usize = 30;
+pub const LISTED_COLUMNS: usize = 30;
 /// The most lines without data that may follow a closing row of totals.
 const FOOTER_LINES: usize = 10;
 
@@ -29,6 +29,8 @@ pub struct Layout {
     pub delimiter: u8,
     id: usize,
     time: Option<usize>,
+    /// One for each of [`Options::columns`].
+    others: Vec<usize>,
     /// A row with fewer cells than `least_cells`, or with text past `most_cells`, has lost or gained a delimiter. Its
     /// cells have shifted, so the row is rejected.
     least_cells: usize,
@@ -72,7 +74,7 @@ pub fn read(mut lines: Lines<impl BufRead>, id_column: &str, options: &Options, 
             if line < below_header + HEADER_LINES {
                 ids_have_form &= id::has_id_form(id);
             }
-            loader.add(row, id, time)?;
+            loader.add(row, id, time, &Vec::from_iter(layout.others.iter().map(|&place| cells.get(place))))?;
         }
     }
     Ok(())
@@ -166,7 +168,8 @@ fn find_layout(
     if widest.filled() == 0 && lines.number() < HEADER_LINES {
         return Ok(None);
     }
-    let wanted: Vec<_> = [Some(id_column), options.time_column.as_deref()].into_iter().flatten().collect();
+    let wanted: Vec<_> =
+        [Some(id_column), options.time_column.as_deref()].into_iter().flatten().chain(options.columns()).collect();
     let missing = wanted.iter().filter(|name| !matches!(find(widest.iter(), name), Ok(Some(_))));
     bail!(
         "no header has the column {}; the likeliest one has {}. If there is none, use --no-header",
@@ -205,8 +208,9 @@ impl Layout {
             Some(None) => return Ok(None),
             time => time.flatten(),
         };
+        let Some(others) = options.columns().into_iter().map(place).collect::<Result<_>>()? else { return Ok(None) };
         let id_name = (!options.no_header).then(|| plain_name(id_column));
-        Ok(Some(Self { delimiter, id, time, least_cells: cells.filled(), most_cells: cells.len(), id_name }))
+        Ok(Some(Self { delimiter, id, time, others, least_cells: cells.filled(), most_cells: cells.len(), id_name }))
     }
 
     pub fn fits(&self, cells: &Cells) -> bool {

@@ -30,8 +30,9 @@ fn requests(flags: &str, content: impl AsRef<[u8]>) -> (Vec<IngestRequest>, Resu
         outlet.borrow_mut().push(request);
         Ok(())
     };
-    let totals = read(&line.options, 0, &ProgressBar::hidden(), Box::new(outlet));
-    (sent.take(), totals)
+    let cluster = Cluster { database: 0, outlet: Box::new(outlet), assign: None, scales: Default::default() };
+    let read = line.options.check().and_then(|()| read(&line.options, cluster, &ProgressBar::hidden()));
+    (sent.take(), read.map(|(totals, _)| totals))
 }
 
 #[track_caller]
@@ -188,7 +189,7 @@ fn a_giant_line_goes_out_in_bounded_sorted_requests() {
     let count = 1_100_000;
     let text: String = (0..count).rev().map(|id| format!("{id},")).collect();
     let (sent, totals) = requests("--key k", text);
-    assert_eq!(totals.unwrap().rows(), u64::from(count));
+    assert_eq!(totals.unwrap().rows, u64::from(count));
     let [first, second] = [0, 1].map(|index| &sent[index].batches[0].offsets);
     assert!(first.len() <= bitshard_core::limits::ITEMS);
     assert!(second.iter().chain(first).copied().eq(0..count));
@@ -333,7 +334,7 @@ fn arrays_give_their_items() {
     assert_refused("--key k", "\"1,000\"\n", "stray quote");
     assert_refused("--key k", "[[1,1772323200],[2,1772323200]]", "may be the rows of a table");
     assert_eq!(loaded("--key k --format ids", "{1,2}\n{3,4}"), "k=1,2,3,4");
-    assert_eq!(requests("--key k", format!("{:?}", Vec::from_iter(0..100_000))).1.unwrap().rows(), 100_000);
+    assert_eq!(requests("--key k", format!("{:?}", Vec::from_iter(0..100_000))).1.unwrap().rows, 100_000);
 }
 
 #[test]
@@ -392,7 +393,7 @@ fn no_bytes_cause_a_panic() {
         }
         for flags in [EVENTS, "--key k --format ids", NAMES] {
             if let (sent, Ok(totals)) = requests(&format!("{flags} --rejects /dev/null"), &bytes) {
-                assert_eq!(sent.is_empty(), totals.rows() == 0);
+                assert_eq!(sent.is_empty(), totals.rows == 0);
             }
         }
     }
@@ -403,4 +404,41 @@ fn a_list_is_read_from_numpy_and_above_a_total_with_its_figure() {
     assert_eq!(loaded("--key k", "array([1, 2, 3])\n"), "k=1,2,3");
     assert_eq!(loaded(NAMES, "array(['ann', 'bob'])\n"), "k=ann,bob");
     assert_eq!(loaded(NAMES, "ann\nbob\nGrand Total: 2\n"), loaded(NAMES, "ann\nbob\nGrand Total\n"));
+}
+
+#[test]
+fn a_row_goes_into_each_pattern_whose_cells_it_has() {
+    let flags = "--id-column u --time-column t --key-pattern e:%{Event}:%d --key-pattern %{geo.city} \
+        --where env=prod --where env=beta --where event!=ping";
+    let table = "u,t,event,env,geo.city\n1,2026-03-01,%F,prod,Oslo\n2,2026-03-02,,beta,Oslo\n\
+        3,2026-03-02,buy,dev,Rome\nbad,row,ping,prod,\n4,2026-03-02,buy,prod,\n";
+    let objects = r#"{"u":1,"t":"2026-03-01","event":"%F","env":"prod","geo":{"city":"Oslo"}}
+        {"u":2,"t":"2026-03-02","event":null,"env":"beta","geo":{"city":"Oslo"}}
+        {"u":3,"t":"2026-03-02","event":"buy","env":"dev"}
+        {"event":"ping","env":"prod"}
+        {"u":4,"t":"2026-03-02","event":"buy","env":"prod","geo":null}"#;
+    for file in [table, objects] {
+        assert_eq!(loaded(flags, file), "e:%F:01=1 Oslo=1,2 e:buy:02=4");
+        let Totals { rows, unwanted, empty, .. } = requests(flags, file).1.unwrap();
+        assert_eq!((rows, unwanted, Vec::from_iter(empty.into_values())), (3, 2, vec![1, 1]));
+    }
+}
+
+#[test]
+fn columns_and_flags_that_cannot_work_are_named() {
+    let table = "u,c,n\n1,a,1.5\n2,b,x\n3,c,1\n";
+    for (flags, cause) in [
+        ("--key-pattern k:%{c} --max-keys 2", r#"line 4: the column "c" would give k:%{c} more than 2 keys"#),
+        ("--key-pattern k:%{country}", r#"no header has the column "country""#),
+        ("--key-pattern k:%{c}:%F", "needs --time-column"),
+        ("--sum s=n", r#"line 3: in the column "n", "x" is not a number"#),
+        (
+            "--number s=n --scale 0",
+            r#"line 2: in the column "n", 1.5 has more decimal places than the 0 that "s" keeps"#,
+        ),
+        ("--sum s=n --number s=n", r#"the key "s" is named twice"#),
+        ("--property c:%{c} --key-pattern c:%{c}:%{n}", "give the property a prefix of its own"),
+    ] {
+        assert_refused(&format!("--id-column u {flags}"), table, cause);
+    }
 }

@@ -10,9 +10,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS, Piece, Span, stored::Damage};
 use bitshard_core::{
+    Kind,
     command::{Command, Expression, FieldOp, Inspect, Op, ReadOp, WriteOp},
     limits::PIECE_BYTES,
     program::Step,
+    sliced::SliceLabel,
     source::{Operand, Source},
 };
 
@@ -46,6 +48,10 @@ impl ColdChunks {
         if !value.is_ready(chunks.clone()) {
             self.0.push((value.clone(), chunks));
         }
+    }
+
+    fn add_whole(&mut self, value: &Value) {
+        value.slices().iter().for_each(|slice| self.add(slice, 0..CHUNKS));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,7 +89,7 @@ pub struct ColdFinder<'a> {
     /// About the most that the writes will copy from segments to the heap.
     pub copied_bytes: u64,
     /// The stored values that earlier commands may have put into each key.
-    moved: BTreeMap<Address, Vec<&'a Bitmap>>,
+    moved: BTreeMap<Address, Vec<&'a Value>>,
     /// Whether an earlier command may have changed a length, from which negative ranges count.
     has_written: bool,
 }
@@ -121,8 +127,10 @@ impl<'a> ColdFinder<'a> {
     /// A piece replaces chunks without reading them, but one that shortens a value cuts its last chunk.
     fn add_stage_entry(&mut self, StageEntry { id, fragments, .. }: &StageEntry) {
         for fragment in &fragments.fragments {
-            if let Some(bits) = self.state.stages.record(*id, fragment.into()).and_then(|old| stored(&old.value)) {
-                let len = Piece::peek_value_len(&fragment.piece).unwrap_or(0);
+            let (mut piece, old) = (fragment.piece.clone(), self.state.stages.record(*id, fragment.into()));
+            let label = (fragment.kind == Kind::Numbers).then(|| SliceLabel::take(&mut piece).ok()).flatten();
+            if let Some(bits) = old.and_then(|old| old.value.slices().get(label.map_or(0, |label| label.index))) {
+                let len = Piece::peek_value_len(&piece).unwrap_or(0);
                 self.cold.add(bits, if len < bits.len() { chunks_of(len * 8..len * 8 + 1) } else { 0..0 });
             }
         }
@@ -135,11 +143,13 @@ impl<'a> ColdFinder<'a> {
         }
         for value in self.values_of(key) {
             let (mut last, has_written) = (None, self.has_written);
-            touched_bits(&command.op, value.len(), has_written, &mut |bits| {
+            touched_bits(&command.op, value.slices()[0].len(), has_written, &mut |bits| {
                 let chunks = chunks_of(bits);
                 if last.replace(chunks.clone()).is_none_or(|last| last != chunks) {
-                    self.copied_bytes += if command.writes() { most_copied(value, &chunks) } else { 0 };
-                    self.cold.add(value, chunks);
+                    for slice in value.slices() {
+                        self.copied_bytes += if command.writes() { most_copied(slice, &chunks) } else { 0 };
+                        self.cold.add(slice, chunks.clone());
+                    }
                 }
             });
         }
@@ -165,36 +175,36 @@ impl<'a> ColdFinder<'a> {
                 self.note_moved(key, staged(result));
             }
             _ => {
-                from_stages.for_each(|value| self.cold.add(value, 0..CHUNKS));
+                from_stages.for_each(|value| self.cold.add_whole(value));
                 other_keys_of(command).for_each(|operand| self.add_whole(operand));
             }
         }
     }
 
     fn add_whole(&mut self, key: RecordKey) {
-        self.values_of(key).for_each(|value| self.cold.add(value, 0..CHUNKS));
+        self.values_of(key).for_each(|value| self.cold.add_whole(value));
     }
 
-    fn note_moved(&mut self, key: RecordKey, values: impl IntoIterator<Item = &'a Bitmap>) {
+    fn note_moved(&mut self, key: RecordKey, values: impl IntoIterator<Item = &'a Value>) {
         for value in values {
             let followed = self.moved.entry(key.into()).or_default();
-            if followed.len() < FOLLOWED_VALUES { followed.push(value) } else { self.cold.add(value, 0..CHUNKS) }
+            if followed.len() < FOLLOWED_VALUES { followed.push(value) } else { self.cold.add_whole(value) }
         }
     }
 
     /// Returns each stored value that a key may hold when a command reaches it. A transaction that has locked the key
     /// may be the command's own, or may commit first.
-    fn values_of(&self, key: RecordKey) -> impl Iterator<Item = &'a Bitmap> + use<'a> {
+    fn values_of(&self, key: RecordKey) -> impl Iterator<Item = &'a Value> + use<'a> {
         let records = [self.state.keys.get(key), self.state.transactions.record_of_holder(key)];
         let moved = if self.moved.is_empty() { None } else { self.moved.get(&key.into()).cloned() };
         records.into_iter().flatten().filter_map(|record| stored(&record.value)).chain(moved.into_iter().flatten())
     }
 }
 
-/// Returns a value's bitmap, if any of that is in a segment.
+/// Returns the value, if any of it is in a segment.
 #[inline]
-fn stored(value: &Value) -> Option<&Bitmap> {
-    value.bitmap().ok().filter(|bits| bits.layout().is_some() || bits.stored_bytes() > 0)
+fn stored(value: &Value) -> Option<&Value> {
+    value.slices().iter().any(|bits| bits.layout().is_some() || bits.stored_bytes() > 0).then_some(value)
 }
 
 fn most_copied(value: &Bitmap, chunks: &Range<u32>) -> u64 {
@@ -222,6 +232,7 @@ fn touched_bits(op: &Op, len: u64, has_written: bool, touch: &mut dyn FnMut(Rang
         Op::Read(op) => match op {
             ReadOp::GetBit(get) => touch(bit(get.0.0)),
             ReadOp::GetBits(get) => each_chunk_of(&get.offsets.0).for_each(touch),
+            ReadOp::GetNumbers(get) => each_chunk_of(&get.offsets.0).for_each(touch),
             ReadOp::GetFields(get) => get.ops().iter().map(FieldOp::bits).for_each(touch),
             ReadOp::BitCount(count) => match count.span {
                 Some(span) if may_have_shifted(span) => touch(ALL_BITS),
@@ -262,6 +273,9 @@ fn touched_bits(op: &Op, len: u64, has_written: bool, touch: &mut dyn FnMut(Rang
         Op::Write(op) => match op {
             WriteOp::SetBit(set) => touch(bit(set.offset.0)),
             WriteOp::SetBits(set) => each_chunk_of(&set.offsets.0).for_each(touch),
+            WriteOp::SetNumbers(set) => each_chunk_of(&set.0.offsets.0).for_each(touch),
+            WriteOp::AddNumbers(add) => each_chunk_of(&add.0.offsets.0).for_each(touch),
+            WriteOp::DeleteNumbers(delete) => each_chunk_of(&delete.offsets.0).for_each(touch),
             WriteOp::FillBits(fill) => edges(fill.bits()).into_iter().for_each(touch),
             WriteOp::BitField(fields) => fields.ops.iter().map(FieldOp::bits).for_each(touch),
             WriteOp::Claim(claim) => touch(0..claim.capacity),
@@ -287,6 +301,7 @@ fn touched_bits(op: &Op, len: u64, has_written: bool, touch: &mut dyn FnMut(Rang
             | WriteOp::ChangeIdSpace(_)
             | WriteOp::SkipOffsets(_)
             | WriteOp::PutHead(_)
+            | WriteOp::CreateNumbers(_)
             | WriteOp::Remember(_) => {}
         },
         Op::Unreadable(_) => {}

@@ -4,7 +4,7 @@ use bitshard_bitmap::{Bitmap, CHUNKS, Program};
 use bitshard_core::{
     Fault, IdSpace,
     command::{Expression, List},
-    program::Step,
+    program::{MoreSlices, NumberOperands, Step},
     source::Operand,
 };
 
@@ -49,12 +49,26 @@ impl Reader<'_> {
         expression: &Expression,
         work: impl FnOnce(&Program, &[bitshard_bitmap::Operand]) -> T,
     ) -> Result<T, Fault> {
-        let program = expression.program.compile()?;
-        let values = expression.operands.iter().map(|operand| match operand {
-            Operand::Key(name) => self.bits(RecordKey { name, ..key }).cloned(),
-            Operand::Result(source) => self.source(source)?.bitmap().cloned(),
-        });
-        let values: Vec<Bitmap> = values.collect::<Result<_, _>>()?;
+        let mut values = vec![Bitmap::new(); expression.operands.len()];
+        let (mut kinds, mut numbers) = (Vec::new(), NumberOperands::new());
+        for (index, operand) in expression.operands.iter().enumerate() {
+            let (bits, kind) = match operand {
+                Operand::Key(name) => {
+                    let key = RecordKey { name, ..key };
+                    let (first, more) = self.operand(key)?;
+                    let more = more.map(|(scale, more)| MoreSlices::append(&mut values, scale, more.iter().cloned()));
+                    numbers.extend(more.map(|more| (index as u32, more)));
+                    (first.clone(), self.record(key).map(|record| record.value.kind()))
+                }
+                Operand::Result(source) => (self.source(source)?.bitmap()?.clone(), None),
+            };
+            values[index] = bits;
+            kinds.push(kind);
+        }
+        let program = expression.program.compile(&numbers)?;
+        if expression.program.misread_operand(|operand| kinds[operand as usize]).is_some() {
+            return Err(Fault::WrongType);
+        }
         Ok(work(&program, &values.iter().map(bitshard_bitmap::Operand::Bitmap).collect::<Vec<_>>()))
     }
 }

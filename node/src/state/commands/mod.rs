@@ -5,6 +5,7 @@
 
 mod expressions;
 mod keys;
+mod numbers;
 mod read;
 mod reader;
 mod receipts;

@@ -53,6 +53,11 @@ impl Reader<'_> {
             ReadOp::Digest(_) => {
                 self.bitmap(key)?.map_or(LazyReply::NIL, |bits| ShardReply::Value(Digest::of(bits)).into())
             }
+            ReadOp::GetNumbers(get) => self.get_numbers(key, &get.offsets)?,
+            // A router locks lanes by measuring them, whatever they hold.
+            ReadOp::Inspect(Inspect::Length) if command.key.lane().is_some() => {
+                LazyReply::integer(self.operand(key)?.0.len())
+            }
             ReadOp::Inspect(fact) => self.inspect(key, *fact)?,
             ReadOp::Recall(_) => self.recall(key.slot, command).unwrap_or(LazyReply::NIL),
             ReadOp::Count(count) => self.count(key, &count.expression)?,
@@ -67,7 +72,7 @@ impl Reader<'_> {
                 ids => ShardReply::Names(ids.dictionaries().iter().cloned().map(Some).collect()).into(),
             },
             ReadOp::LastBit(_) => {
-                self.bits(key).ok().and_then(Bitmap::last_one).map_or(LazyReply::NIL, LazyReply::integer)
+                self.operand(key).ok().and_then(|(bits, _)| bits.last_one()).map_or(LazyReply::NIL, LazyReply::integer)
             }
             ReadOp::GetVersion(_) => ShardReply::Value(self.watched_version(key).to_vec().into()).into(),
             ReadOp::GetLayout(_) => ShardReply::Value(self.layout(key, command).encode()).into(),
@@ -81,7 +86,8 @@ impl Reader<'_> {
         Layout {
             kind: value.map(Value::kind),
             lanes: value.map(Value::lanes).unwrap_or_default(),
-            whole_len: self.bits(key).map_or(0, Bitmap::len),
+            scale: value.and_then(Value::scale),
+            whole_len: self.operand(key).map_or(0, |(bits, _)| bits.len()),
             deadline: record.and_then(|record| record.deadline),
             ids: self.ids(key),
             version: self.watched_version(key).to_vec().into(),
@@ -122,7 +128,7 @@ fn encoding(value: &Value) -> &'static str {
 }
 
 fn may_have_bits(record: &Record) -> bool {
-    record.value.is_head() || record.value.bitmap().is_ok_and(|bits| bits.count() > 0)
+    record.value.is_head() || record.value.slices().first().is_some_and(|bits| bits.count() > 0)
 }
 
 fn list_bits(bits: &Bitmap, list: &ListBits) -> Result<LazyReply, Fault> {

@@ -4,7 +4,7 @@ use std::{cell::Cell, sync::LazyLock};
 
 use bitshard_bitmap::Bitmap;
 use bitshard_core::{
-    Fault, IdSpace, Incarnation, UnixMs, Version, command::Command, slot::SlotSet, source::Source,
+    Db, Fault, IdSpace, Incarnation, Scale, UnixMs, Version, command::Command, slot::SlotSet, source::Source,
     transaction::TransactionId,
 };
 
@@ -21,6 +21,8 @@ use crate::state::{
 
 static NO_BITS: LazyLock<Bitmap> = LazyLock::new(Bitmap::new);
 static NO_NAMES: LazyLock<Dictionary> = LazyLock::new(|| Dictionary::new(NameHasher::from(0)));
+
+type NumberSlices<'a> = (Scale, &'a [Bitmap]);
 
 /// A view of the keys as of the shard's clock.
 pub struct Reader<'a> {
@@ -152,6 +154,18 @@ impl<'a> Reader<'a> {
     /// Returns a key's bitmap, or an empty one if the key is missing.
     pub fn bits(&self, key: RecordKey) -> Result<&'a Bitmap, Fault> {
         Ok(self.bitmap(key)?.unwrap_or(&NO_BITS))
+    }
+
+    /// Returns a key as a query reads it: its first slice, and if it holds numbers, their scale and their other slices.
+    pub fn operand(&self, key: RecordKey) -> Result<(&'a Bitmap, Option<NumberSlices<'a>>), Fault> {
+        let Some(Record { value, .. }) = self.record(key) else { return Ok((&NO_BITS, None)) };
+        let (first, more) = value.slices().split_first().ok_or(Fault::WrongType)?;
+        Ok((first, value.scale().map(|scale| (scale, more))))
+    }
+
+    /// Returns a number that rises whenever a key with this prefix is created.
+    pub fn last_creation(&self, db: Db, prefix: &[u8]) -> u64 {
+        self.creations.last_with_prefix(db, prefix)
     }
 
     /// Returns the dictionaries that a key remembers.

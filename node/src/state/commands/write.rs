@@ -1,5 +1,5 @@
-//! The meaning of each command that goes through the log. `values` has those on a value's bytes, and `keys` those on
-//! keys of any kind.
+//! The meaning of each command that goes through the log. `values` has those on a value's bytes, `numbers` those on
+//! numbers, and `keys` those on keys of any kind.
 
 use std::{ops::Range, sync::Arc};
 
@@ -21,7 +21,7 @@ use crate::state::{
     keyspace::{Keyspace, RecordKey},
     ownership::Ownership,
     stages::Stages,
-    value::Value,
+    value::{Head, Value},
 };
 
 /// The keys, as one log entry sees and changes them.
@@ -90,8 +90,16 @@ impl Writer<'_> {
             WriteOp::ForgetNames(forget) => LazyReply::integer(self.forget(key, &forget.names)?),
             WriteOp::ChangeIdSpace(change) => LazyReply::integer(self.change_ids(key, &change.remove, &change.add)),
             WriteOp::SkipOffsets(skip) => LazyReply::integer(self.skip_offsets(key, skip.to)?),
+            WriteOp::SetNumbers(set) => self.set_numbers(key, &set.0)?,
+            WriteOp::AddNumbers(add) => self.add_numbers(key, &add.0)?,
+            WriteOp::DeleteNumbers(delete) => self.delete_numbers(key, &delete.offsets)?,
+            WriteOp::CreateNumbers(create) => self.create_numbers(key, create.scale)?,
             WriteOp::PutHead(head) => {
-                self.replace(key, Value::Head(Arc::new((head.lanes, head.ids.clone()))), head.deadline);
+                self.replace(
+                    key,
+                    Value::Head(Arc::new(Head { lanes: head.lanes, ids: head.ids.clone(), scale: head.scale })),
+                    head.deadline,
+                );
                 LazyReply::OK
             }
             WriteOp::Remember(remember) => {
@@ -126,7 +134,12 @@ impl Writer<'_> {
     }
 
     /// Edits a value in place, and creates it first if the key is missing. The key keeps its deadline.
-    fn edit<T>(&mut self, key: RecordKey, kind: Kind, edit: impl FnOnce(&mut Value) -> T) -> Result<T, Fault> {
+    pub(super) fn edit<T>(
+        &mut self,
+        key: RecordKey,
+        kind: Kind,
+        edit: impl FnOnce(&mut Value) -> T,
+    ) -> Result<T, Fault> {
         match self.reader().record(key).map(|record| record.value.kind()) {
             Some(found) if found == kind => Ok(self.keys.edit(key, self.position, edit).expect("the key was found")),
             Some(_) => Err(Fault::WrongType),
@@ -146,7 +159,7 @@ impl Writer<'_> {
     fn edit_names<T>(&mut self, key: RecordKey, edit: impl FnOnce(&mut Dictionary) -> T) -> Result<T, Fault> {
         self.edit(key, Kind::Dictionary, |value| match value {
             Value::Dictionary(names) => edit(Arc::make_mut(names)),
-            Value::Bitmap(_) | Value::Attached(_) | Value::Head(_) => unreachable!("the kind was checked"),
+            _ => unreachable!("the kind was checked"),
         })
     }
 
@@ -214,12 +227,12 @@ impl Writer<'_> {
         })
     }
 
-    /// Returns whether the key is a bitmap whose id space has changed.
-    fn change_ids(&mut self, key: RecordKey, remove: &IdSpace, add: &IdSpace) -> bool {
+    /// Returns whether the key has an id space, and that has changed.
+    pub(super) fn change_ids(&mut self, key: RecordKey, remove: &IdSpace, add: &IdSpace) -> bool {
         let Some(value) = self.reader().record(key).map(|record| &record.value) else { return false };
         let kept = value.ids().dictionaries().iter().filter(|dictionary| !remove.has(dictionary));
         let ids: IdSpace = kept.chain(add.dictionaries()).collect();
-        value.kind() == Kind::Bitmap
+        value.kind() != Kind::Dictionary
             && ids != *value.ids()
             && self.keys.edit(key, self.position, |value| value.set_ids(ids)) == Some(true)
     }

@@ -116,7 +116,13 @@ impl State {
         // A shard that was salvaged meanwhile may have lost a slot.
         for (key, record) in workspace.written().filter(|(key, _)| self.ownership.owned().contains(key.slot)) {
             match record {
-                Some(record) => self.keys.put(key.key(), record.value.clone(), record.deadline, position),
+                Some(record) => {
+                    // A listing since the transaction made the key has not seen it.
+                    if self.keys.get(key.key()).is_none_or(|old| old.is_expired_at(self.clock)) {
+                        self.creations.note(key.key(), position);
+                    }
+                    self.keys.put(key.key(), record.value.clone(), record.deadline, position);
+                }
                 None => _ = self.keys.remove(key.key()),
             }
         }

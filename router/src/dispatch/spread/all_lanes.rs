@@ -8,8 +8,9 @@ use bitshard_core::{
     Deadline, Fault, IdSpace, Key, Kind,
     command::{Command, CopyFrom, Delete, DeleteIf, Expire, GetAndExpire, Op, Put, PutHead, Span},
     request::Reply,
-    source::{Encoded, Source},
-    spread::{Lane, LaneSet, Layout, STRIPE_BYTES},
+    sliced::Sliced,
+    source::Source,
+    spread::{Lane, Layout, STRIPE_BYTES},
 };
 
 use super::{
@@ -20,25 +21,25 @@ use crate::dispatch::transaction::{Halt, keys_of};
 
 pub const DELETE: Delete = Delete { if_version: None };
 
-/// All that a bitmap's key holds.
+/// All that a key holds, unless it is a dictionary.
 pub struct Contents {
-    pub value: Bitmap,
+    pub value: Sliced,
     pub deadline: Option<Deadline>,
     pub ids: IdSpace,
 }
 
 impl Translator<'_, '_> {
     /// Makes a key spread, with these lanes. It is removed instead if there are none, or if the deadline has passed.
-    pub(super) fn put_head(&mut self, key: &Key, lanes: LaneSet, deadline: Option<Deadline>, ids: IdSpace) {
-        let before = self.layout(key).clone();
+    pub(super) fn put_head(&mut self, key: &Key, head: PutHead) {
+        let (PutHead { lanes, deadline, ids, scale }, before) = (head.clone(), self.layout(key).clone());
         self.push_on_lanes(key, before.lanes & !lanes, DELETE);
-        let layout = Layout { kind: Some(Kind::Bitmap), lanes, whole_len: 0, deadline, ids: ids.clone(), ..before };
+        let layout = Layout { kind: Some(Kind::of_scale(scale)), scale, lanes, whole_len: 0, deadline, ids, ..before };
         let is_gone = lanes.is_empty() || layout.has_passed(deadline);
         self.set_layout(key, layout);
         if is_gone {
             return self.remove(key);
         }
-        self.push(Command::new(key.clone(), PutHead { lanes, deadline, ids }));
+        self.push(Command::new(key.clone(), head));
     }
 
     /// Removes a key, whole or spread.
@@ -50,12 +51,12 @@ impl Translator<'_, '_> {
 
     /// Returns whether the deadline was set.
     pub(super) fn expire(&mut self, key: &Key, expire: &Expire) -> bool {
-        let Layout { lanes, deadline: old, ids, clock, .. } = self.layout(key).clone();
+        let Layout { lanes, deadline: old, clock, .. } = *self.layout(key);
         let new = expire.expiry.deadline(clock, || old);
         let is_allowed = expire.allows(old, new);
         if is_allowed {
             self.push_on_lanes(key, lanes, Expire { expiry: new.into(), ..Expire::default() });
-            self.put_head(key, lanes, new, ids);
+            self.put_head(key, PutHead { deadline: new, ..self.layout(key).head() });
         }
         is_allowed
     }
@@ -89,9 +90,9 @@ impl Translator<'_, '_> {
             _ => kind.map(|_| Bitmap::new()),
         };
         let (condition, source, current) = (put.condition.clone(), put.source.clone(), old.clone());
-        let decode = move || -> Result<Option<Bitmap>, Fault> {
+        let decode = move || -> Result<Option<Sliced>, Fault> {
             let holds = condition.holds(current.as_ref().map(Ok), Source::to_bitmap)?;
-            holds.then(|| source.to_bitmap()).transpose()
+            holds.then(|| source.to_sliced()).transpose()
         };
         let is_heavy = reads_value || put.source.inline_bytes() > Threads::LIGHT_BYTES;
         let new = self.scope.dispatcher().environment().threads.compute(is_heavy, decode).await.map_err(own_error)?;
@@ -119,7 +120,7 @@ impl Translator<'_, '_> {
         // A lane that was lost with its shard is not copied, and must not leave the destination's old lane in its place.
         self.push_on_lanes(key, source.lanes, DELETE);
         self.push_on_lanes(key, source.lanes, CopyFrom { replace: true, ..copy.clone() });
-        self.put_head(key, source.lanes, source.deadline, source.ids);
+        self.put_head(key, source.head());
         if copy.remove_source {
             self.remove(&from);
         }
@@ -140,19 +141,19 @@ impl Translator<'_, '_> {
 
     /// Gives a key new contents, in the layout that it should have.
     pub(super) async fn replace(&mut self, key: &Key, contents: Contents) {
-        self.replace_as(key, self.belongs_spread(key, contents.value.len()), contents).await;
+        self.replace_as(key, self.belongs_spread(key, contents.value.bitmap_len()), contents).await;
     }
 
     pub(super) fn belongs_spread(&self, key: &Key, len: u64) -> bool {
         len > STRIPE_BYTES && self.prefixes.cover(key)
     }
 
-    /// Spreads a bitmap, or makes it whole. An empty one is left as it is: the write that follows gives it a head.
+    /// Spreads a key, or makes it whole. An empty one is left as it is: the write that follows gives it a head.
     pub(super) async fn convert(&mut self, key: &Key, spreads: bool) -> Result<(), Halt> {
         let before = self.layout(key).clone();
         if before.is_spread() || before.whole_len > 0 {
             tracing::debug!(spreads, "converting a key");
-            let value = self.value(key, 0..u64::MAX).await?;
+            let value = self.sliced(key).await?;
             self.replace_as(key, spreads, Contents { value, deadline: before.deadline, ids: before.ids }).await;
         }
         Ok(())
@@ -160,11 +161,9 @@ impl Translator<'_, '_> {
 
     async fn replace_as(&mut self, key: &Key, spreads: bool, Contents { value, deadline, ids }: Contents) {
         let threads = &self.scope.dispatcher().environment().threads;
-        let is_heavy = value.heap_bytes() > Threads::LIGHT_BYTES;
-        let put = move |value: &Bitmap, ids| Put {
-            expiry: deadline.into(),
-            ..Put::new(Source::Encoded(Encoded::of_bitmap(value, ids)))
-        };
+        let (is_heavy, scale) = (value.heap_bytes() > Threads::LIGHT_BYTES, value.scale);
+        let put =
+            move |value: &Sliced, ids| Put { expiry: deadline.into(), ..Put::new(Source::Encoded(value.encode(ids))) };
         if !spreads {
             let put = threads.compute(is_heavy, move || put(&value, ids)).await;
             self.remove(key);
@@ -175,6 +174,6 @@ impl Translator<'_, '_> {
         let puts: Vec<(Lane, Put)> = threads.compute(is_heavy, split).await;
         let lanes = puts.iter().map(|(lane, _)| *lane).collect();
         self.push_all(puts.into_iter().map(|(lane, put)| Command::new(key.in_lane(lane), put)));
-        self.put_head(key, lanes, deadline, ids);
+        self.put_head(key, PutHead { lanes, deadline, ids, scale });
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::VecDeque;
 
-use bitshard_bitmap::Bitmap;
 use bitshard_cluster::peers::{cause, next_message};
 use bitshard_core::{
-    Db, Error, Key, Kind, ShardId,
+    Db, Error, Key, ShardId,
     fragment::{Change, DumpResponse, Fragment, Fragments, LogPosition},
-    limits::PIECE_BYTES,
     request::reply_does_not_fit,
+    sliced::Sliced,
     slot::SlotSet,
-    source::decode_piece,
     spread::{LaneSet, slot_of},
 };
 use bitshard_proto::internal as pb;
@@ -60,28 +58,23 @@ pub async fn join_dumps(dumps: &mut [SpreadDump], sink: &Sink) -> Result<(), Err
             keys.extend(dump.next_key(sink).await?);
         }
         let Some(key) = keys.into_iter().min() else { return Ok(()) };
-        let (mut head, mut lanes) = (None, Vec::<(Fragment, Bitmap)>::new());
+        // The head and each lane, by their first fragments.
+        let mut parts = Vec::<(Fragment, Sliced)>::new();
         for dump in dumps.iter_mut() {
             while dump.next_key(sink).await?.as_ref() == Some(&key) {
                 let mut fragment = dump.waiting.pop_front().expect("the key has a fragment");
-                let piece = decode_piece(std::mem::take(&mut fragment.piece)).map_err(|_| reply_does_not_fit())?;
-                match fragment.change {
-                    _ if !fragment.lanes.is_empty() => head = Some(fragment),
-                    Change::Patch => lanes.last_mut().ok_or_else(reply_does_not_fit)?.1.apply(&piece),
-                    _ => {
-                        let mut bits = Bitmap::new();
-                        bits.apply(&piece);
-                        lanes.push((fragment, bits));
-                    }
-                }
+                let (kind, piece) = (fragment.kind, std::mem::take(&mut fragment.piece));
+                parts.extend((fragment.change != Change::Patch).then(|| (fragment, Sliced::default())));
+                let (_, value) = parts.last_mut().ok_or_else(reply_does_not_fit)?;
+                value.apply(kind, piece).map_err(|_| reply_does_not_fit())?;
             }
         }
         // Without a head the key has expired, or has been lost with its shard.
-        if let Some(Fragment { lanes: listed, deadline, ids, .. }) = head {
+        if let Some(head) = parts.iter().position(|(fragment, _)| !fragment.lanes.is_empty()) {
+            let (Fragment { lanes: listed, deadline, ids, .. }, Sliced { scale, .. }) = parts.swap_remove(head);
             let is_listed = |lane: &Fragment| listed.iter().any(|at| slot_of(at) == lane.slot);
-            let lanes: Vec<Bitmap> =
-                lanes.into_iter().filter(|(lane, _)| is_listed(lane)).map(|(_, bits)| bits).collect();
-            send(&Key::new(key.0, key.1), Contents { value: Bitmap::join(&lanes), deadline, ids }, sink).await;
+            let lanes = Vec::from_iter(parts.into_iter().filter(|(lane, _)| is_listed(lane)).map(|(_, value)| value));
+            send(&Key::new(key.0, key.1), Contents { value: Sliced::join(scale, &lanes), deadline, ids }, sink).await;
         }
     }
 }
@@ -102,22 +95,22 @@ impl Dispatcher {
 impl Translator<'_, '_> {
     async fn contents(&mut self, key: Key) -> Result<Option<Contents>, Halt> {
         let layout = self.current_layout(&key).await?;
-        let value = self.value(&key, 0..u64::MAX).await?;
+        let value = self.sliced(&key).await?;
         Ok(layout.kind.map(|_| Contents { value, deadline: layout.deadline, ids: layout.ids }))
     }
 }
 
 async fn send(key: &Key, Contents { value, deadline, ids }: Contents, sink: &Sink) {
-    for (place, piece) in value.pieces(PIECE_BYTES).enumerate() {
+    for (place, piece) in value.pieces().enumerate() {
         let fragment = Fragment {
             slot: key.slot(),
             namespace: key.db().into(),
             name: key.name().clone(),
-            kind: Kind::Bitmap,
+            kind: value.kind(),
             deadline,
             changed_at: LogPosition::default(),
             change: if place == 0 { Change::Replace } else { Change::Patch },
-            piece: piece.into_bytes(),
+            piece,
             ids: ids.clone(),
             lanes: LaneSet::NONE,
         };

@@ -4,8 +4,8 @@
 //! the result passes through the router.
 
 use bitshard_core::{
-    Error, IdSpace, Key, Kind,
-    command::{BitCount, Command, Expression, Store},
+    Error, IdSpace, Key,
+    command::{BitCount, Command, Expression, PutHead, Store},
     evaluation::{ListGoal, StoreGoal},
     source::{Operand, Source},
     spread::{Lane, LaneSet, Layout},
@@ -30,7 +30,7 @@ impl Translator<'_, '_> {
             return self.overwrite_head(key, store.clone()).await;
         }
         let layouts: Vec<&Layout> = operands.iter().map(|operand| self.layout(operand)).collect();
-        if layouts.iter().any(|layout| layout.kind == Some(Kind::Dictionary)) {
+        if store.expression.program.misread_operand(|operand| layouts.get(operand as usize)?.kind).is_some() {
             return Err(Error::WrongType.into());
         }
         let ids: IdSpace = layouts.iter().flat_map(|layout| layout.ids.dictionaries()).collect();
@@ -46,7 +46,7 @@ impl Translator<'_, '_> {
             let reply = Pending::integer(if store.goal.reply_count { value.count() } else { value.len() });
             match value.is_empty() {
                 true => self.remove(key),
-                false => self.replace(key, Contents { value, deadline, ids }).await,
+                false => self.replace(key, Contents { value: value.into(), deadline, ids }).await,
             }
             return Ok(reply);
         }
@@ -62,7 +62,7 @@ impl Translator<'_, '_> {
         let lens: Vec<u64> = self.replies(stores).await?;
         // The program need not read every operand, and a result with no length removes its lane.
         let used = lanes.iter().zip(&lens).filter(|(_, len)| **len > 0).map(|(lane, _)| lane).collect();
-        self.put_head(key, used, deadline, ids);
+        self.put_head(key, PutHead { lanes: used, deadline, ids, scale: None });
         Ok(if store.goal.reply_count {
             Pending::sum(counts)
         } else {

@@ -124,9 +124,8 @@ impl Translator<'_, '_> {
         let keys = Vec::from_iter(mem::take(&mut self.layouts.unrenewed));
         self.look_up(&keys).await?;
         for key in keys {
-            let Layout { lanes, deadline, ids, .. } = self.layout(&key).clone();
-            if !lanes.is_empty() {
-                self.put_head(&key, lanes, deadline, ids);
+            if self.layout(&key).is_spread() {
+                self.put_head(&key, self.layout(&key).head());
             }
         }
         Ok(())

@@ -9,7 +9,7 @@
 //! | `hints`, `routing` | Guess which keys are spread, and send each command by that guess. |
 //! | `translator`, `layouts` | Run commands through their keys' heads, and know what those heads say. |
 //! | `retries` | Gives work a translator, with locks or without. |
-//! | `reads`, `writes`, `fields`, `all_lanes`, `expressions` | What each command becomes. |
+//! | `reads`, `writes`, `fields`, `numbers`, `all_lanes`, `expressions` | What each command becomes. |
 //! | `shares` | Has every shard evaluate its own lanes of a query. |
 //! | `receipts` | Keeps a write's receipt with the head, where a retry finds it whatever the layout is by then. |
 //! | `prefixes`, `chores` | Say which keys should be spread, and convert the others. |
@@ -22,6 +22,7 @@ mod expressions;
 mod fields;
 mod hints;
 mod layouts;
+mod numbers;
 mod prefixes;
 mod reads;
 mod receipts;

@@ -31,6 +31,7 @@ impl Translator<'_, '_> {
                 Pending::sum(self.push_on_lanes(key, lanes & lane, get.clone()))
             }
             ReadOp::GetBits(get) => self.get_bits(key, get),
+            ReadOp::GetNumbers(get) => self.get_numbers(key, &get.offsets),
             ReadOp::GetFields(get) => match Op::from(get.clone()).only_lane().filter(|&lane| lanes.contains(lane)) {
                 Some(lane) => Pending::Same(self.push(Command::new(key.in_lane(lane), get.clone()))),
                 None => self.run_fields(key, get.ops()).await?,
@@ -73,7 +74,7 @@ impl Translator<'_, '_> {
             ReadOp::GetVersion(_) => Pending::Known(Ok(Reply::value(self.version(key).await?))),
             ReadOp::Expect(expect) if self.version(key).await? == expect.version => Pending::Known(Ok(Reply::Ok)),
             ReadOp::Expect(_) => return Err(Halt::Fatal(Error::KeyChanged)),
-            ReadOp::Count(count) => integers(self.count(count.expression.to_query(key.db())).await?.counts),
+            ReadOp::Count(count) => integers(self.count(count.expression.to_query(key.db()), None).await?.counts),
             ReadOp::List(list) => {
                 let bits = self.list(list.expression.to_query(key.db()), list.goal).await?;
                 integers(bits.ones_from(list.goal.from).take(list.goal.limit as usize))

@@ -20,7 +20,7 @@ use super::translator::{Pending, Translator};
 use crate::dispatch::transaction::Halt;
 
 /// What a translated write can fail with.
-const FAULTS: [Fault; 7] = [
+const FAULTS: [Fault; 11] = [
     Fault::WrongType,
     Fault::TooLong,
     Fault::BadDigest,
@@ -28,6 +28,10 @@ const FAULTS: [Fault; 7] = [
     Fault::NotAnInteger,
     Fault::NotAFloat,
     Fault::Malformed,
+    Fault::Overflow,
+    Fault::TooManyDigits,
+    Fault::NumberOutOfRange,
+    Fault::OtherScale,
 ];
 
 /// Commands are named by their index in the list that is being translated.

@@ -40,7 +40,7 @@ impl Dispatcher {
         self.work_with_locks(&Footprint { inputs: keys, ..Footprint::default() }, read).await
     }
 
-    pub(super) async fn work_with_locks<T>(
+    pub(in crate::dispatch) async fn work_with_locks<T>(
         &self,
         footprint: &Footprint,
         work: impl for<'t> Fn(&'t mut Translator<'_, '_>) -> BoxFuture<'t, Result<T, Halt>>,

@@ -2,17 +2,18 @@
 //!
 //! The answer counts only if every share reaches its end, so a shard that fails gives an error and never a lower count.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use bitshard_bitmap::{Bitmap, CHUNK_BITS, CHUNKS};
 use bitshard_cluster::peers::{ShardConnection, Traffic, next_message};
 use bitshard_core::{
-    DictionaryUse, Error, Key, Kind, ShardId, Wire,
+    DictionaryUse, Error, Key, ShardId, Wire,
     evaluation::{EvaluateRequest, EvaluateResponse, Evaluated, Gathered, Goal, ListGoal, OperandLayout, Query, Share},
+    measure::{Figures, Measuring},
     program::{Operator, Program},
     request::{Counts, reply_does_not_fit},
     source::decode_piece,
-    spread::{self, LaneSet},
+    spread::{self, LaneSet, Layout},
 };
 use bitshard_proto::internal as pb;
 use futures_util::future::try_join_all;
@@ -28,18 +29,16 @@ pub(super) struct Question {
     pub end: u64,
     /// A spread operand that is shorter than this, in bytes, counts as padded with zeros.
     pub min_len: u64,
+    pub measuring: Option<Measuring>,
 }
 
 impl Question {
     pub fn listing(query: Query, goal: ListGoal) -> Self {
-        Self { query, goal: Goal::List(goal), end: u64::MAX, min_len: 0 }
+        Self { query, goal: Goal::List(goal), end: u64::MAX, min_len: 0, measuring: None }
     }
 
     pub fn about(key: &Key, operator: Operator, goal: ListGoal) -> Self {
-        Self::listing(
-            Query { db: key.db(), keys: vec![key.name().clone()], program: Program::combining(operator, [0]) },
-            goal,
-        )
+        Self::listing(Query::new(key.db(), vec![key.name().clone()], Program::combining(operator, [0])), goal)
     }
 }
 
@@ -51,12 +50,18 @@ struct Answer {
 }
 
 impl Translator<'_, '_> {
-    pub async fn count(&mut self, query: Query) -> Result<Counts, Halt> {
+    pub async fn count(&mut self, query: Query, measuring: Option<Measuring>) -> Result<Counts, Halt> {
         let (keys, mut counts): (Vec<Key>, _) = (query.operands().collect(), vec![0; query.program.outputs().len()]);
-        let mut gathered = Vec::new();
-        for Answer { shard, end, .. } in
-            self.ask(Question { query, goal: Goal::Count, end: u64::MAX, min_len: 0 }).await?
-        {
+        let question = Question { query, goal: Goal::Count, end: u64::MAX, min_len: 0, measuring: measuring.clone() };
+        let (mut answers, mut gathered, mut figures) = (self.ask(question).await?, Vec::new(), Figures::default());
+        if let Some(Measuring { operand, measure }) = measuring {
+            figures.scale = self.layout(&keys[operand as usize]).scale.unwrap_or_default();
+            figures.measured = measure.of_nothing(counts.len());
+            answers
+                .iter_mut()
+                .for_each(|it| measure.merge(&mut figures.measured, mem::take(&mut it.end.figures.measured)));
+        }
+        for Answer { shard, end, .. } in answers {
             if end.counts.len() != counts.len() {
                 return Err(reply_does_not_fit().into());
             }
@@ -76,11 +81,15 @@ impl Translator<'_, '_> {
                 layouts().flat_map(|(name, layout)| DictionaryUse::of_key(name, &layout.ids)),
             ),
             spread_keys: layouts().filter(|(_, layout)| layout.is_spread()).count() as u32,
+            keys: keys.len() as u32,
+            groups: Vec::new(),
+            figures,
         })
     }
 
     /// Returns the query's first output, as far as the list needs it.
     pub async fn list(&mut self, query: Query, goal: ListGoal) -> Result<Bitmap, Halt> {
+        let query = self.scope.expand(query).await?;
         self.bits(Question::listing(query, goal)).await
     }
 
@@ -94,6 +103,7 @@ impl Translator<'_, '_> {
         let shares = self.divide(&question).await?;
         self.flush().await?;
         let (dispatcher, mut request) = (self.scope.dispatcher(), EvaluateRequest::new(question.query, question.goal));
+        request.measuring = question.measuring;
         if let Scope::Within(transaction) = &mut self.scope {
             request.within = Some(transaction.within(true).await?);
         }
@@ -119,11 +129,11 @@ impl Translator<'_, '_> {
     /// Returns each shard's share. A shard that can add no bit to the result has none.
     async fn divide(
         &mut self,
-        Question { query, goal, end, min_len }: &Question,
+        Question { query, goal, end, min_len, .. }: &Question,
     ) -> Result<BTreeMap<ShardId, Share>, Halt> {
         let keys: Vec<Key> = query.operands().collect();
         let has_spread = self.has_spread(keys.clone()).await?;
-        if keys.iter().any(|key| self.layout(key).kind == Some(Kind::Dictionary)) {
+        if query.program.misread_operand(|operand| self.layout(&keys[operand as usize]).kind).is_some() {
             return Err(Error::WrongType.into());
         }
         // A transaction must lock the lanes in any case, and measuring them does that.
@@ -132,9 +142,11 @@ impl Translator<'_, '_> {
             true => self.lens(&keys).await?,
             false => keys.iter().map(|key| self.layout(key).whole_len).collect(),
         };
-        let layout_of = |(key, len): (&Key, u64)| match self.layout(key).lanes {
-            LaneSet::NONE => OperandLayout { is_gathered: true, lanes: LaneSet::covering(0..len * 8), len },
-            lanes => OperandLayout { is_gathered: false, lanes, len: len.max(*min_len) },
+        let layout_of = |(key, len): (&Key, u64)| match *self.layout(key) {
+            Layout { lanes: LaneSet::NONE, scale, .. } => {
+                OperandLayout { is_gathered: true, lanes: LaneSet::covering(0..len * 8), len, scale }
+            }
+            Layout { lanes, scale, .. } => OperandLayout { is_gathered: false, lanes, len: len.max(*min_len), scale },
         };
         let operands: Vec<OperandLayout> = keys.iter().zip(lens).map(layout_of).collect();
         let reach = |operand: &OperandLayout| match has_complement {
@@ -170,7 +182,7 @@ async fn read_to_end(shard: ShardId, mut responses: Streaming<pb::EvaluateRespon
         match next_message(&mut responses).await? {
             EvaluateResponse::Piece(piece) => bits.apply(&decode_piece(piece)?),
             EvaluateResponse::Offsets(_) => return Err(reply_does_not_fit().into()),
-            EvaluateResponse::End(end) => return Ok(Answer { shard, bits, end }),
+            EvaluateResponse::End(end) => return Ok(Answer { shard, bits, end: *end }),
         }
     }
 }

@@ -132,6 +132,10 @@ impl<'a, 'b> Translator<'a, 'b> {
         if command.op.need() != Need::Lanes {
             return Ok(None);
         }
+        let own = self.layout(&command.key);
+        if own.is_spread() && command.op.kind_of_key().is_some_and(|kind| own.kind != Some(kind)) {
+            return Err(Error::WrongType.into());
+        }
         let is_spread = keys_of(command).any(|key| self.layout(&key).is_spread());
         match &command.op {
             Op::Read(op) if is_spread => self.read(&command.key, op).await.map(Some),

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use bitshard_bitmap::MAX_LEN;
 use bitshard_core::{
-    Error, Fault, IdSpace, Key, Kind, Offset, Offsets,
-    command::{Claim, Command, DeleteIf, Expire, Op, SetBits, WriteOp, WriteRange},
+    Error, Fault, IdSpace, Key, Offset, Offsets,
+    command::{Claim, Command, CreateNumbers, DeleteIf, Expire, Op, PutHead, SetBits, WriteOp, WriteRange},
     request::Reply,
     source::Source,
     spread::{Lane, LaneSet, Layout, STRIPE_BYTES, stripes},
@@ -30,7 +30,9 @@ impl Translator<'_, '_> {
         if let Op::Write(WriteOp::Put(_)) = command.op {
             return Ok(true);
         }
-        let is_short = |layout: &Layout| layout.kind != Some(Kind::Dictionary) && layout.whole_len <= STRIPE_BYTES;
+        let is_short = |layout: &Layout| {
+            layout.kind.is_none_or(|kind| command.op.kind_of_key() == Some(kind)) && layout.whole_len <= STRIPE_BYTES
+        };
         if !is_short(self.layout(key)) || !is_short(&self.current_layout(key).await?) {
             return Ok(false);
         }
@@ -66,6 +68,10 @@ impl Translator<'_, '_> {
             WriteOp::Persist(_) => Pending::integer(self.expire(key, &Expire { if_some: true, ..Expire::default() })),
             WriteOp::CopyFrom(copy) => self.copy(key, copy).await?,
             WriteOp::Store(store) => self.store(key, store).await?,
+            WriteOp::SetNumbers(set) => self.set_numbers(key, &set.0)?,
+            WriteOp::AddNumbers(add) => self.add_numbers(key, &add.0).await?,
+            WriteOp::DeleteNumbers(delete) => self.delete_numbers(key, &delete.offsets),
+            WriteOp::CreateNumbers(create) => self.create_numbers(key, create.scale),
             WriteOp::Flush(_)
             | WriteOp::SwapDatabases(_)
             | WriteOp::AssignNames(_)
@@ -90,13 +96,16 @@ impl Translator<'_, '_> {
         let new = written & !before.lanes;
         // A head that was lost with its shard has left its lanes behind.
         self.push_on_lanes(key, new, DELETE);
+        if let Some(scale) = before.scale {
+            self.push_on_lanes(key, new, CreateNumbers { scale });
+        }
         let places = self.push_all(writes.into_iter().map(|(lane, op)| Command::new(key.in_lane(lane), op)));
         if before.deadline.is_some() {
             self.push_on_lanes(key, new, Expire { expiry: before.deadline.into(), ..Expire::default() });
         }
         let ids: IdSpace = before.ids.dictionaries().iter().chain(ids.dictionaries()).collect();
         if !new.is_empty() || (ids != before.ids && !written.is_empty()) {
-            self.put_head(key, before.lanes | written, before.deadline, ids);
+            self.put_head(key, PutHead { lanes: before.lanes | written, ids, ..before.head() });
         }
         self.layouts.note_write(key, written);
         places

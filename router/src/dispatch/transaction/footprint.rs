@@ -40,16 +40,17 @@ impl Footprint {
         for (request, is_plain) in requests {
             if let Some(query) = request.query() {
                 evaluations += usize::from(!is_plain);
-                if is_plain { &mut kept } else { &mut inputs }.extend(query.operands());
+                // A measure may evaluate several times.
+                let stay_locked = is_plain || matches!(request, Request::Measure { .. });
+                if stay_locked { &mut kept } else { &mut inputs }.extend(query.operands());
+                databases.extend(request.has_globs().then_some(Some(query.db)));
             }
             match request {
                 Request::Command(command) => kept.extend(keys_of(command)),
                 Request::Delete(keys) | Request::Exists(keys) | Request::GetMany(keys) => kept.extend(keys.clone()),
                 Request::SetMany { pairs, .. } => kept.extend(pairs.iter().map(|(key, _)| key.clone())),
                 Request::Store { query, destination, .. } => kept.extend([Key::new(query.db, destination.clone())]),
-                Request::List { query, dictionary, .. } => {
-                    kept.extend(dictionary.clone().map(|name| Key::new(query.db, name)))
-                }
+                Request::List { .. } | Request::Measure { .. } => kept.extend(request.naming_dictionary()),
                 Request::Rename { source, destination, .. } | Request::Copy { source, destination, .. } => {
                     kept.extend([source.clone(), destination.clone()]);
                 }

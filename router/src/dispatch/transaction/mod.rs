@@ -195,6 +195,9 @@ async fn attempt(
 /// in a MULTI of many BITOPs.
 fn may_pass(request: &Request, unsent: &[Command]) -> bool {
     let (Request::Store { query, .. } | Request::Count(query)) = request else { return unsent.is_empty() };
+    if request.has_globs() {
+        return unsent.is_empty();
+    }
     let operands: BTreeSet<Key> = query.operands().collect();
     let writes_an_operand = |command: &Command| {
         command.writes() && (command.whole_slots().is_some() || keys_of(command).any(|key| operands.contains(&key)))

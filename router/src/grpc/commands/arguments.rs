@@ -2,13 +2,14 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bitshard_core::{
-    Db, Expiry, Key, Kind, Offset, Offsets, UnixMs,
+    Db, Expiry, IdSpace, Key, Kind, Offset, Offsets, UnixMs,
     command::{Command, Op},
     limits,
     request::Request,
     within,
 };
 use bitshard_proto::v1::{self, Encoding, expiry::When};
+use bitshard_query::By;
 use bytes::Bytes;
 use tonic::{Result, Status};
 
@@ -48,6 +49,17 @@ impl Scope {
 
     pub fn keys(self, names: Vec<String>) -> Result<Vec<Key>> {
         names.into_iter().map(|name| self.key(name)).collect()
+    }
+
+    /// Returns the id space of offsets that a dictionary may have given.
+    pub fn id_space(self, dictionary: Option<String>) -> Result<IdSpace> {
+        let dictionary = self.optional(dictionary)?;
+        dictionary.iter().try_for_each(|name| Key::check_length(name))?;
+        Ok(dictionary.iter().collect())
+    }
+
+    pub fn breakdown(self, by: Option<v1::Breakdown>) -> Result<Option<By>> {
+        by.map(|by| Ok(By { glob: self.bytes(by.pattern)?, limit: by.limit })).transpose()
     }
 
     pub fn command(self, key: String, op: impl Into<Op>) -> Result<Request> {
@@ -94,6 +106,7 @@ pub fn kind(kind: i32) -> Result<Option<Kind>> {
         v1::Kind::Unspecified => None,
         v1::Kind::Bitmap => Some(Kind::Bitmap),
         v1::Kind::Dictionary => Some(Kind::Dictionary),
+        v1::Kind::Numbers => Some(Kind::Numbers),
     })
 }
 

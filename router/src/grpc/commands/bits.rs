@@ -73,8 +73,12 @@ pub fn bit_op(request: BitOpRequest) -> Result<(Request, impl Finish<BitOpRespon
 }
 
 pub fn set_bits(request: SetBitsRequest) -> Result<(Request, impl Finish<SetBitsResponse>)> {
-    let op = op::SetBits::new(offsets(request.offsets)?, request.value);
-    let command = Scope::new(request.database, request.encoding)?.command(request.key, op)?;
+    let scope = Scope::new(request.database, request.encoding)?;
+    let op = op::SetBits {
+        ids: scope.id_space(request.dictionary)?,
+        ..op::SetBits::new(offsets(request.offsets)?, request.value)
+    };
+    let command = scope.command(request.key, op)?;
     Ok((identified(request.request_id, command)?, respond(|changed| SetBitsResponse { changed })))
 }
 

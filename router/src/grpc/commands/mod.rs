@@ -7,6 +7,7 @@ pub mod arguments;
 pub mod bits;
 pub mod dictionaries;
 pub mod keys;
+pub mod numbers;
 pub mod queries;
 pub mod replies;
 pub mod values;
@@ -77,6 +78,17 @@ macro_rules! with_commands {
             Retention: Count, queries::retention(RetentionRequest, now) -> RetentionResponse;
             Funnel: Count, queries::funnel(FunnelRequest, now) -> FunnelResponse;
             Overlap: Count, queries::overlap(OverlapRequest) -> OverlapResponse;
+            Lifecycle: Count, queries::lifecycle(LifecycleRequest, now) -> LifecycleResponse;
+            Frequency: Count, queries::frequency(FrequencyRequest, now) -> FrequencyResponse;
+            Experiment: Count, queries::experiment(ExperimentRequest) -> ExperimentResponse;
+
+            CreateNumbers: CreateNumbers, numbers::create_numbers(CreateNumbersRequest) -> CreateNumbersResponse;
+            SetNumbers: SetNumbers, numbers::set_numbers(WriteNumbersRequest) -> SetNumbersResponse;
+            AddNumbers: AddNumbers, numbers::add_numbers(WriteNumbersRequest) -> NumbersResponse;
+            GetNumbers: GetNumbers, numbers::get_numbers(GetNumbersRequest) -> NumbersResponse;
+            DeleteNumbers: DeleteNumbers, numbers::delete_numbers(DeleteNumbersRequest) -> DeleteNumbersResponse;
+            NumberStats: Count, numbers::number_stats(NumberStatsRequest) -> NumberStatsResponse;
+            TopNumbers: Count, numbers::top_numbers(TopNumbersRequest) -> TopNumbersResponse;
 
             AssignNames: AssignNames, dictionaries::assign_names(AssignNamesRequest) -> AssignNamesResponse;
             FindNames: FindNames, dictionaries::find_names(FindNamesRequest) -> FindNamesResponse;

@@ -7,7 +7,8 @@ use bitshard_core::{
 };
 use bitshard_proto::v1::*;
 use bitshard_query::{
-    compile,
+    breakdown::break_down,
+    compile, compile_by, count_response,
     report::{self, Report},
 };
 use tonic::Result;
@@ -20,11 +21,11 @@ use super::{
 
 pub fn query_count(request: QueryCountRequest) -> Result<(Request, impl Finish<QueryCountResponse>)> {
     let scope = Scope::new(request.database, request.encoding)?;
-    let query = compile(scope.db, &scope.bytes(request.expression)?)?;
-    let response = move |counts: Counts| QueryCountResponse {
-        count: counts.counts[0],
-        mixed_dictionaries: report::mixed_dictionaries(&counts),
-        explanation: request.explain.then(|| explain(counts)),
+    let by = scope.breakdown(request.by)?;
+    let query = compile_by(scope.db, &scope.bytes(request.expression)?, by.as_ref())?;
+    let response = move |counts: Counts| {
+        let (explanation, limit) = (request.explain.then(|| explain(&counts)), by.map_or(0, |by| by.limit));
+        QueryCountResponse { explanation, ..break_down(counts, limit, count_response) }
     };
     Ok((Request::Count(query), respond(response)))
 }
@@ -58,20 +59,34 @@ pub fn overlap(request: OverlapRequest) -> Result<(Request, impl Finish<OverlapR
     plan::<report::Overlap>(request)
 }
 
-fn plan<R: Report + 'static>(request: R::Request) -> Result<(Request, impl Finish<R::Response>)> {
+pub fn lifecycle(mut request: LifecycleRequest, now: UnixMs) -> Result<(Request, impl Finish<LifecycleResponse>)> {
+    report::default_today(&mut request.today, now);
+    plan::<report::Lifecycle>(request)
+}
+
+pub fn frequency(mut request: FrequencyRequest, now: UnixMs) -> Result<(Request, impl Finish<FrequencyResponse>)> {
+    report::default_today(&mut request.today, now);
+    plan::<report::Frequency>(request)
+}
+
+pub fn experiment(request: ExperimentRequest) -> Result<(Request, impl Finish<ExperimentResponse>)> {
+    plan::<report::Experiment>(request)
+}
+
+fn plan<R: Report>(request: R::Request) -> Result<(Request, impl Finish<R::Response>)> {
     let (report, query) = R::plan(&request)?;
     Ok((Request::Count(query), respond(|counts| report.finish(counts))))
 }
 
-fn explain(counts: Counts) -> Explanation {
+fn explain(counts: &Counts) -> Explanation {
     let (spread_keys, spreading_would_help) = (counts.spread_keys, counts.would_spreading_help());
-    let shards = counts.gathered.into_iter().map(|gathered| ShardRead {
+    let shards = counts.gathered.iter().map(|gathered| ShardRead {
         shard: gathered.shard.number(),
         keys: gathered.keys,
         moved_bytes: gathered.bytes,
         cached: gathered.cached,
     });
-    let (missing_keys, missing_binary_keys) = replies::split_keys(counts.missing);
+    let (missing_keys, missing_binary_keys) = replies::split_keys(counts.missing.clone());
     Explanation {
         evaluator: counts.evaluator.number(),
         shards: shards.collect(),

@@ -4,7 +4,8 @@ use bitshard_core::{
     Kind,
     request::{FromReply, Reply},
 };
-use bitshard_proto::v1::{self, name::Form};
+use bitshard_proto::v1;
+pub use bitshard_query::breakdown::name;
 use bytes::Bytes;
 
 use super::Finish;
@@ -18,15 +19,8 @@ pub fn kind(kind: Kind) -> v1::Kind {
     match kind {
         Kind::Bitmap => v1::Kind::Bitmap,
         Kind::Dictionary => v1::Kind::Dictionary,
+        Kind::Numbers => v1::Kind::Numbers,
     }
-}
-
-fn form(bytes: Bytes) -> Form {
-    String::from_utf8(bytes.into()).map_or_else(|error| Form::Binary(error.into_bytes().into()), Form::Text)
-}
-
-pub fn name(name: Option<Bytes>) -> v1::Name {
-    v1::Name { form: name.map(form) }
 }
 
 pub fn names(names: impl IntoIterator<Item = Bytes>) -> Vec<v1::Name> {
@@ -37,9 +31,9 @@ pub fn names(names: impl IntoIterator<Item = Bytes>) -> Vec<v1::Name> {
 pub fn split_keys(keys: Vec<Bytes>) -> (Vec<String>, Vec<Bytes>) {
     let (mut texts, mut binaries) = (Vec::with_capacity(keys.len()), Vec::new());
     for key in keys {
-        match form(key) {
-            Form::Text(text) => texts.push(text),
-            Form::Binary(binary) => binaries.push(binary),
+        match String::from_utf8(key.into()) {
+            Ok(text) => texts.push(text),
+            Err(error) => binaries.push(error.into_bytes().into()),
         }
     }
     (texts, binaries)

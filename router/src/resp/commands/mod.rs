@@ -3,6 +3,7 @@
 //! Each translation checks its arguments in Redis's order, so that a command with two faults gets Redis's error.
 
 mod bits;
+mod breakdown;
 mod cluster;
 mod connection;
 mod counters;
@@ -15,6 +16,7 @@ mod introspect;
 mod keys;
 mod lacking;
 mod lcs;
+mod numbers;
 mod queries;
 mod reports;
 mod scripts;

@@ -6,9 +6,14 @@ use bitshard_core::{
     limits::ITEMS,
     request::{Counts, Page, Request},
 };
-use bitshard_query::{compile, report::mixed_dictionaries};
+use bitshard_query::{By, breakdown::break_down, compile, compile_by, count_response, report::mixed_dictionaries};
 
-use super::{Context, Plan, Planned, expiry::Unit, reports::with_mixed};
+use super::{
+    Context, Plan, Planned,
+    breakdown::{self, ByOptions},
+    expiry::Unit,
+    reports::with_mixed,
+};
 use crate::resp::{
     args::{Args, SYNTAX},
     value::Value,
@@ -18,7 +23,16 @@ use crate::resp::{
 const PAGE_OFFSETS: u64 = 1000;
 
 pub fn count(cx: &mut Context, args: &mut Args) -> Planned {
-    Plan::ask(Request::Count(compile(cx.client.db, args.slice()?)?))
+    let (expression, mut by) = (args.bytes()?, ByOptions::default());
+    while let Ok(option) = args.keyword() {
+        by.read(option.get(), args)?;
+    }
+    let by = by.finish()?;
+    let request = Request::Count(compile_by(cx.client.db, &expression, by.as_ref())?);
+    let Some(By { limit, .. }) = by else { return Plan::ask(request) };
+    Plan::shaped(request, move |counts| {
+        breakdown::reply(break_down(counts, limit, count_response), true, |response| response.count.into())
+    })
 }
 
 pub fn list(cx: &mut Context, args: &mut Args) -> Planned {
@@ -54,7 +68,6 @@ pub fn store(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
     let query = compile(cx.client.db, args.slice()?)?;
-    let keys = query.keys.len() as u64;
     Plan::shaped(Request::Count(query), move |counts: Counts| {
         let shard = |gathered: &Gathered| {
             Value::map([
@@ -67,7 +80,7 @@ pub fn explain(cx: &mut Context, args: &mut Args) -> Planned {
         let mixed = mixed_dictionaries(&counts);
         let explanation = Value::map([
             ("count", counts.counts.first().copied().into()),
-            ("keys", keys.into()),
+            ("keys", counts.keys.into()),
             ("evaluator", counts.evaluator.number().into()),
             ("bytes_moved", counts.gathered.iter().map(|gathered| gathered.bytes).sum::<u64>().into()),
             ("shards", Value::array(counts.gathered.iter().map(shard))),

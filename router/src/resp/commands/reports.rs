@@ -3,29 +3,38 @@
 //! In RESP2 a map is an array, whose length a client may rely on. So the fields `partial_from` and `partial_periods` are
 //! sent only to a client that gives TODAY, and `mixed_dictionaries` only if there are any.
 
-use bitshard_core::request::Request;
+use bitshard_core::request::{Counts, Request};
 use bitshard_proto::v1::{
-    ActivesDay, ActivesRequest, Cohort, DictionaryUse, FunnelRequest, FunnelStep, MissingKeys, OverlapPair,
-    OverlapRequest, Period, RetentionRequest,
+    ActivesDay, ActivesRequest, Breakdown, Cohort, DictionaryUse, Difference, ExperimentRequest, FrequencyRequest,
+    FunnelRequest, FunnelStep, LifecyclePeriod, LifecycleRequest, MissingKeys, OverlapPair, OverlapRequest, Period,
+    RetentionRequest, Variant,
 };
-use bitshard_query::report::{Actives, Funnel, Overlap, Report, Retention, SETS, default_today, mixed_dictionaries};
+use bitshard_query::{
+    By,
+    report::{
+        Actives, Experiment, Frequency, Funnel, Lifecycle, Overlap, Report, ReportRequest, Retention, SETS,
+        default_today, mixed_dictionaries,
+    },
+};
 
-use super::{Context, Plan, Planned};
+use super::{
+    Context, Plan, Planned,
+    breakdown::{self, ByOptions},
+};
 use crate::resp::{
-    args::{Args, ErrorReply, SYNTAX},
+    args::{Args, ErrorReply, NOT_UTF8, SYNTAX},
     value::Value,
 };
 
 pub fn actives(cx: &mut Context, args: &mut Args) -> Planned {
     let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
-    let mut request =
-        ActivesRequest { pattern, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
-    request.filter = options(args, |option, args| match option {
+    let mut request = ActivesRequest { pattern, from_date, to_date, ..Default::default() };
+    let common = options(args, |option, args| match option {
         b"TODAY" => args.text().map(|today| request.today = today),
         _ => Err(SYNTAX),
     })?;
     let partial = Partial::asked_by(cx, &mut request.today);
-    plan::<Actives>(&request, move |response| {
+    plan::<Actives>(cx, request, common, move |response| {
         let day = |day: ActivesDay| {
             Value::map([
                 ("date", day.date.into()),
@@ -46,16 +55,10 @@ pub fn actives(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
     let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
-    let mut request =
-        RetentionRequest { pattern, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
-    request.filter = options(args, |option, args| {
+    let mut request = RetentionRequest { pattern, from_date, to_date, ..Default::default() };
+    let common = options(args, |option, args| {
         match option {
-            b"PERIOD" => request.set_period(match args.keyword()?.get() {
-                b"DAY" => Period::Day,
-                b"WEEK" => Period::Week,
-                b"MONTH" => Period::Month,
-                _ => return Err(ErrorReply::new("ERR PERIOD must be DAY, WEEK or MONTH")),
-            }),
+            b"PERIOD" => request.set_period(period(args)?),
             b"COHORT" => request.cohort_pattern = args.text()?,
             b"TODAY" => request.today = args.text()?,
             b"FIRSTSEEN" => request.first_seen = true,
@@ -67,7 +70,7 @@ pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
         Ok(())
     })?;
     let partial = Partial::asked_by(cx, &mut request.today);
-    plan::<Retention>(&request, move |response| {
+    plan::<Retention>(cx, request, common, move |response| {
         let cohort = |cohort: Cohort| {
             let row = Value::map([
                 ("from_date", cohort.from_date.into()),
@@ -86,9 +89,8 @@ pub fn retention(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
     let (steps, from_date, to_date) = (counted(args, "the number of steps")?, args.text()?, args.text()?);
-    let mut request =
-        FunnelRequest { steps, from_date, to_date, database: cx.client.db.number(), ..Default::default() };
-    request.filter = options(args, |option, args| {
+    let mut request = FunnelRequest { steps, from_date, to_date, ..Default::default() };
+    let common = options(args, |option, args| {
         match option {
             b"WINDOW" => request.window_days = positive(args, "WINDOW")?,
             b"TODAY" => request.today = args.text()?,
@@ -98,7 +100,7 @@ pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
         Ok(())
     })?;
     let partial = Partial::asked_by(cx, &mut request.today);
-    plan::<Funnel>(&request, move |response| {
+    plan::<Funnel>(cx, request, common, move |response| {
         let step = |step: FunnelStep| {
             Value::map([
                 ("pattern", step.pattern.into()),
@@ -115,8 +117,8 @@ pub fn funnel(cx: &mut Context, args: &mut Args) -> Planned {
 
 pub fn overlap(cx: &mut Context, args: &mut Args) -> Planned {
     let expressions = counted(args, "the number of expressions")?;
-    let filter = options(args, |_, _| Err(SYNTAX))?;
-    plan::<Overlap>(&OverlapRequest { expressions, filter, database: cx.client.db.number() }, |response| {
+    let common = options(args, |_, _| Err(SYNTAX))?;
+    plan::<Overlap>(cx, OverlapRequest { expressions, ..Default::default() }, common, |response| {
         let pair = |pair: OverlapPair| {
             Value::map([
                 ("first", pair.first.into()),
@@ -137,14 +139,109 @@ pub fn overlap(cx: &mut Context, args: &mut Args) -> Planned {
     })
 }
 
-fn plan<R: Report + 'static>(
-    request: &R::Request,
-    shape: impl FnOnce(R::Response) -> Value + Send + 'static,
+pub fn lifecycle(cx: &mut Context, args: &mut Args) -> Planned {
+    let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
+    let mut request = LifecycleRequest { pattern, from_date, to_date, ..Default::default() };
+    let common = options(args, |option, args| {
+        match option {
+            b"PERIOD" => request.set_period(period(args)?),
+            b"SINCE" => request.since = args.text()?,
+            b"TODAY" => request.today = args.text()?,
+            _ => return Err(SYNTAX),
+        }
+        Ok(())
+    })?;
+    let partial = Partial::asked_by(cx, &mut request.today);
+    plan::<Lifecycle>(cx, request, common, move |response| {
+        let period = |period: LifecyclePeriod| {
+            Value::map([
+                ("from_date", period.from_date.into()),
+                ("to_date", period.to_date.into()),
+                ("new", period.new.into()),
+                ("returning", period.returning.into()),
+                ("resurrected", period.resurrected.into()),
+                ("dormant", period.dormant.into()),
+                ("is_partial", Value::Boolean(period.is_partial)),
+            ])
+        };
+        let report = Value::map([
+            ("periods", Value::array(response.periods.into_iter().map(period))),
+            ("since", response.since.into()),
+            ("missing", missing(response.missing)),
+        ]);
+        partial.add_first_day(report, response.partial_from)
+    })
+}
+
+pub fn frequency(cx: &mut Context, args: &mut Args) -> Planned {
+    let (pattern, from_date, to_date) = (args.text()?, args.text()?, args.text()?);
+    let mut request = FrequencyRequest { pattern, from_date, to_date, ..Default::default() };
+    let common = options(args, |option, args| match option {
+        b"TODAY" => args.text().map(|today| request.today = today),
+        _ => Err(SYNTAX),
+    })?;
+    let partial = Partial::asked_by(cx, &mut request.today);
+    plan::<Frequency>(cx, request, common, move |response| {
+        let report = Value::map([
+            ("users", Value::array(response.users)),
+            ("total", response.total.into()),
+            ("missing", missing(response.missing)),
+        ]);
+        partial.add_first_day(report, response.partial_from)
+    })
+}
+
+pub fn experiment(cx: &mut Context, args: &mut Args) -> Planned {
+    let (variants, conversion) = (counted(args, "the number of variants")?, args.text()?);
+    let mut request = ExperimentRequest { variants, conversion, ..Default::default() };
+    let float = |args: &mut Args| {
+        let number = args.text()?.parse().ok().filter(|&number: &f64| number != 0.0);
+        number.ok_or(ErrorReply::new("ERR CONFIDENCE and WEIGHTS take positive numbers"))
+    };
+    let common = options(args, |option, args| {
+        match option {
+            b"CONFIDENCE" => request.confidence = float(args)?,
+            b"WEIGHTS" => request.weights = request.variants.iter().map(|_| float(args)).collect::<Result<_, _>>()?,
+            _ => return Err(SYNTAX),
+        }
+        Ok(())
+    })?;
+    plan::<Experiment>(cx, request, common, |response| {
+        let difference = |Difference { value, low, high, p_value }| {
+            let fields = [("value", value), ("low", low), ("high", high), ("p_value", p_value)];
+            Value::map(fields.map(|(name, number)| (name, Value::Double(number))))
+        };
+        let variant = |variant: Variant| {
+            Value::map([
+                ("expression", variant.expression.into()),
+                ("users", variant.users.into()),
+                ("conversions", variant.conversions.into()),
+                ("rate", Value::Double(variant.rate)),
+                ("difference", variant.difference.map(difference).into()),
+            ])
+        };
+        Value::map([
+            ("variants", Value::array(response.variants.into_iter().map(variant))),
+            ("confidence", Value::Double(response.confidence)),
+            ("overlapping_users", response.overlapping_users.into()),
+            ("split_p_value", Value::Double(response.split_p_value)),
+            ("warnings", Value::array(response.warnings)),
+            ("missing", missing(response.missing)),
+        ])
+    })
+}
+
+fn plan<R: Report>(
+    cx: &Context,
+    request: R::Request,
+    Common { filter, by }: Common,
+    shape: impl Fn(R::Response) -> Value + Send + 'static,
 ) -> Planned {
-    let (report, query) = R::plan(request)?;
-    Plan::shaped(Request::Count(query), move |counts| {
+    let is_broken_down = by.is_some();
+    let (report, query) = R::plan(&request.with_scope(cx.client.db.number(), filter, by))?;
+    Plan::shaped(Request::Count(query), move |counts: Counts| {
         let mixed = mixed_dictionaries(&counts);
-        with_mixed(shape(report.finish(counts)), mixed)
+        with_mixed(breakdown::reply(report.finish(counts), is_broken_down, shape), mixed)
     })
 }
 
@@ -183,19 +280,36 @@ impl Partial {
     }
 }
 
-/// Reads the options that are left. Returns FILTER, which every report has, and gives the others to `other`.
+/// The options that every report has.
+struct Common {
+    filter: String,
+    by: Option<Breakdown>,
+}
+
+/// Reads the options that are left, and gives `other` those that are not common.
 fn options(
     args: &mut Args,
     mut other: impl FnMut(&[u8], &mut Args) -> Result<(), ErrorReply>,
-) -> Result<String, ErrorReply> {
-    let mut filter = String::new();
+) -> Result<Common, ErrorReply> {
+    let (mut filter, mut by) = (String::new(), ByOptions::default());
     while let Ok(option) = args.keyword() {
         match option.get() {
             b"FILTER" => filter = args.text()?,
+            option @ (b"BY" | b"LIMIT") => by.read(option, args)?,
             option => other(option, args)?,
         }
     }
-    Ok(filter)
+    let as_text = |by: By| String::from_utf8(by.glob.into()).map(|pattern| Breakdown { pattern, limit: by.limit });
+    Ok(Common { filter, by: by.finish()?.map(as_text).transpose().map_err(|_| NOT_UTF8)? })
+}
+
+fn period(args: &mut Args) -> Result<Period, ErrorReply> {
+    match args.keyword()?.get() {
+        b"DAY" => Ok(Period::Day),
+        b"WEEK" => Ok(Period::Week),
+        b"MONTH" => Ok(Period::Month),
+        _ => Err(ErrorReply::new("ERR PERIOD must be DAY, WEEK or MONTH")),
+    }
 }
 
 /// Reads a list that starts with its length.

@@ -33,6 +33,14 @@ pub enum Unreadable {
     Ambiguous(String),
 }
 
+pub struct EventTime {
+    pub date: Date,
+    /// `None` if the cell has only a date.
+    pub clock: Option<Time>,
+    /// Puts events in order, even where a zone's clocks go back. A date alone counts as the start of its day.
+    pub micros: i64,
+}
+
 pub struct Calendar {
     format: Option<String>,
     zone: TimeZone,
@@ -52,8 +60,7 @@ impl Calendar {
         self.exact_floats = [false; 2];
     }
 
-    /// Returns a cell's date, and its time of day if it has one.
-    pub fn local(&mut self, cell: &str) -> Result<(Date, Option<Time>), Unreadable> {
+    pub fn local(&mut self, cell: &str) -> Result<EventTime, Unreadable> {
         let cell = cell.trim();
         if cell.is_empty() {
             return Err(Unreadable::Bad("the time is empty".to_owned()));
@@ -67,15 +74,24 @@ impl Calendar {
                 .or_else(|| read(format, &tidy(text)))
                 .ok_or_else(|| bad(text, &format!("does not fit {format}")))?,
         };
-        let local = match (moment, &self.input_zone) {
-            (Moment::Day(date), _) => return Ok((date, None)),
-            (Moment::Local(local), None) => Some(local),
-            (Moment::Local(local), Some(zone)) => zone.to_timestamp(local).ok().map(|at| self.zone.to_datetime(at)),
-            (Moment::Abbreviated(local, name), _) => Some(self.zone.to_datetime(self.abbreviated(text, local, name)?)),
-            (Moment::Instant(at), _) => Some(self.zone.to_datetime(at)),
+        let in_zone = |at| (Some(self.zone.to_datetime(at)), Some(at));
+        let (local, instant) = match (moment, &self.input_zone) {
+            (Moment::Day(date), _) => (Some(date.into()), None),
+            (Moment::Local(local), None) => (Some(local), None),
+            (Moment::Local(local), Some(zone)) => zone.to_timestamp(local).map_or((None, None), in_zone),
+            (Moment::Abbreviated(local, name), _) => in_zone(self.abbreviated(text, local, name)?),
+            (Moment::Instant(at), _) => in_zone(at),
         };
-        let local = local.filter(|local| YEARS.contains(&local.year())).map(|local| (local.date(), Some(local.time())));
-        local.ok_or_else(|| bad(text, &format!("is not between the years {} and {}", YEARS.start(), YEARS.end())))
+        let time = |local: DateTime| {
+            let micros = instant.or_else(|| self.zone.to_timestamp(local).ok())?.as_microsecond();
+            Some(EventTime {
+                date: local.date(),
+                clock: (!matches!(moment, Moment::Day(_))).then(|| local.time()),
+                micros,
+            })
+        };
+        let time = local.filter(|local| YEARS.contains(&local.year())).and_then(time);
+        time.ok_or_else(|| bad(text, &format!("is not between the years {} and {}", YEARS.start(), YEARS.end())))
     }
 
     /// Returns the instant at which the input's zone shows `local` with this abbreviation.
@@ -114,7 +130,8 @@ impl Calendar {
     fn recognise(&mut self, text: &str) -> Result<Moment, Unreadable> {
         let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, "0"));
         if is_digits(whole) && is_digits(fraction) {
-            return number(whole, text);
+            let has_nanos = whole.len() == 10 && fraction != "0";
+            return number(&if has_nanos { format!("{whole}{fraction:0<9.9}") } else { whole.to_owned() }, text);
         }
         let first_digits = text.bytes().take_while(u8::is_ascii_digit).count();
         if first_digits == 8 {
@@ -150,9 +167,9 @@ fn only_reading(orders: &[(&str, &str)], text: &str) -> Result<Option<Moment>, U
 
 /// Parses an all-digit time. The number of digits decides the format.
 fn number(digits: &str, text: &str) -> Result<Moment, Unreadable> {
-    let unix = |fraction_digits: usize| {
-        let seconds = digits[..digits.len() - fraction_digits].parse().ok()?;
-        Timestamp::from_second(seconds).ok().map(Moment::Instant)
+    let unix = |fraction_digits: u32| {
+        let nanos = digits.parse::<i128>().ok()? * 10_i128.pow(9 - fraction_digits);
+        Timestamp::from_nanosecond(nanos).ok().map(Moment::Instant)
     };
     let moment = match digits.len() {
         5 => {

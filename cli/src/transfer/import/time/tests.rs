@@ -4,7 +4,7 @@ use super::*;
 
 impl Calendar {
     fn date(&mut self, cell: &str) -> Result<Date, Unreadable> {
-        self.local(cell).map(|(date, _)| date)
+        self.local(cell).map(|time| time.date)
     }
 }
 
@@ -81,7 +81,7 @@ fn databases_logs_and_languages_give_one_instant() {
         | TIMESTAMP '2026-03-14 21:15:00' | 1.7735229E9 | 1.773522900123E9 | 1.7735229e+09 | 1.7735229E12
         | 1.773522900000000000e+09"#;
     for text in spellings.split('|') {
-        let (day, clock) = Calendar::new(None, TimeZone::UTC, None).local(text).expect(text);
+        let EventTime { date: day, clock, .. } = Calendar::new(None, TimeZone::UTC, None).local(text).expect(text);
         let clock = clock.map(|clock| (clock.hour(), clock.minute()));
         assert_eq!((day, clock), (date(2026, 3, 14), Some((21, 15))), "{text}");
     }
@@ -108,6 +108,15 @@ fn an_abbreviation_of_several_zones_needs_the_zone() {
     let mut chicago = Calendar::new(None, TimeZone::UTC, Some(TimeZone::posix("CST6CDT,M3.2.0,M11.1.0").unwrap()));
     assert_eq!(chicago.date(winter).unwrap(), date(2026, 1, 15));
     assert!(chicago.date(summer).is_err());
-    let hour = |text| chicago.local(text).unwrap().1.unwrap().hour();
+    let hour = |text| chicago.local(text).unwrap().clock.unwrap().hour();
     assert_eq!(["2026-11-01 01:30 CDT", "2026-11-01 01:30 CST"].map(hour), [6, 7], "an hour that was repeated");
+}
+
+#[test]
+fn times_keep_their_order_within_a_second_and_through_a_repeated_hour() {
+    let mut calendar = Calendar::new(None, new_york(), None);
+    let ascending = "2026-11-01 | 2026-11-01T05:59:00Z | 2026-11-01T06:01:00Z | 1793512860.25 | 1793512860500 \
+        | 2026-11-01T06:01:00.75Z | 1793512860750001";
+    let micros = Vec::from_iter(ascending.split('|').map(|text| calendar.local(text).expect(text).micros));
+    assert!(micros.is_sorted_by(|a, b| a < b), "{micros:?}");
 }
