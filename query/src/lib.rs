@@ -1,6 +1,6 @@
 //! The expression language, BITOP's operators and the reports: each becomes a program over distinct keys. No I/O.
 //!
-//! `docs/analytics.md` is the language's manual. `syntax` reads an expression into a tree, `algebra` rewrites the
+//! `docs/queries.md` is the language's manual. `syntax` reads an expression into a tree, `algebra` rewrites the
 //! tree's complements into differences, and `builder` collects the steps. No input can cause a panic, and the limits
 //! below bound the work.
 //!

@@ -2,6 +2,7 @@
 //!
 //! Every answer that is timed is also checked. Each part prints a Markdown table; `docs/performance.md` has the method.
 
+mod analyst;
 mod cap;
 mod days;
 mod events;
@@ -56,6 +57,8 @@ enum Part {
     Events,
     /// Loading ids
     Import,
+    /// Numbers, breakdowns and an event file's import, beside DuckDB; needs python3 with duckdb 2.0
+    Analyst,
     /// The gRPC frontend's rates and latency
     Grpc,
     /// Shards of three nodes
@@ -92,6 +95,7 @@ async fn main() {
             Part::SingleKeys => single_keys::run().await,
             Part::Events => events::run().await,
             Part::Import => loading::import().await,
+            Part::Analyst => analyst::run().await,
             Part::Grpc => rpc::run().await,
             Part::Replicas => small::replicated().await,
             Part::Failover => failover::run().await,

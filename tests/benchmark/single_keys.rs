@@ -66,7 +66,7 @@ async fn large_key() {
 }
 
 /// Deals the batches among the connections, each of which waits for one batch's replies before it sends the next.
-async fn sum_of_replies(address: &str, batches: &[Vec<u8>], pipeline: usize) -> (i64, Duration) {
+pub async fn sum_of_replies(address: &str, batches: &[Vec<u8>], pipeline: usize) -> (i64, Duration) {
     let clients = join_all((0..CONNECTIONS).map(|_| Resp::connect(address))).await;
     let send = async |(mut client, batches): (Resp, &[Vec<u8>])| {
         let mut sum = 0;

@@ -5,6 +5,7 @@ use std::{
     io::Write,
     process::{Child, ExitStatus, Stdio},
     thread,
+    time::Duration,
 };
 
 use rustix::process::Signal;
@@ -102,8 +103,18 @@ impl Running {
         String::from_utf8_lossy(&self.read("stderr")).into_owned()
     }
 
-    pub async fn output(mut self) -> Output {
+    pub async fn output(self) -> Output {
         let wait = Wait::new(format!("`bitshard {}` to end", self.command));
+        self.output_by(wait).await
+    }
+
+    /// For a command that takes longer than a test may wait.
+    pub async fn output_within(self, limit: Duration) -> Output {
+        let wait = Wait::at_most(limit, format!("`bitshard {}` to end", self.command));
+        self.output_by(wait).await
+    }
+
+    async fn output_by(mut self, wait: Wait) -> Output {
         while self.is_running() {
             wait.tick().await;
         }

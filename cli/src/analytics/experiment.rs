@@ -50,7 +50,7 @@ impl Question for Experiment {
             let headings = row!["variant", "users", "conversions", "rate", "difference", "low", "high", "p_value"];
             Findings {
                 title: "Experiment".into(),
-                subtitle: format!("converted: {}{}", self.conversion, self.filter.clause()),
+                subtitle: format!("converting to {}{}", self.conversion, self.filter.clause()),
                 table: Table {
                     headings: row![
                         "Variant",

@@ -8,6 +8,7 @@ mod migrate;
 mod output;
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a run has one")]
 pub enum Command {
     /// Load events (CSV, TSV, JSON Lines, Parquet), id lists or Roaring files
     Import(import::Args),

@@ -1,9 +1,11 @@
 //! Queries, reports, claims and dictionaries across three shards, held against plain sets.
 
+mod breakdowns;
 mod claims;
 mod cli;
 mod dictionaries;
 mod id_spaces;
+mod numbers;
 mod partial;
 mod queries;
 mod repeats;

@@ -19,10 +19,12 @@ const TOKENS: [&str; 3] = ["token-for-reading", "token-for-writing", "token-for-
 const BY_ROLE: [&str; 3] = [
     "GetBit BitCount BitPos BitFieldRo GetBits ListBits Get GetRange StrLen GetStream Exists Type Ttl ExpireTime \
      MemoryUsage Scan Keys DbSize Dump QueryCount QueryList Actives Retention Funnel Overlap FindNames ResolveOffsets \
-     CountNames KeyDictionaries Pipeline GetMany Versions Transaction Digest RandomKey",
+     CountNames KeyDictionaries Pipeline GetMany Versions Transaction Digest RandomKey Lifecycle Frequency \
+     Experiment GetNumbers NumberStats TopNumbers",
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
      Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames EraseNames AttachDictionary \
-     Ingest IncrBy SetMany IncrByFloat IncrEx GetDel GetEx DeleteIf MoveKey",
+     Ingest IncrBy SetMany IncrByFloat IncrEx GetDel GetEx DeleteIf MoveKey CreateNumbers SetNumbers AddNumbers \
+     DeleteNumbers",
     "FlushDb FlushAll Backup RecordBackup Restore Status AddSpreadPrefix RemoveSpreadPrefix ListSpreadPrefixes \
      SwapDb",
 ];

@@ -20,11 +20,12 @@ const BY_ROLE: [&str; 3] = [
      digest substr lcs touch randomkey dump object object|encoding object|refcount object|idletime object|freq eval \
      evalsha eval_ro evalsha_ro script|load script|exists time role wait slowlog slowlog|get slowlog|len client|no-evict \
      client|no-touch client|tracking client|getredir client|reply cluster cluster|slots cluster|shards cluster|nodes \
-     cluster|info cluster|myid cluster|keyslot readonly readwrite asking command|getkeys",
+     cluster|info cluster|myid cluster|keyslot readonly readwrite asking command|getkeys bitnum bitnum|get bitnum|stats \
+     bitnum|top bitreport|lifecycle bitreport|frequency bitreport|experiment",
     "setbit setbits setbitrange bitfield bitop bitclaim set setex psetex setnx getset setrange append del unlink \
      rename renamenx copy expire pexpire expireat pexpireat persist bitquery|store bitdict|assign bitdict|mark \
      bitdict|forget bitdict|attach bitdict|detach incr incrby decr decrby mset msetnx msetex incrbyfloat increx getdel \
-     getex delex move restore",
+     getex delex move restore bitnum|set bitnum|incrby bitnum|del bitnum|create",
     "flushdb flushall config|resetstat script|flush function|flush bitspread|add bitspread|remove swapdb \
      script|kill slowlog|reset",
 ];

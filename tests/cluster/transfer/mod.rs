@@ -3,6 +3,7 @@
 mod backups;
 mod imports;
 mod migrate;
+mod one_pass;
 mod s3;
 
 use std::{fs, io::Write};

@@ -189,17 +189,19 @@ impl<'a> Targets<'a> {
         }
         self.amounts.clear();
         for Number { given: NumberColumn { key, column: name }, scale, amounts, column, .. } in &mut self.numbers {
-            let about = |cause: String| format!("in the column {}, {cause}", quoted(&*name));
+            let about = |cause: String| format!("in the column {}, {cause}", quoted(name.as_str()));
             let amount = amounts.read(cells[*column]).map_err(about)?;
             if let Some(amount) = amount {
                 let scale = scale.unwrap_or(amount.scale);
                 let cause = match amount.units_at(scale) {
                     Ok(_) => None,
-                    Err(_) if amount.scale <= scale => Some(format!("{amount} is too large for {}", quoted(&*key))),
+                    Err(_) if amount.scale <= scale => {
+                        Some(format!("{amount} is too large for {}", quoted(key.as_str())))
+                    }
                     Err(_) => Some(format!(
                         "{amount} has more decimal places than the {} that {} keeps",
                         scale.digits(),
-                        quoted(&*key)
+                        quoted(key.as_str())
                     )),
                 };
                 cause.map(about).map_or(Ok(()), Err)?;

@@ -7,7 +7,7 @@ use clap::Parser;
 use flate2::{Compression, write::GzEncoder};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::*;
+use super::{loader::Passed, *};
 
 const EVENTS: &str = "--id-column user_id --time-column time --key-pattern d:%m%d";
 const NAMES: &str = "--key k --dictionary d";

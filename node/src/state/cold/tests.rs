@@ -11,7 +11,7 @@ use bitshard_bitmap::{
     stored::{Saved, Segment, SegmentRef, Sink},
 };
 use bitshard_core::{
-    Db, FeatureLevel, Key, Offset, Offsets,
+    Db, Decimal, FeatureLevel, Key, Offset, Offsets, Scale,
     command::*,
     evaluation::StoreGoal,
     program::{Operator, Program},
@@ -120,6 +120,24 @@ fn random_op(random: &mut Rng) -> Op {
     }
 }
 
+/// Works on a key of its own, which no other command turns into a bitmap.
+fn random_command_on_numbers(random: &mut Rng) -> Command {
+    let offsets = Offsets(Vec::from_iter((0..3000).map(|at| random.u32(..3) * 65_536 + at * 7)));
+    let few = Offsets(vec![offsets.0[random.usize(..3000)]]);
+    let mut list = |offsets: Offsets| {
+        let numbers = Vec::from_iter(offsets.0.iter().map(|_| Decimal::new(random.i64(-9..300), Scale::WHOLE)));
+        NumberList::new(offsets, &numbers).unwrap()
+    };
+    let ops: [Op; 5] = [
+        SetNumbers(list(offsets)).into(),
+        SetNumbers(list(few.clone())).into(),
+        AddNumbers(list(few.clone())).into(),
+        DeleteNumbers { offsets: few.clone() }.into(),
+        GetNumbers { offsets: few }.into(),
+    ];
+    Command::new(Key::new(Db::default(), "{t}n".into()), random.choice(ops).unwrap())
+}
+
 fn replies(shard: &mut Shard, action: Action) -> Vec<LazyReply> {
     let Verdict::Final(result) = shard.apply(action).remove(0) else { panic!("the batch has no result") };
     Arc::unwrap_or_clone(result).unwrap()
@@ -133,8 +151,10 @@ fn an_entry_touches_no_chunk_that_was_not_found_beforehand() {
         on_heap.apply(Action::RaiseLevel(FeatureLevel::TWO));
         let mut stored = on_heap.clone();
         for number in 1..60 {
-            let mut command =
-                || Command::new(Key::new(Db::default(), NAMES[random.usize(..3)].into()), random_op(&mut random));
+            let mut command = || match random.u8(..8) {
+                0 => random_command_on_numbers(&mut random),
+                _ => Command::new(Key::new(Db::default(), NAMES[random.usize(..3)].into()), random_op(&mut random)),
+            };
             let commands = (0..1 + number % 4).map(|_| command()).collect();
             let batch = ShardBatch {
                 session: Some(SESSION),

@@ -1,0 +1,13 @@
+"""Runs each line of its input in one in-memory DuckDB, and prints the seconds that it took and the integers of its rows."""
+
+import sys
+import time
+
+import duckdb
+
+database = duckdb.connect()
+database.execute("SET enable_progress_bar = false")
+for line in sys.stdin:
+    start = time.perf_counter()
+    rows = database.execute(line).fetchall()
+    print(time.perf_counter() - start, *(cell for row in rows for cell in row), flush=True)
