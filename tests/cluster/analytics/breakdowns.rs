@@ -65,7 +65,7 @@ async fn a_count_by_groups_keeps_the_largest() {
     assert_eq!(count().args(["--json"]).json().await["omitted_groups"], json!(1));
 
     clients.resp.run_all((0..10_000).map(|number| format!("SETBIT c:{number} 0 1"))).await;
-    assert!(count().fails().await.contains("over the limit of 10000"));
+    assert!(count().fails().await.contains("more keys match \"c:*\" than the limit of 10000"));
     assert_eq!(clients.resp.run("BITQUERY COUNT all BY c:999*").await.array().len(), 11);
 }
 

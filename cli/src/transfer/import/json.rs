@@ -138,8 +138,8 @@ fn load(row: Row, id_field: &str, columns: &[&str], options: &Options, loader: &
     let time = options.time_column.as_ref().map(|name| cell(&event, name)).transpose();
     match (cell(&event, id_field), time) {
         (Ok(id), Ok(time)) => loader.add(row, id.as_bytes(), time.as_deref().map(str::as_bytes), &others),
-        (Err(cause), _) | (_, Err(cause)) if loader.wants(&others) => loader.reject(row, &cause),
-        _ => Ok(()),
+        _ if !loader.wants(&others) => Ok(()),
+        (Err(cause), _) | (_, Err(cause)) => loader.reject(row, &cause),
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     reports::with_mixed,
 };
 use crate::resp::{
-    args::{Args, SYNTAX},
+    args::{Args, ErrorReply, SYNTAX},
     value::Value,
 };
 
@@ -24,6 +24,10 @@ const PAGE_OFFSETS: u64 = 1000;
 
 pub fn count(cx: &mut Context, args: &mut Args) -> Planned {
     let (expression, mut by) = (args.bytes()?, ByOptions::default());
+    // As when an expression with spaces was not put in quotes.
+    if args.peek(0).is_some_and(|word| ![&b"BY"[..], b"LIMIT"].iter().any(|it| word.eq_ignore_ascii_case(it))) {
+        return Err(ErrorReply::wrong_arity(cx.definition.name));
+    }
     while let Ok(option) = args.keyword() {
         by.read(option.get(), args)?;
     }
