@@ -16,7 +16,7 @@ use crate::{
     wire_struct,
 };
 
-/// The most buckets that one evaluation fills, unless it has more than half as many histograms.
+/// The most buckets that one evaluation fills. Each histogram needs two, so very many histograms may exceed it.
 const BUCKETS: usize = 1 << 16;
 const BUCKETS_PER_HISTOGRAM: usize = 4096;
 
@@ -72,7 +72,7 @@ impl Measuring {
 pub struct Figures {
     pub scale: Scale,
     pub measured: Measured,
-    /// Those of one output after the other. They mean nothing for an output without values.
+    /// The first output's percentiles, then the second's, and so on. They mean nothing for an output without values.
     pub percentiles: Vec<i64>,
     /// One for each of the top offsets, if a dictionary was given.
     pub names: Vec<Option<Bytes>>,

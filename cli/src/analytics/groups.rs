@@ -54,7 +54,7 @@ impl Groups {
             charts.push((key, group.chart));
         }
         (all.json["groups"], all.json["omitted_groups"]) = (Value::Array(json), omitted.into());
-        remarks.extend(all.note.map(|note| format!("Of everybody: {note}")));
+        remarks.extend(all.note);
         let (subtitle, note) =
             (format!("{}, by {glob}", all.subtitle), (!remarks.is_empty()).then(|| remarks.join(" ")));
         Findings { subtitle, note, table, chart: Chart::of_groups(charts, CHARTED_GROUPS), ..all }

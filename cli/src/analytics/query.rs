@@ -104,7 +104,7 @@ impl Question for Count {
                 Findings {
                     subtitle: expression.clone(),
                     table: Table { headings: row!["Count", "Share"], rows: vec![cells] },
-                    note: Some(format!("{}.", grouped(count))),
+                    note: Some(format!("Of everybody: {}.", grouped(count))),
                     rows: vec![row!["count"], row![count]],
                     json: json!({"count": count}),
                     ..findings(&[(expression, count)], missing.clone())

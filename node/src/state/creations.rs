@@ -13,9 +13,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::keyspace::RecordKey;
 
-/// The stored format depends on this, and on the hash.
+// The stored format depends on these three constants, and on the hash.
 const GROUPS: usize = 16_384;
-/// The lengths of the prefixes that are noted. Their groups follow those of the names.
+/// The lengths of the prefixes that are noted. A glob goes by the longest that it begins with. Their groups follow those of
+/// the names. Longer prefixes would mostly be unique, and so disturb every group.
 const PREFIX_BYTES: [usize; 4] = [0, 2, 4, 8];
 const ALL_GROUPS: usize = GROUPS + GROUPS / 4;
 
@@ -61,11 +62,28 @@ fn groups_of_prefixes(db: Db, name: &[u8]) -> impl Iterator<Item = usize> {
 impl Wire for Creations {
     type Message = Vec<u64>;
 
-    fn from_message(groups: Vec<u64>) -> Result<Self, Malformed> {
+    fn from_message(mut groups: Vec<u64>) -> Result<Self, Malformed> {
+        // A snapshot may lack the prefixes' groups. Any of them may then have had the last creation.
+        if groups.len() == GROUPS {
+            groups.resize(ALL_GROUPS, groups.iter().copied().max().unwrap_or(0));
+        }
         check([0, ALL_GROUPS].contains(&groups.len()), "the creations of keys").map(|()| Self(Arc::new(groups)))
     }
 
     fn to_message(&self) -> Vec<u64> {
         self.0.to_vec()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_groups_of_names_alone_open() {
+        let creations = Creations::from_message((0..GROUPS as u64).collect()).unwrap();
+        assert_eq!(creations.to_message()[..3], [0, 1, 2]);
+        assert_eq!(creations.last_with_prefix(Db::default(), b"country:"), GROUPS as u64 - 1);
+        assert!(Creations::from_message(vec![0; GROUPS + 1]).is_err());
     }
 }

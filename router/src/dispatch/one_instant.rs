@@ -47,9 +47,10 @@ impl Dispatcher {
         };
         let before = versions().await?;
         let locks_inputs = match self.run_directly(request.clone(), RequestId::default(), trace).await {
-            // An operand has changed between its clone and the second check.
+            // An operand has changed between its clone and the second check, and would again unless it is locked.
             Err(Error::KeyChanged) => true,
             Err(Error::WrongType) => return Err(self.name_wrong_operand(request.query()).await),
+            // A watched key has changed between two steps. A transaction locks those keys anyway.
             Ok(_) if versions().await? != before => false,
             outcome => return outcome,
         };

@@ -66,11 +66,9 @@ impl Stats {
             title: "Statistics".into(),
             subtitle: format!("{}{}", self.key, self.filter.clause()),
             table: Table { headings: [row!["Count", "Sum"], names.clone()].concat(), rows: vec![cells.collect()] },
-            note: self
-                .groups
-                .by
-                .as_ref()
-                .map(|_| format!("{} values, with a sum of {}.", grouped(stats.count), grouped_number(&stats.sum))),
+            note: self.groups.by.as_ref().map(|_| {
+                format!("Of everybody: {} values, with a sum of {}.", grouped(stats.count), grouped_number(&stats.sum))
+            }),
             chart: Chart::Bars(bars),
             rows: vec![
                 [row!["count", "sum"], names.iter().map(|name| name.to_lowercase()).collect()].concat(),

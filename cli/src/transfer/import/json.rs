@@ -148,6 +148,7 @@ fn optional_cell<'a>(event: &'a Object, name: &str) -> Result<Cow<'a, str>, Stri
     match field(event, name) {
         None | Some(Value::Null) => Ok("".into()),
         Some(Value::Bool(flag)) => Ok(flag.to_string().into()),
+        Some(Value::Array(_)) => Err(format!("the field {} is an array, not text or a number", quoted(name))),
         Some(_) => cell(event, name),
     }
 }

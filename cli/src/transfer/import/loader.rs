@@ -17,6 +17,7 @@ use super::{
     array,
     batch::{Batcher, Outlet},
     id, input,
+    number::Number,
     options::{Format, Options},
     per_user::Facts,
     targets::{Effect, Targets},
@@ -251,6 +252,9 @@ impl<'a> Loader<'a> {
 
     pub fn finish(mut self) -> Result<(Totals, Facts)> {
         self.rejects.as_mut().map(Journal::flush).transpose()?;
+        for column in self.targets.unused_columns().filter(|_| self.rows + self.unwanted > 0) {
+            self.progress.suspend(|| writeln!(io::stderr(), "warning: no row has a value for {}", quoted(column)))?;
+        }
         let (batcher, facts) = self.users.finish()?;
         let (requests, mut keys) = batcher.finish()?;
         let Targets { numbers, property_keys, empty, .. } = self.targets;
@@ -265,7 +269,7 @@ impl<'a> Loader<'a> {
             passed: self.passed,
             requests,
             property_keys: property_keys.into_iter().map(|(key, _)| key).collect(),
-            scales: numbers.iter().map(|number| number.scale.unwrap_or(number.amounts.places)).collect(),
+            scales: numbers.iter().map(Number::scale).collect(),
         };
         Ok((totals, facts))
     }

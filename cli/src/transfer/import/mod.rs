@@ -18,6 +18,7 @@ mod list_header;
 mod loader;
 mod margins;
 mod mixing;
+mod number;
 mod options;
 mod parquet_file;
 mod per_user;

@@ -8,13 +8,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use bitshard_core::{Decimal, Scale};
+use bitshard_core::Scale;
 use jiff::civil::DateTime;
 
 use super::{
-    amount::Amounts,
+    amount::Amount,
     batch::Batcher,
     key_pattern::KeyPattern,
+    number::Number,
     options::{NumberColumn, Options},
     per_user::Fact,
     template::{Template, fill},
@@ -28,6 +29,8 @@ const ALL_KEYS: usize = 1_000_000;
 const SPELLED_TIMES: usize = 4096;
 /// The longest cell that goes into a key or is read as a number.
 const CELL_BYTES: usize = 1024;
+/// What dumps write for an empty cell. Other words, such as `NA` and `none`, may be a country or a plan.
+const EMPTY: [&str; 3] = ["", "NULL", "\\N"];
 
 /// One thing that a row does for its user.
 #[derive(Clone, Copy)]
@@ -49,13 +52,16 @@ pub struct Targets<'a> {
     patterns: Vec<(Keys<'a>, HashMap<DateTime, Vec<String>>)>,
     properties: Vec<Keys<'a>>,
     pub numbers: Vec<Number<'a>>,
+    number_columns: Vec<usize>,
+    /// For each column: whether any row has had a cell in it.
+    is_used: Vec<bool>,
     /// The keys of all the properties, each with how many rows had it. A fact about a property is an index into these.
     pub property_keys: Vec<(String, u64)>,
     property_key_indexes: HashMap<String, usize>,
     /// For each pattern, property or number: how many rows it has left out for an empty cell.
     pub empty: BTreeMap<&'a str, u64>,
     /// What the current row has for each number.
-    amounts: Vec<Option<Decimal>>,
+    amounts: Vec<Option<Amount>>,
     key: String,
 }
 
@@ -65,16 +71,6 @@ struct Keys<'a> {
     columns: Vec<usize>,
     /// The combinations of cells that it has had.
     seen: HashSet<String>,
-}
-
-pub struct Number<'a> {
-    pub given: &'a NumberColumn,
-    pub is_sum: bool,
-    /// The scale that the key has or was told to get.
-    pub scale: Option<Scale>,
-    pub amounts: Amounts,
-    pub rows: u64,
-    column: usize,
 }
 
 impl<'a> Targets<'a> {
@@ -88,14 +84,15 @@ impl<'a> Targets<'a> {
             seen: HashSet::new(),
         };
         let number = |(given, is_sum): (&'a NumberColumn, bool)| {
-            let scale = scales.get(&given.key).copied().or(options.scale);
-            Number { given, is_sum, scale, amounts: Amounts::default(), rows: 0, column: place(&given.column) }
+            Number::new(given, is_sum, scales.get(&given.key).copied().or(options.scale))
         };
         Self {
             conditions: options.conditions.iter().map(|condition| place(&condition.column)).collect(),
             patterns: options.key_pattern.iter().map(|pattern| (keys(&pattern.template), HashMap::new())).collect(),
             properties: options.property.iter().map(|family| keys(&family.template)).collect(),
             numbers: options.numbers().map(number).collect(),
+            number_columns: options.numbers().map(|(given, _)| place(&given.column)).collect(),
+            is_used: vec![false; columns.len()],
             options,
             columns,
             property_keys: Vec::new(),
@@ -107,11 +104,17 @@ impl<'a> Targets<'a> {
     }
 
     /// Several values that one column must equal are alternatives. Otherwise every condition must hold.
-    pub fn wants(&self, cells: &[&[u8]]) -> bool {
+    pub fn wants(&mut self, cells: &[&[u8]]) -> bool {
+        self.is_used.iter_mut().zip(cells).for_each(|(is_used, cell)| *is_used |= !cell.is_empty());
         let all = || self.options.conditions.iter().zip(&self.conditions);
         let has =
             |column: usize| all().any(|(it, &at)| at == column && it.is_equal && cells[at] == it.value.as_bytes());
         all().all(|(it, &at)| if it.is_equal { has(at) } else { cells[at] != it.value.as_bytes() })
+    }
+
+    /// Yields the columns that were empty in every row. In JSON, that is how a misspelt field shows.
+    pub fn unused_columns(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().zip(&self.is_used).filter(|(_, is_used)| !**is_used).map(|(column, _)| *column)
     }
 
     /// Appends what a row does to `effects`.
@@ -160,9 +163,7 @@ impl<'a> Targets<'a> {
                 leave_out(&number.given.key);
                 continue;
             };
-            number.rows += 1;
-            // The key's scale may not be known yet, and 64 bits at any scale fit 128 at the finest.
-            let value = amount.units * (Scale::FINEST.one() / amount.scale.one());
+            let value = number.take(*amount);
             effects.push(Effect::Fact(Fact {
                 target,
                 offset: 0,
@@ -188,25 +189,8 @@ impl<'a> Targets<'a> {
             return Err(format!("the time \"{}\" has no hour, which the key pattern needs", time.date));
         }
         self.amounts.clear();
-        for Number { given: NumberColumn { key, column: name }, scale, amounts, column, .. } in &mut self.numbers {
-            let about = |cause: String| format!("in the column {}, {cause}", quoted(name.as_str()));
-            let amount = amounts.read(cells[*column]).map_err(about)?;
-            if let Some(amount) = amount {
-                let scale = scale.unwrap_or(amount.scale);
-                let cause = match amount.units_at(scale) {
-                    Ok(_) => None,
-                    Err(_) if amount.scale <= scale => {
-                        Some(format!("{amount} is too large for {}", quoted(key.as_str())))
-                    }
-                    Err(_) => Some(format!(
-                        "{amount} has more decimal places than the {} that {} keeps",
-                        scale.digits(),
-                        quoted(key.as_str())
-                    )),
-                };
-                cause.map(about).map_or(Ok(()), Err)?;
-            }
-            self.amounts.push(amount);
+        for (number, &column) in self.numbers.iter_mut().zip(&self.number_columns) {
+            self.amounts.push(number.read(cells[column])?);
         }
         Ok(cells)
     }
@@ -219,7 +203,7 @@ impl Keys<'_> {
 
     /// Returns whether the row has all the cells. Fails if they make one key too many. `joined` is only a buffer.
     fn admit(&mut self, cells: &[&str], most_keys: usize, joined: &mut String) -> Result<bool> {
-        if self.cells(cells).any(str::is_empty) {
+        if self.cells(cells).any(|cell| EMPTY.contains(&cell)) {
             return Ok(false);
         }
         joined.clear();

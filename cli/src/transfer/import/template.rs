@@ -38,11 +38,13 @@ impl Template {
         self.formats.iter().map(literal).collect()
     }
 
-    /// Returns what all the keys begin with.
+    /// Returns what all the keys begin with: the text before the first date code or column.
     pub fn prefix(&self) -> String {
-        let percents = self.formats[0].split("%%").collect::<Vec<_>>();
-        let end = percents.iter().position(|part| part.contains('%')).map_or(percents.len(), |last| last + 1);
-        percents[..end].iter().map(|part| part.split('%').next().unwrap_or_default()).collect::<Vec<_>>().join("%")
+        let (mut prefix, mut letters) = (String::new(), self.formats[0].chars());
+        while let Some(letter) = letters.next().filter(|&letter| letter != '%' || letters.next() == Some('%')) {
+            prefix.push(letter);
+        }
+        prefix
     }
 }
 

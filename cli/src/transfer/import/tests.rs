@@ -442,3 +442,24 @@ fn columns_and_flags_that_cannot_work_are_named() {
         assert_refused(&format!("--id-column u {flags}"), table, cause);
     }
 }
+
+#[test]
+fn a_value_that_its_key_could_not_keep_is_refused_with_its_row() {
+    let sum = "--id-column u --sum s=n";
+    assert_refused(
+        sum,
+        "u,n\n1,120.5\n2,0.30000000000000004\n",
+        "line 3: in the column \"n\", 0.30000000000000004 seems",
+    );
+    assert_refused(sum, "u,n\n1,1e12\n2,1e-9\n", "line 3: in the column \"n\", with the 9 decimal places of");
+    assert_refused(sum, "u,n\n1,1e-9\n2,1e12\n", "line 3: in the column \"n\", 1000000000000 is too large");
+    let (_, totals) = requests(&format!("{sum} --sum t=m --rejects /dev/null"), "u,n,m\n1,1.125,x\n2,5,5\n");
+    assert_eq!(totals.unwrap().scales, [bitshard_core::Scale::WHOLE; 2], "a bad row sets no scale");
+}
+
+#[test]
+fn a_null_makes_no_key_and_an_array_is_no_cell() {
+    let flags = "--id-column u --key-pattern c:%{c}";
+    assert_eq!(loaded(flags, "u,c\n1,NULL\n2,\\N\n3,NA\n"), "c:NA=3");
+    assert_refused(flags, r#"{"u":1,"c":["a","b"]}"#, r#"line 1: the field "c" is an array"#);
+}
