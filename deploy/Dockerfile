@@ -14,7 +14,7 @@ COPY --from=build /out/bin/bitshard /usr/local/bin/bitshard
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
 WORKDIR /data
-# gRPC, the Redis protocol, metrics and probes, and a node's port.
+# gRPC, the Redis protocol, the HTTP port, and a node's port.
 EXPOSE 50051 6379 9090 7000
 ENTRYPOINT ["/usr/local/bin/bitshard"]
 CMD ["--help"]

@@ -41,7 +41,12 @@ fn main() -> ExitCode {
         Command::Transfer(command) => block_on(transfer::run(command)),
     };
     done.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // A router's message may quote keys.
+        let causes = error.chain().map(|cause| match cause.downcast_ref::<bitshard_client::Error>() {
+            Some(error) => bitshard_query::printable(&error.to_string()),
+            None => cause.to_string(),
+        });
+        eprintln!("error: {}", Vec::from_iter(causes).join(": "));
         ExitCode::FAILURE
     })
 }

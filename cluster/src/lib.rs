@@ -15,6 +15,7 @@
 #![warn(clippy::disallowed_methods)]
 
 pub mod environment;
+pub mod health;
 pub mod layout;
 pub mod map;
 pub mod node_status;

@@ -34,6 +34,7 @@ mod level;
 mod long_double;
 mod recorded;
 mod refusal;
+mod role;
 mod time;
 
 /// The public API's messages. A report is planned from its request, and answers with its response.
@@ -48,6 +49,7 @@ pub use self::{
     key::{Db, DbSet, Key, Kind, Offset, Offsets, Version},
     level::FeatureLevel,
     refusal::{Fault, Moved, Refusal, Unreachable},
+    role::Role,
     time::{Deadline, Expiry, UnixMs},
     wire::{Malformed, Wire},
 };

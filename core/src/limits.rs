@@ -49,3 +49,6 @@ pub const PERCENTILES: usize = 101;
 pub const GLOBS: usize = 64;
 /// The most keys that one of those may match.
 pub const MATCHES: usize = 10_000;
+/// The most keys of a sorted list, and the most bytes that they may have together.
+pub const SORTED_KEYS: usize = 1000;
+pub const SORTED_KEY_BYTES: usize = 2 << 20;

@@ -45,7 +45,7 @@ pub enum Request {
     Rename { source: Key, destination: Key, replace: bool },
     /// `Integer`: 1, or 0 if the source is missing, or if the destination exists and `replace` is off.
     Copy { source: Key, destination: Key, replace: bool },
-    /// `Keys`, with the next cursor.
+    /// `Keys`, with the next cursor. A sorted list has its count of keys in place of that.
     Scan(Db, Scan),
     /// `Keys`, with a cursor of 0.
     Keys { db: Db, pattern: Bytes },
@@ -136,6 +136,7 @@ impl Request {
             Self::ForgetNames { clear: Clear::Everywhere, .. } => op::GetIdSpace::SPEC.level,
             // Without transactions these could not keep Redis's promise.
             Self::GetMany(_) | Self::SetMany { .. } | Self::Routine { .. } => FeatureLevel::TWO,
+            Self::Scan(_, Scan { sorted_from: Some(_), .. }) => FeatureLevel::TWO,
             Self::Identified { request, .. } => request.level(),
             _ => self.query().map_or(self.spec().level, Query::level),
         }

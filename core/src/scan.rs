@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use crate::{
     Db, Kind, Malformed, Offsets, Wire,
+    limits::SORTED_KEY_BYTES,
     slot::{SLOTS, Slot, SlotSet},
     transaction::Within,
     wire::check,
@@ -29,6 +30,16 @@ pub fn slots_from(position: u64) -> SlotSet {
     Slot::all().filter(|slot| u64::from(slot.number()) >= position >> HASH_BITS).collect()
 }
 
+/// Yields the first keys, up to the one with which they pass the size of a sorted list.
+pub fn within_sorted_bytes<K: AsRef<[u8]>>(keys: Vec<K>) -> impl Iterator<Item = K> {
+    let mut bytes = 0;
+    keys.into_iter().take_while(move |key| {
+        let has_room = bytes < SORTED_KEY_BYTES;
+        bytes += key.as_ref().len();
+        has_room
+    })
+}
+
 /// One step of a SCAN.
 #[derive(Clone, Debug, Default)]
 pub struct Scan {
@@ -42,8 +53,11 @@ pub struct Scan {
     pub having_any: Offsets,
     /// Whether keys of numbers pass too, whatever `kind` is.
     pub with_numbers: bool,
+    /// With this, the answer is no step. It has the first `count` keys from this name on, in the order of their bytes, and
+    /// counts all that are from there on.
+    pub sorted_from: Option<Bytes>,
 }
-wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind, having_any, with_numbers });
+wire_struct!(Scan = pb::ScanRequest { cursor, count, pattern, kind, having_any, with_numbers, sorted_from });
 
 /// What a router asks of one shard.
 #[derive(Clone, Debug)]

@@ -122,6 +122,17 @@ service:
   type: ClusterIP
   annotations: {}
 
+# The routers' web console, on port 8080 of the Service. It has the routers' tokens and TLS.
+console:
+  enabled: false
+  ingress:
+    # If set, an Ingress leads from this name to the console. Its controller must be in networkPolicy.consoleFrom.
+    host: ""
+    className: ""
+    # The Secret with the certificate for that name.
+    tlsSecretName: ""
+    annotations: {}
+
 # The pods that run `bitshard cluster apply`.
 apply:
   timeout: 1h
@@ -179,6 +190,8 @@ networkPolicy:
   # Who may reach the routers. The default is every pod in the release's namespace.
   clientsFrom:
     - podSelector: {}
+  # Who may reach the console, besides those.
+  consoleFrom: []
   # Who may read metrics. The default is every pod in any namespace.
   metricsFrom:
     - namespaceSelector: {}

@@ -3,48 +3,9 @@
 //! The tokens can be replaced while the router serves. A role lasts only as long as the token that gave it.
 
 use bitshard_cluster::{Credentials, Live};
-use bitshard_core::{
-    Error,
-    command::{Access, Spec},
-};
+pub use bitshard_core::Role;
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
-
-/// Each role may do all that the ones before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Read,
-    Write,
-    Admin,
-}
-
-impl Role {
-    /// Returns the role that an operation's statement asks for.
-    pub const fn needed_for(spec: &Spec) -> Self {
-        match spec.access {
-            Access::Read => Self::Read,
-            Access::Write => Self::Write,
-            Access::Wipe => Self::Admin,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Read => "read-only",
-            Self::Write => "read-write",
-            Self::Admin => "admin",
-        }
-    }
-
-    /// Refuses a client that holds no role, or one weaker than this.
-    pub fn check(self, held: Option<Self>) -> Result<(), Error> {
-        match held {
-            None => Err(Error::Unauthenticated),
-            Some(held) if held < self => Err(Error::Forbidden { needs: self.name() }),
-            Some(_) => Ok(()),
-        }
-    }
-}
 
 /// The role that a client was given.
 #[derive(Clone, Debug)]
@@ -101,6 +62,11 @@ impl Tokens {
         self.0.is_none()
     }
 
+    /// Returns every token with its role, or `None` if the router is open. The console signs its sessions with them.
+    pub fn all(&self) -> Option<Vec<(Role, String)>> {
+        Some(self.0.as_ref()?.get().iter().map(|token| (token.role, token.text.clone())).collect())
+    }
+
     /// Returns the grant of a client that has shown nothing.
     pub fn anonymous(&self) -> Option<Grant> {
         self.is_open().then_some(Grant { role: Role::Admin, revoked: None })
@@ -119,6 +85,8 @@ impl Tokens {
 
 #[cfg(test)]
 mod tests {
+    use bitshard_core::Error;
+
     use super::*;
 
     fn roles(read: &str, admin: &str) -> [(Role, Credentials); 2] {

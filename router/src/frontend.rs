@@ -35,12 +35,13 @@ pub struct Tls {
 /// The router's certificate, ready for each frontend.
 pub struct Acceptors {
     pub(crate) grpc: TlsAcceptor,
-    pub(crate) resp: TlsAcceptor,
+    /// For Redis clients and browsers, with which no protocol is negotiated.
+    pub others: TlsAcceptor,
     pub expires: UnixMs,
 }
 
 impl Acceptors {
     pub fn new(identity: &Identity) -> Result<Self, BadTls> {
-        Ok(Self { grpc: identity.acceptor(&[HTTP2])?, resp: identity.acceptor(&[])?, expires: identity.expires })
+        Ok(Self { grpc: identity.acceptor(&[HTTP2])?, others: identity.acceptor(&[])?, expires: identity.expires })
     }
 }

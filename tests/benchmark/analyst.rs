@@ -49,7 +49,6 @@ impl Drop for DuckDb {
 
 pub async fn run() {
     heading(&["Beside DuckDB", "bitshard", "DuckDB", "ratio"]);
-    import_events().await;
     small_writes(&questions().await).await;
 }
 
@@ -153,7 +152,8 @@ impl Race {
 }
 
 /// A month of events by a million users, in order of time, as CSV and as Parquet.
-async fn import_events() {
+pub async fn import_events() {
+    heading(&["Beside DuckDB", "bitshard", "DuckDB", "ratio"]);
     let (cluster, mut duckdb, folder) = (cluster(3, 1, "everysec").await, DuckDb::start(), Folder::new());
     duckdb.run(&format!(
         "CREATE TABLE made AS SELECT 'user-' || hash(i) % 1000000 AS name,

@@ -57,8 +57,10 @@ enum Part {
     Events,
     /// Loading ids
     Import,
-    /// Numbers, breakdowns and an event file's import, beside DuckDB; needs python3 with duckdb 2.0
+    /// Numbers and breakdowns, beside DuckDB; needs python3 with duckdb 2.0
     Analyst,
+    /// An event file's import, likewise
+    EventFile,
     /// The gRPC frontend's rates and latency
     Grpc,
     /// Shards of three nodes
@@ -96,6 +98,7 @@ async fn main() {
             Part::Events => events::run().await,
             Part::Import => loading::import().await,
             Part::Analyst => analyst::run().await,
+            Part::EventFile => analyst::import_events().await,
             Part::Grpc => rpc::run().await,
             Part::Replicas => small::replicated().await,
             Part::Failover => failover::run().await,

@@ -82,7 +82,11 @@ class FirstRelease(unittest.TestCase):
         reusing = shutil.copytree(CHART, self.folder / "reusing")
         shutil.copy(self.first / "values.yaml", reusing)
         enabled = {name: {"enabled": True} for name in ("podMonitor", "prometheusRule", "dashboard")}
-        for more in ({}, BACKUP | {"monitoring": enabled, "serviceAccount": {"create": True}}):
+        for more in (
+            {},
+            {"console": {"enabled": True}},
+            BACKUP | {"monitoring": enabled, "serviceAccount": {"create": True}},
+        ):
             self.assertEqual(render(FIRST_VALUES | more, reusing), render(FIRST_VALUES | more))
 
 
@@ -160,6 +164,26 @@ class PodSettings(unittest.TestCase):
             self.assertIn(mount, made[name]["spec"]["containers"][0]["volumeMounts"])
 
 
+class Console(unittest.TestCase):
+    def test_it_has_a_port_of_its_own_which_readers_of_metrics_cannot_reach(self) -> None:
+        self.assertNotIn("console", json.dumps(list(render({}).values())).lower())
+        controller = {"namespaceSelector": {"matchLabels": {"name": "ingress"}}}
+        ingress = {"host": "bits.example", "className": "nginx", "tlsSecretName": "bits"}
+        made = render(
+            {"console": {"enabled": True, "ingress": ingress}, "networkPolicy": {"consoleFrom": [controller]}}
+        )
+        router = pods(made)["bitshard-router"]["spec"]["containers"][0]
+        self.assertIn({"name": "BITSHARD_CONSOLE", "value": "0.0.0.0:8080"}, router["env"])
+        self.assertIn({"name": "console", "port": 8080}, made["Service", "bitshard"]["spec"]["ports"])
+        rules = made["NetworkPolicy", "bitshard-router"]["spec"]["ingress"]
+        sources = [rule["from"] for rule in rules if {"port": 8080} in rule["ports"]]
+        self.assertEqual(sources, [[{"podSelector": {}}, controller]])
+        spec = made["Ingress", "bitshard-console"]["spec"]
+        backend = spec["rules"][0]["http"]["paths"][0]["backend"]
+        self.assertEqual(backend, {"service": {"name": "bitshard", "port": {"name": "console"}}})
+        self.assertEqual(spec["tls"], [{"hosts": ["bits.example"], "secretName": "bits"}])
+
+
 class Mistakes(unittest.TestCase):
     def test_each_is_refused_with_its_cause(self) -> None:
         for values, cause in [
@@ -169,6 +193,7 @@ class Mistakes(unittest.TestCase):
             ({"node": {"maxMemory": "lots"}}, "maxMemory"),
             ({"node": {"maxData": "lots"}}, "maxData"),
             ({"podLabels": {"app.kubernetes.io/component": "router"}}, "app.kubernetes.io/component"),
+            ({"console": {"ingress": {"host": "a"}}}, "needs console.enabled"),
             ({"clusterTls": {"mode": "on"}}, "mode"),
             ({"auth": {"rotate": {"token": "add"}}}, "token"),
             ({"auth": {"rotate": {"read-token": "add"}, "existingSecret": "mine"}}, "only the generated Secret"),

@@ -44,6 +44,6 @@ pub use ports::free_port;
 pub use process::{Folder, Launch, Process, binary, memory_bytes};
 pub use resp::{Resp, Value};
 pub use rustix::process::Signal;
-pub use servers::{Http, Node, Redis, Router, spreads_every_key};
+pub use servers::{Http, Node, Redis, Router, example_cluster, spreads_every_key};
 pub use values::{assert_holds, noise, set};
 pub use wait::{Wait, wait_for, wait_until};

@@ -20,7 +20,13 @@ const LOG_TAIL_LINES: usize = 30;
 pub fn binary() -> PathBuf {
     let path = env::var_os("BITSHARD").map(PathBuf::from).unwrap_or_else(|| {
         let this = env::current_exe().expect("the test knows its own path");
-        this.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).expect("a target folder").join("bitshard")
+        // A doc test runs from a temporary folder. Cargo tells it of the target folder only as a place for libraries.
+        let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let folders = this.ancestors().skip(1).take(2).map(PathBuf::from).chain(env::split_paths(&libraries));
+        folders
+            .map(|folder| folder.join("bitshard"))
+            .find(|path| path.is_file())
+            .unwrap_or("target/debug/bitshard".into())
     });
     assert!(path.is_file(), "{} is missing: run `cargo build`, or test with --workspace", path.display());
     path

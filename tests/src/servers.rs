@@ -141,6 +141,13 @@ impl Router {
     }
 }
 
+/// Starts a cluster for an example in the client's documentation. Returns it with its gRPC address.
+pub async fn example_cluster() -> (Router, String) {
+    let router = Router::up(&Folder::new(), Launch::default().flags(["--shards", "1"])).await;
+    let address = router.grpc_address.clone();
+    (router, address)
+}
+
 /// Whether each cluster that starts gets the empty spread prefix, in every database.
 pub fn spreads_every_key() -> bool {
     std::env::var_os("SPREAD_EVERY_KEY").is_some()

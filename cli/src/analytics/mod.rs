@@ -1,34 +1,21 @@
-//! The analyst's commands: queries, reports and the demo, all over gRPC.
-//!
-//! Each report is a [`Question`] whose answer is a [`Findings`], which `output` can show in every output format.
+//! The analyst's commands: queries, reports and the demo. `bitshard_analytics` has the reports themselves.
 
-mod actives;
-mod chart;
-mod days;
 mod demo;
-mod experiment;
-mod frequency;
-mod funnel;
-mod groups;
-mod lifecycle;
-mod mistakes;
 mod number;
 mod output;
-mod overlap;
 mod query;
-mod retention;
 
 use std::io;
 
 use anyhow::Result;
-use bitshard_proto::v1::bitmaps_client::BitmapsClient;
-
-use self::output::{Findings, OutputArgs};
-pub use self::{
-    mistakes::Mistakes,
-    output::{Cell, Style, Table, csv_writer, grouped, inert},
+use bitshard_analytics::{
+    Question,
+    question::{Actives, Experiment, Frequency, Funnel, Lifecycle, Overlap, Retention},
 };
-use crate::client::{ClientArgs, Connection};
+
+use self::output::OutputArgs;
+pub use self::output::warn;
+use crate::client::ClientArgs;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,24 +23,24 @@ pub enum Command {
     #[command(subcommand)]
     Query(query::Command),
     /// Count daily, weekly and monthly active users
-    Actives(Ask<actives::Actives>),
+    Actives(Ask<Actives>),
     /// Count how many of each cohort came back
-    Retention(Ask<retention::Retention>),
+    Retention(Ask<Retention>),
     /// Count the users who took steps in order
-    Funnel(Ask<funnel::Funnel>),
+    Funnel(Ask<Funnel>),
     /// Count what sets have in common
-    Overlap(Ask<overlap::Overlap>),
+    Overlap(Ask<Overlap>),
     /// Count the new, returning, resurrected and dormant users of each period
-    Lifecycle(Ask<lifecycle::Lifecycle>),
+    Lifecycle(Ask<Lifecycle>),
     /// Count the users who were active on exactly 1, 2, ... days
-    Frequency(Ask<frequency::Frequency>),
+    Frequency(Ask<Frequency>),
     /// Compare the conversion rates of an experiment's variants
-    Experiment(Ask<experiment::Experiment>),
+    Experiment(Ask<Experiment>),
     /// Sum up, rank, read or write a key that holds a number for each user
     #[command(subcommand)]
     Number(number::Command),
     /// Fill a running cluster with synthetic activity, and show the reports on it
-    Demo(demo::Demo),
+    Demo(demo::Args),
 }
 
 pub async fn run(command: Command) -> Result<()> {
@@ -74,24 +61,6 @@ pub async fn run(command: Command) -> Result<()> {
     done.or_else(|error| if unread(&error) { Ok(()) } else { Err(error) })
 }
 
-/// A connection to one database.
-#[derive(Clone)]
-pub struct Client {
-    pub api: BitmapsClient<Connection>,
-    pub database: u32,
-}
-
-impl Client {
-    pub async fn connect(args: &ClientArgs) -> Result<Self> {
-        Ok(Self { api: BitmapsClient::new(args.connect().await?), database: args.db })
-    }
-}
-
-/// The command-line arguments of one report, which say what to count.
-pub trait Question: clap::Args {
-    async fn ask(self, client: &mut Client) -> Result<Findings>;
-}
-
 #[derive(clap::Args)]
 pub struct Ask<Q: Question> {
     #[command(flatten)]
@@ -104,25 +73,7 @@ pub struct Ask<Q: Question> {
 
 impl<Q: Question> Ask<Q> {
     async fn run(self) -> Result<()> {
-        let findings = self.question.ask(&mut Client::connect(&self.client).await?).await?;
+        let findings = self.question.ask(&self.client.connect().await?).await?;
         self.output.show(&findings, self.client.json)
-    }
-}
-
-#[derive(clap::Args)]
-struct Filter {
-    /// Count only the members of this expression, such as 'plan:pro' or '~bots'
-    #[arg(long, value_name = "EXPRESSION")]
-    filter: Option<String>,
-}
-
-impl Filter {
-    fn text(&self) -> String {
-        self.filter.clone().unwrap_or_default()
-    }
-
-    /// Describes the filter for the end of a report's subtitle. Empty if there is no filter.
-    fn clause(&self) -> String {
-        self.filter.as_ref().map_or(String::new(), |filter| format!(", only {filter}"))
     }
 }

@@ -1,38 +1,29 @@
 //! What the commands that talk to a cluster share: how to reach it, credentials, and progress bars.
 
-mod id_spaces;
 pub mod input;
 pub mod reload;
 mod security;
 
 use std::{borrow::Cow, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
-use bitshard_cluster::{Environment, Peers, Security, peers::cause};
+use anyhow::{Result, anyhow};
+use bitshard_client::{Client, Code};
+use bitshard_cluster::{Environment, Peers, Security};
 use bitshard_core::limits;
-use bitshard_query::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
-};
 
 use self::input::Input;
-pub use self::{
-    id_spaces::id_spaces,
-    security::{SecurityArgs, identity},
-};
+pub use self::security::{SecurityArgs, identity};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const DEFAULT_SERVER: &str = "127.0.0.1:50051";
+/// Long enough for a router to restart. A router waits out a failover by itself.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// How to reach a router.
 #[derive(clap::Args, Clone)]
 pub struct ClientArgs {
     /// The gRPC address of a router
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051", value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_SERVER, value_parser = address)]
     #[arg(help_heading = "Connection")]
     pub server: String,
     /// A file whose first line is the token; or put the token itself in BITSHARD_TOKEN
@@ -53,62 +44,24 @@ pub struct ClientArgs {
     pub json: bool,
 }
 
-/// A connection to a router that shows the token on every call.
-pub type Connection = InterceptedService<Channel, Bearer>;
-
-#[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
-        }
-        Ok(request)
-    }
-}
-
 impl ClientArgs {
-    pub async fn connect(&self) -> Result<Connection> {
-        let input = Input::of_credentials("BITSHARD_TOKEN", self.token_file.as_deref())?;
-        let tokens = input.map(|input| input.credentials()).transpose()?;
-        let mut header: Option<AsciiMetadataValue> =
-            tokens.map(|tokens| format!("Bearer {}", tokens.first()).parse()).transpose()?;
-        if let Some(header) = &mut header {
-            header.set_sensitive(true);
+    pub async fn connect(&self) -> Result<Client> {
+        let mut builder = Client::builder().database(self.db).patience(PATIENCE);
+        if let Some(input) = Input::of_credentials("BITSHARD_TOKEN", self.token_file.as_deref())? {
+            builder = builder.token(input.credentials()?.first());
         }
-        let channel = self.endpoint()?.connect().await.map_err(|error| {
-            anyhow!(
-                "cannot connect to {}: {}. Start a cluster with `bitshard up`, or name a router with --server",
-                self.server,
-                cause(&error)
-            )
-        })?;
-        Ok(InterceptedService::new(channel, Bearer(header)))
-    }
-
-    fn endpoint(&self) -> Result<Endpoint> {
-        let scheme = if self.tls_ca.is_some() { "https" } else { "http" };
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{}", self.server))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .max_frame_size(limits::PIECE_BYTES as u32)
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(20));
-        let Some(ca) = &self.tls_ca else { return Ok(endpoint) };
-        let ca = Input::of_pem(ca)?;
-        CertificateDer::from_pem_slice(&ca.text).map_err(|_| anyhow!("{} holds no PEM certificate", ca.origin))?;
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca.text));
+        if let Some(ca) = self.tls_ca.as_deref().map(Input::of_pem).transpose()? {
+            ca.certificates()?;
+            builder = builder.tls(ca.text);
+        }
         if let Some(name) = &self.tls_server_name {
-            tls = tls.domain_name(name);
+            builder = builder.tls_server_name(name);
         }
-        endpoint.tls_config(tls.timeout(CONNECT_TIMEOUT)).context("cannot set up TLS")
+        builder.connect([&self.server]).await.map_err(|error| match error.code() {
+            Code::Unavailable => anyhow!("{error}. Start a cluster with `bitshard up`, or name a router with --server"),
+            _ => error.into(),
+        })
     }
-}
-
-/// Turns a failed call into an error that shows only its cause, or the description of its code if it gives none.
-pub fn refused(status: Status) -> anyhow::Error {
-    let cause = cause(&status);
-    anyhow!(printable(if cause.is_empty() { status.code().description() } else { &cause }))
 }
 
 /// Returns connections to nodes over the real network.

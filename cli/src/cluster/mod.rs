@@ -1,7 +1,6 @@
 //! `bitshard cluster`. It talks to nodes, not routers, so it works on a cluster that serves nothing.
 
 mod apply;
-mod health;
 pub mod spread;
 mod status;
 

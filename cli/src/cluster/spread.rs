@@ -6,18 +6,19 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use bitshard_proto::v1::{
-    AddSpreadPrefixRequest, ListSpreadPrefixesRequest, ListSpreadPrefixesResponse, RemoveSpreadPrefixRequest,
-    SpreadPrefix, admin_client::AdminClient, name::Form,
+use bitshard_analytics::{
+    figures::grouped,
+    table::{Cell, Style, Table},
+};
+use bitshard_client::{
+    Client,
+    v1::{ListSpreadPrefixesResponse, SpreadPrefix, name::Form},
 };
 use bitshard_query::quote;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    analytics::{Cell, Style, Table, grouped},
-    client::{ClientArgs, Connection, progress_bar, refused},
-};
+use crate::client::{ClientArgs, progress_bar};
 
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 /// Longer than the largest key takes to convert.
@@ -47,36 +48,30 @@ pub struct Change {
 pub async fn run(command: Command) -> Result<()> {
     let (Command::Add(Change { client, .. }) | Command::Remove(Change { client, .. }) | Command::List(client)) =
         &command;
-    let (mut admin, database) = (AdminClient::new(client.connect().await?), client.db);
+    let (admin, database) = (client.connect().await?, client.db);
     let waits = match &command {
         Command::Add(Change { prefix, no_wait, .. }) => {
-            let request = AddSpreadPrefixRequest { prefix: prefix.clone(), database, ..Default::default() };
-            admin.add_spread_prefix(request).await.map_err(refused)?;
+            admin.add_spread_prefix(prefix).await?;
             !no_wait
         }
         Command::Remove(Change { prefix, no_wait, .. }) => {
-            let request = RemoveSpreadPrefixRequest { prefix: prefix.clone(), database, ..Default::default() };
-            if !admin.remove_spread_prefix(request).await.map_err(refused)?.into_inner().removed {
+            if !admin.remove_spread_prefix(prefix).await? {
                 eprintln!("warning: database {database} has no spread prefix {}", quote(prefix.as_bytes()));
             }
             !no_wait
         }
         Command::List(_) => false,
     };
-    let state = if waits { wait_for_conversions(&mut admin).await? } else { look(&mut admin).await? };
+    let state = if waits { wait_for_conversions(&admin).await? } else { admin.spread_prefixes().await? };
     Ok(print(&state, client.json)?)
-}
-
-async fn look(admin: &mut AdminClient<Connection>) -> Result<ListSpreadPrefixesResponse> {
-    Ok(admin.list_spread_prefixes(ListSpreadPrefixesRequest {}).await.map_err(refused)?.into_inner())
 }
 
 fn keys_left(state: &ListSpreadPrefixesResponse) -> u64 {
     state.keys_to_make_whole + state.prefixes.iter().map(|prefix| prefix.keys_to_spread).sum::<u64>()
 }
 
-async fn wait_for_conversions(admin: &mut AdminClient<Connection>) -> Result<ListSpreadPrefixesResponse> {
-    let mut state = look(admin).await?;
+async fn wait_for_conversions(admin: &Client) -> Result<ListSpreadPrefixesResponse> {
+    let mut state = admin.spread_prefixes().await?;
     let (total, mut last_change) = (keys_left(&state), Instant::now());
     let progress = progress_bar("Converting", Some(total), "keys");
     while let left @ 1.. = keys_left(&state) {
@@ -85,7 +80,7 @@ async fn wait_for_conversions(admin: &mut AdminClient<Connection>) -> Result<Lis
         }
         progress.set_position(total.saturating_sub(left));
         sleep(POLL_PAUSE).await;
-        state = look(admin).await?;
+        state = admin.spread_prefixes().await?;
         if keys_left(&state) != left {
             last_change = Instant::now();
         }

@@ -7,19 +7,14 @@ use std::{
 };
 
 use anyhow::Result;
-use bitshard_cluster::layout::find_cluster;
-use bitshard_proto::v1::{
-    ReplicaStatus, ShardStatus, SlotMove, StatusRequest, StatusResponse, admin_client::AdminClient,
-};
+use bitshard_analytics::table::{Cell, Style, Table};
+use bitshard_cluster::{health::Verdict, layout::find_cluster};
+use bitshard_proto::v1::{ReplicaStatus, ShardStatus, SlotMove, StatusResponse};
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::health::Verdict;
-use crate::{
-    analytics::{Cell, Style, Table},
-    client::{self, ClientArgs, SecurityArgs, refused},
-};
+use crate::client::{self, ClientArgs, SecurityArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let status = if args.nodes.is_empty() {
-        AdminClient::new(args.client.connect().await?).status(StatusRequest {}).await.map_err(refused)?.into_inner()
+        args.client.connect().await?.status().await?
     } else {
         let (map, survey) = find_cluster(&client::peers(args.security.load()?), &args.nodes).await?;
         bitshard_cluster::status(&map, &survey)

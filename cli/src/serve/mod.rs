@@ -2,6 +2,7 @@
 //!
 //! Each checks its settings and binds its ports before anything slow, so that a mistake stops it at once.
 
+mod console;
 mod expiry;
 mod http;
 mod listen;

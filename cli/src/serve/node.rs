@@ -58,7 +58,7 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
         let (metrics, node, stop) = (http::metrics(), node.clone(), stop.clone());
         node.register(&mut metrics.lock().expect("no holder panics"));
         expiry::register(&metrics, None, &security);
-        http::spawn(listener, metrics, move || match node.is_started() {
+        http::spawn(listener, metrics, None, move || match node.is_started() {
             false => Health::Starting,
             true if node.is_ready() && !stop.is_cancelled() => Health::Ready,
             true => Health::Unready,

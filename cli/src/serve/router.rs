@@ -17,8 +17,10 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    ProcessArgs, expiry,
-    http::{self, Health, Metrics},
+    ProcessArgs,
+    console::{ConsoleArgs, Place, Site},
+    expiry,
+    http::{self, Health, Metrics, Web},
     listen::{self, Reach},
     resources,
     services::Services,
@@ -56,6 +58,8 @@ pub struct FrontendArgs {
     /// Where to serve metrics and probes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090", value_parser = listen::address)]
     http: SocketAddr,
+    #[command(flatten)]
+    console: ConsoleArgs,
     /// How long a command waits for a shard that has no leader, a slot that is moving, or a key that is locked
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
     timeout: Duration,
@@ -83,7 +87,7 @@ pub struct FrontendArgs {
     /// Log each command that takes this long
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     slow_threshold: Duration,
-    /// Serve gRPC and the Redis protocol over TLS, with this PEM certificate chain
+    /// Serve gRPC, the Redis protocol and the console over TLS, with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// Its PEM private key
@@ -128,12 +132,13 @@ pub struct Frontends {
     pub resp: TcpListener,
     tokens: Tokens,
     pub tls: Option<Tls>,
+    site: Option<Site>,
     args: FrontendArgs,
 }
 
 impl FrontendArgs {
-    /// Returns the frontends, and the listener for metrics and probes.
-    pub fn bind(self, allow_unauthenticated: bool) -> Result<(Frontends, TcpListener)> {
+    /// `offers_console` says whether the console is on unless a flag says otherwise.
+    pub fn bind(self, allow_unauthenticated: bool, offers_console: bool) -> Result<(Frontends, Web)> {
         let tokens = self.tokens()?;
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = tls.map(|(certificate, key)| client::identity(certificate, key)).transpose()?;
@@ -145,8 +150,23 @@ impl FrontendArgs {
             Reach::Loopback("set a token (--admin-token-file, --write-token-file or --read-token-file)")
         };
         let (grpc, resp) = (reach.bind("--grpc", self.grpc)?, reach.bind("--resp", self.resp)?);
-        let http = reach.bind("--http", self.http)?;
-        Ok((Frontends { grpc, resp, tokens, tls, args: self }, http))
+        let listener = reach.bind("--http", self.http)?;
+        // A port that was opened to other machines for its metrics must not begin to give away data by default.
+        let would_expose = tokens.is_open() && !self.http.ip().is_loopback() && self.grpc.ip().is_loopback();
+        let site = Site { console: Arc::default(), tls: tls.clone() };
+        let console = match self.console.console.unwrap_or(if offers_console && !would_expose {
+            Place::Shared
+        } else {
+            Place::Off
+        }) {
+            Place::Off => None,
+            Place::At(address) if address != self.http || address.port() == 0 => {
+                Some((site, Some(reach.bind("--console", address)?)))
+            }
+            Place::At(_) | Place::Shared => Some((site, None)),
+        };
+        let site = console.as_ref().map(|(site, _)| site.clone());
+        Ok((Frontends { grpc, resp, tokens, tls, site, args: self }, Web { listener, console }))
     }
 
     /// The result follows its files for as long as the process runs.
@@ -192,7 +212,8 @@ impl Frontends {
     }
 
     pub fn open(self, dispatcher: Dispatcher, metrics: &Metrics) -> Services {
-        let Self { grpc, resp, tokens, tls, args } = self;
+        let Self { grpc, resp, tokens, tls, site, args } = self;
+        let grpc_address = grpc.local_addr().ok();
         let (grpc, resp) = (Box::new(grpc), Box::new(resp));
         let telemetry = Telemetry::new(args.slow_threshold);
         let mut registry = metrics.lock().expect("no holder panics");
@@ -203,6 +224,9 @@ impl Frontends {
             args.enable_scripts.then_some(ScriptLimits { time: args.script_timeout, memory_bytes: args.script_memory });
         let (max_connections, announced) = (args.max_connections as usize, args.announce);
         let frontend = Arc::new(Frontend { dispatcher, tokens, telemetry, tls, max_connections, announced, scripts });
+        if let Some(site) = site {
+            site.open(&frontend, args.console.console_host, grpc_address);
+        }
         let (mut services, other) = (Services::default(), frontend.clone());
         services.spawn(async |shutdown| grpc::serve(grpc, frontend, shutdown).await.context("cannot serve gRPC"));
         services.spawn(async |shutdown| resp::serve(resp, other, shutdown).await.context("cannot serve Redis clients"));
@@ -212,12 +236,13 @@ impl Frontends {
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let security = args.security.load()?;
-    let (frontends, http) = args.frontends.bind(args.process.allow_unauthenticated)?;
+    let (frontends, web) = args.frontends.bind(args.process.allow_unauthenticated, false)?;
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         grpc = %frontends.grpc.local_addr()?,
         resp = %frontends.resp.local_addr()?,
-        http = %http.local_addr()?,
+        http = %web.listener.local_addr()?,
+        console = web.console_url()?,
         "router listening"
     );
     let metrics = http::metrics();
@@ -225,8 +250,11 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let dispatcher = frontends.dispatcher(args.nodes, security);
     let services = frontends.open(dispatcher.clone(), &metrics);
     let stopping = stop.clone();
-    http::spawn(http, metrics, move || {
-        if dispatcher.is_ready() && !stopping.is_cancelled() { Health::Ready } else { Health::Unready }
-    });
+    web.spawn(
+        metrics,
+        move || {
+            if dispatcher.is_ready() && !stopping.is_cancelled() { Health::Ready } else { Health::Unready }
+        },
+    );
     services.run_until(&stop).await
 }

@@ -88,16 +88,17 @@ impl Place {
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let timings = args.timings.check()?;
-    let (frontends, http) = args.frontends.bind(args.process.allow_unauthenticated)?;
+    let (frontends, web) = args.frontends.bind(args.process.allow_unauthenticated, true)?;
     let banner = format!(
-        "  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
+        "{}  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
+        web.console_url()?.map_or(String::new(), |url| format!("  console  {url}\n")),
         frontends.grpc.local_addr()?,
         frontends.resp.local_addr()?,
-        http.local_addr()?
+        web.listener.local_addr()?
     );
     let (metrics, serving) = (http::metrics(), CancellationToken::new());
     let (started, stopping) = (serving.clone(), stop.clone());
-    http::spawn(http, metrics.clone(), move || match (started.is_cancelled(), stopping.is_cancelled()) {
+    web.spawn(metrics.clone(), move || match (started.is_cancelled(), stopping.is_cancelled()) {
         (false, _) => Health::Starting,
         (true, false) => Health::Ready,
         (true, true) => Health::Unready,

@@ -8,9 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bitshard_proto::v1::{
-    GetRequest, GetStreamRequest, Kind, QueryCountRequest, QueryListRequest, QueryListResponse, TypeRequest,
-    bitmaps_client::BitmapsClient, get_stream_request, name::Form,
+use bitshard_analytics::{Mistakes, question::explain};
+use bitshard_client::{
+    Client,
+    v1::{Kind, QueryListRequest, QueryListResponse, name::Form},
 };
 use clap::{ArgGroup, ValueEnum};
 use roaring::RoaringBitmap;
@@ -22,8 +23,8 @@ use super::{
     quoted,
 };
 use crate::{
-    analytics::{Client, Mistakes},
-    client::{ClientArgs, Connection, progress_bar, refused},
+    analytics::warn,
+    client::{ClientArgs, progress_bar},
 };
 
 #[derive(clap::Args)]
@@ -64,8 +65,6 @@ enum Format {
     Redis,
 }
 
-type Router = BitmapsClient<Connection>;
-
 #[derive(Default)]
 struct Exported {
     members: u64,
@@ -87,12 +86,11 @@ pub async fn run(args: Args) -> Result<()> {
         "this format is binary; use --output, or a pipe"
     );
 
-    let mut router = BitmapsClient::new(args.client.connect().await?);
+    let client = args.client.connect().await?;
     let mut has_numbers = false;
     for (key, kind, noun) in [(&args.key, Kind::Bitmap, "bitmap"), (&args.dictionary, Kind::Dictionary, "dictionary")] {
         let Some(key) = key else { continue };
-        let request = TypeRequest { key: key.clone(), database: args.client.db, ..Default::default() };
-        let found = router.r#type(request).await.map_err(refused)?.into_inner().kind();
+        let found = client.kind(key).await?;
         ensure!(found != Kind::Unspecified, "there is no key {}", quoted(key));
         let is_numbers = (found, kind) == (Kind::Numbers, Kind::Bitmap);
         ensure!(found == kind || is_numbers, "the key {} is not a {noun}", quoted(key));
@@ -106,13 +104,12 @@ pub async fn run(args: Args) -> Result<()> {
 
     let write = async |output: &mut Output| match (&args.key, format) {
         (Some(key), _) if has_numbers => {
-            let (client, is_json) =
-                (&mut Client { api: router.clone(), database: args.client.db }, format == Format::Jsonl);
-            let members = export_numbers::write(client, key, args.dictionary.as_deref(), is_json, output).await?;
+            let is_json = format == Format::Jsonl;
+            let members = export_numbers::write(&client, key, args.dictionary.as_deref(), is_json, output).await?;
             Ok(Exported { members, ..Exported::default() })
         }
-        (Some(key), Format::Redis) => write_value(&mut router, args.client.db, key, output).await,
-        _ => write_members(&mut router, &args, format, to_terminal, output).await,
+        (Some(key), Format::Redis) => write_value(&client, key, output).await,
+        _ => write_members(&client, &args, format, to_terminal, output).await,
     };
     match Output::create(&args.output, SHARED)?.fill(write).await {
         // A broken pipe is not an error: a reader such as `head` has read all that it wanted.
@@ -124,25 +121,21 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// Writes a key's exact bytes, including trailing zeros.
-async fn write_value(router: &mut Router, database: u32, key: &str, output: &mut Output) -> Result<Exported> {
-    let get = get_stream_request::Command::Get(GetRequest { key: key.to_owned(), database, ..Default::default() });
-    let mut blocks = router.get_stream(GetStreamRequest { command: Some(get) }).await.map_err(refused)?.into_inner();
-    let mut next = blocks.message().await.map_err(refused)?;
-    let length =
-        next.as_ref().and_then(|first| first.length).with_context(|| format!("there is no key {}", quoted(key)))?;
+async fn write_value(client: &Client, key: &str, output: &mut Output) -> Result<Exported> {
+    let value = client.get_stream(key).await?;
+    let (length, mut blocks) = value.with_context(|| format!("there is no key {}", quoted(key)))?;
     let progress = progress_bar("exporting", Some(length), "bytes");
     let mut members = 0;
-    while let Some(block) = next {
-        output.write_all(&block.data)?;
-        members += block.data.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>();
-        progress.inc(block.data.len() as u64);
-        next = blocks.message().await.map_err(refused)?;
+    while let Some(block) = blocks.message().await? {
+        output.write_all(&block)?;
+        members += block.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>();
+        progress.inc(block.len() as u64);
     }
     Ok(Exported { members, ..Exported::default() })
 }
 
 async fn write_members(
-    router: &mut Router,
+    client: &Client,
     args: &Args,
     format: Format,
     to_terminal: bool,
@@ -150,18 +143,15 @@ async fn write_members(
 ) -> Result<Exported> {
     let key_alone = args.key.as_ref().map(|key| format!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\"")));
     let expression = key_alone.or_else(|| args.query.clone()).unwrap_or_default();
-    let database = args.client.db;
-    let count = QueryCountRequest { expression: expression.clone(), explain: true, database, ..Default::default() };
-    let count = router.query_count(count).await.map_err(refused)?.into_inner();
+    let count = explain(client, &expression, None).await?;
     let missing_keys = count.explanation.unwrap_or_default().missing_keys;
-    let client = &mut Client { api: router.clone(), database };
-    Mistakes::find(client, &expression, args.dictionary.as_deref()).await?.warn_of_dictionaries();
+    warn(Mistakes::find(client, &expression, args.dictionary.as_deref()).await?.dictionary_warnings());
     let progress = (!to_terminal).then(|| progress_bar("exporting", Some(count.count), "members"));
 
-    let list = QueryListRequest { expression, dictionary: args.dictionary.clone(), database, ..Default::default() };
-    let mut pages = router.query_list(list).await.map_err(refused)?.into_inner();
+    let list = QueryListRequest { expression, dictionary: args.dictionary.clone(), ..Default::default() };
+    let mut pages = client.query_list(list).await?;
     let mut encoder = Encoder::new(format, output);
-    while let Some(page) = pages.message().await.map_err(refused)? {
+    while let Some(page) = pages.message().await? {
         encoder.add(&page)?;
         progress.iter().for_each(|progress| progress.inc(page.offsets.len() as u64));
     }

@@ -28,7 +28,7 @@ pub use self::{
 /// The name by which gRPC's clients and servers agree on HTTP/2 in a handshake.
 pub const HTTP2: &[u8] = b"h2";
 /// A TLS client's first byte. It is a control character, which starts neither HTTP/2 nor a Redis command.
-const HANDSHAKE_RECORD: u8 = 0x16;
+pub const HANDSHAKE_RECORD: u8 = 0x16;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the other's time")]
 pub fn cryptography() -> Arc<CryptoProvider> {

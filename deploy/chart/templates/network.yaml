@@ -27,6 +27,10 @@ spec:
   ingress:
     - ports: [{port: 50051}, {port: 6379}]
       from: {{- toYaml .Values.networkPolicy.clientsFrom | nindent 8 }}
+    {{- if (.Values.console).enabled }}
+    - ports: [{port: 8080}]
+      from: {{- concat .Values.networkPolicy.clientsFrom (.Values.networkPolicy.consoleFrom | default list) | toYaml | nindent 8 }}
+    {{- end }}
     - ports: [{port: 9090}]
       from: {{- toYaml .Values.networkPolicy.metricsFrom | nindent 8 }}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- $name := include "bitshard.name" . }}
+{{- $console := (.Values.console).enabled }}
 {{- $pods := list . "router" -}}
 # Routers read this only as they start, and then follow the cluster map, so a resize restarts none.
 apiVersion: v1
@@ -50,6 +51,7 @@ spec:
           {{- if .Values.tls.optional }}{{ $_ := set $env "BITSHARD_TLS_OPTIONAL" "true" }}{{ end }}
           {{- end }}
           {{- if .Values.router.enableScripts }}{{ $_ := set $env "BITSHARD_ENABLE_SCRIPTS" "true" }}{{ end }}
+          {{- if $console }}{{ $_ := set $env "BITSHARD_CONSOLE" "0.0.0.0:8080" }}{{ end }}
           {{- with .Values.router.announce }}{{ $_ := set $env "BITSHARD_ANNOUNCE" . }}{{ end }}
           env: {{- include "bitshard.env" (list . $env .Values.router.env) | trim | nindent 12 }}
           resources: {{- toYaml .Values.router.resources | nindent 12 }}
@@ -57,6 +59,9 @@ spec:
             - {name: grpc, containerPort: 50051}
             - {name: resp, containerPort: 6379}
             - {name: http, containerPort: 9090}
+            {{- if $console }}
+            - {name: console, containerPort: 8080}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
@@ -111,6 +116,9 @@ spec:
   ports:
     - {name: grpc, port: 50051}
     - {name: resp, port: 6379}
+    {{- if $console }}
+    - {name: console, port: 8080}
+    {{- end }}
 ---
 # A gRPC client keeps one connection to an address, so a ClusterIP would pin it to one router. This name resolves to
 # every ready router, for clients that balance by round_robin.

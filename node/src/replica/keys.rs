@@ -16,7 +16,7 @@ use bitshard_core::{
     DbSet, Incarnation, Key, Refusal, UnixMs, Wire,
     fragment::{DumpEnd, DumpOf, DumpRequest, DumpResponse, Fragment, Fragments, PullRequest, Pulled},
     limits::INLINE_VALUE_BYTES,
-    scan::{SlotScanRequest, SlotScanResponse},
+    scan::{Scan, SlotScanRequest, SlotScanResponse},
     slot::SlotSet,
     source::{Encoded, Source},
     spread::{Census, CensusRequest},
@@ -115,6 +115,7 @@ impl KeyAccess {
         };
         let reads_bits = scan.as_ref().is_some_and(|scan| !scan.having_any.0.is_empty());
         let scan = move || match &scan {
+            Some(scan @ Scan { sorted_from: Some(from), .. }) => Ok(keys.sorted(db, clock, scan, from)),
             Some(scan) => keys.scan(db, clock, scan),
             None => Ok(keys.count(db, clock, with_deadlines)),
         };

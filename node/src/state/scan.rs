@@ -1,10 +1,12 @@
-//! One shard's count of its keys, its step of a SCAN, and its matches of a query's globs.
+//! One shard's count of its keys, its step of a SCAN, its first keys in order, and its matches of a query's globs.
 //! `core/src/scan.rs` explains the order of the keys.
+
+use std::collections::BinaryHeap;
 
 use bitshard_bitmap::{Bitmap, stored::Damage};
 use bitshard_core::{
     Db, Kind, UnixMs, limits,
-    scan::{Deadlines, END_POSITION, Scan, SlotScanResponse, position},
+    scan::{Deadlines, END_POSITION, Scan, SlotScanResponse, position, within_sorted_bytes},
     spread::Lane,
 };
 use bytes::Bytes;
@@ -45,6 +47,31 @@ impl Keyspace {
         }
         keys.sort_unstable();
         SlotScanResponse { keys, ..SlotScanResponse::default() }
+    }
+
+    /// Returns the first keys that pass from a name on, in order, and counts all of those. Only that many are held.
+    pub fn sorted(self, db: Db, time: UnixMs, request: &Scan, from: &[u8]) -> SlotScanResponse {
+        let (tables, wanted) = (Vec::from_iter(self.into_tables()), limits::SORTED_KEYS.min(request.count as usize));
+        let (mut first, mut count) = (BinaryHeap::new(), 0);
+        for record in tables.iter().flat_map(|(_, table)| table.records()) {
+            let name = record.name.bytes();
+            if record.db() == Some(db)
+                && name >= from
+                && request.pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, name))
+                && request.kind.is_none_or(|kind| kind == record.value.kind())
+                && !record.is_expired_at(time)
+            {
+                count += 1;
+                if first.len() < wanted {
+                    first.push(name);
+                } else if let Some(mut last) = first.peek_mut().filter(|last| name < **last) {
+                    *last = name;
+                }
+            }
+        }
+        // The router cuts the merged list at the same size, so it never reaches past a shard's last key.
+        let keys = within_sorted_bytes(first.into_sorted_vec()).map(|name| (0, Bytes::copy_from_slice(name)));
+        SlotScanResponse { keys: keys.collect(), count, ..SlotScanResponse::default() }
     }
 
     /// Returns the next keys from the cursor on, leaving out those that have expired at `time`.

@@ -7,7 +7,9 @@ use bitshard_cluster::{Backoff, peers::ShardConnection};
 use bitshard_core::{
     Db, Refusal, ShardId, Wire,
     request::{KeyPage, Reply, reply_does_not_fit},
-    scan::{Deadlines, END_POSITION, Scan, SlotScanRequest, SlotScanResponse, position, slots_from},
+    scan::{
+        Deadlines, END_POSITION, Scan, SlotScanRequest, SlotScanResponse, position, slots_from, within_sorted_bytes,
+    },
     slot::{Slot, SlotSet},
     within,
 };
@@ -67,6 +69,9 @@ impl Scope<'_, '_> {
     }
 
     pub async fn scan(&mut self, db: Db, scan: Scan) -> Result<KeyPage, Halt> {
+        if scan.sorted_from.is_some() {
+            return self.sorted_keys(db, scan).await;
+        }
         // Each shard is asked for more than an even share, since what it finds beyond the others' reach is dropped.
         let shards = self.dispatcher().0.directory.shards().len().max(1) as u32;
         let count = scan.count.div_ceil(shards).saturating_add(scan.count.isqrt());
@@ -76,6 +81,15 @@ impl Scope<'_, '_> {
         let found = responses.into_iter().flat_map(|response| response.keys);
         let keys = found.filter(|(position, _)| *position < reached).map(|(_, key)| key).collect();
         Ok(KeyPage { cursor: reached % END_POSITION, keys })
+    }
+
+    async fn sorted_keys(&mut self, db: Db, scan: Scan) -> Result<KeyPage, Halt> {
+        let wanted = scan.count as usize;
+        let responses = self.scan_slots(SlotScanRequest { scan: Some(scan), ..of_all_slots(db) }).await?;
+        let count = total(&responses) as u64;
+        let mut keys = Vec::from_iter(responses.into_iter().flat_map(|response| response.keys).map(|(_, key)| key));
+        keys.sort_unstable();
+        Ok(KeyPage { cursor: count, keys: within_sorted_bytes(keys).take(wanted).collect() })
     }
 
     pub async fn keys(&mut self, db: Db, pattern: Bytes) -> Result<Reply, Halt> {

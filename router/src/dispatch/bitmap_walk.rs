@@ -44,6 +44,7 @@ impl BitmapWalk {
             kind: Some(Kind::Bitmap),
             having_any,
             with_numbers: true,
+            sorted_from: None,
         });
         Self { db, scan, exists: BTreeMap::new() }
     }

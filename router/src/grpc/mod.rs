@@ -34,7 +34,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::{middleware::Middleware, service::Api};
+pub use self::middleware::Middleware;
+use self::service::Api;
 use crate::{dispatch::Dispatcher, frontend::Frontend};
 
 /// This frontend's label in metrics and logs.
@@ -60,9 +61,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let api = Api::new(frontend.clone(), shutdown.clone());
-    let routes = Routes::new(BitmapsServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(AdminServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
+    let routes = api(&frontend, &shutdown)
         .add_service(health.max_decoding_message_size(limits::HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
@@ -83,6 +82,17 @@ pub async fn serve(
             Ok(())
         }
     }
+}
+
+/// Returns the API for a client in this process. Its calls pass the same checks as those from a socket.
+pub fn local(frontend: Arc<Frontend>, shutdown: &CancellationToken) -> Middleware {
+    Middleware::new(api(&frontend, shutdown).prepare(), frontend)
+}
+
+fn api(frontend: &Arc<Frontend>, shutdown: &CancellationToken) -> Routes {
+    let api = Api::new(frontend.clone(), shutdown.clone());
+    Routes::new(BitmapsServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(AdminServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
 }
 
 fn server() -> Server {

@@ -106,7 +106,7 @@ async fn serve_client(
     if let Some(tls) = &server.frontend.tls {
         // A pool's plain connection may be silent until it is first used. Only a router with tokens minds that.
         let patience = if server.frontend.tokens.is_open() { Duration::MAX } else { AUTH_TIMEOUT };
-        let acceptor = tls.acceptors.get().resp.clone();
+        let acceptor = tls.acceptors.get().others.clone();
         let accepted = timeout(patience, tls::accept(socket, acceptor, tls.is_optional, HANDSHAKE_TIMEOUT));
         let Some(accepted) = shutdown.run_until_cancelled(accepted).await else { return Ok(()) };
         socket = accepted??;

@@ -20,7 +20,7 @@ const BY_ROLE: [&str; 3] = [
     "GetBit BitCount BitPos BitFieldRo GetBits ListBits Get GetRange StrLen GetStream Exists Type Ttl ExpireTime \
      MemoryUsage Scan Keys DbSize Dump QueryCount QueryList Actives Retention Funnel Overlap FindNames ResolveOffsets \
      CountNames KeyDictionaries Pipeline GetMany Versions Transaction Digest RandomKey Lifecycle Frequency \
-     Experiment GetNumbers NumberStats TopNumbers",
+     Experiment GetNumbers NumberStats TopNumbers ListKeys",
     "SetBit BitField BitOp SetBits SetBitRange Claim Set GetSet SetRange Append SetStream GetSetStream Delete Rename \
      Copy Expire Persist QueryStore AssignNames MarkNames ForgetNames EraseNames AttachDictionary \
      Ingest IncrBy SetMany IncrByFloat IncrEx GetDel GetEx DeleteIf MoveKey CreateNumbers SetNumbers AddNumbers \

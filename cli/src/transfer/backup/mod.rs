@@ -11,10 +11,11 @@ mod take;
 use std::{io::BufReader, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bitshard_core::limits::DATABASES;
-use bitshard_proto::v1::{
-    DbSizeRequest, RestoreRequest, RestoreResponse, admin_client::AdminClient, bitmaps_client::BitmapsClient,
+use bitshard_client::{
+    Client,
+    v1::{RestoreRequest, RestoreResponse},
 };
+use bitshard_core::limits::DATABASES;
 use bitshard_query::printable;
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -28,7 +29,7 @@ use self::{
     source::Source,
 };
 use super::{counted, output::Summary};
-use crate::client::{ClientArgs, Connection, progress_bar, refused};
+use crate::client::{ClientArgs, progress_bar};
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
@@ -72,11 +73,11 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
         return Ok(());
     }
 
-    let connection = client.connect().await?;
+    let cluster = client.connect().await?;
     let source = source.repeatable().with_context(unusable)?;
     let contents = source.verify().await.with_context(unusable)?;
     if !args.replace && !args.keep_existing {
-        let keys = count_keys(&connection).await?;
+        let keys = count_keys(&cluster).await?;
         ensure!(
             keys == 0,
             "the cluster has {}, and nothing was changed; use --replace to overwrite those that the backup has too, \
@@ -85,7 +86,7 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
         );
     }
     let stopped = "the restore stopped partway; to finish it, run it again with --replace or --keep-existing";
-    let done = load(connection, &source, &contents, args.replace).await.context(stopped)?;
+    let done = load(cluster, &source, &contents, args.replace).await.context(stopped)?;
 
     let mut summary = summary("Restored a backup of", &contents);
     summary.json["restored"] = done.restored.into();
@@ -114,7 +115,7 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
     Ok(())
 }
 
-async fn load(connection: Connection, source: &Source, contents: &Contents, replace: bool) -> Result<RestoreResponse> {
+async fn load(cluster: Client, source: &Source, contents: &Contents, replace: bool) -> Result<RestoreResponse> {
     let progress = progress_bar("restoring", Some(contents.file_bytes), "bytes");
     let (requests, queue) = mpsc::channel(2);
     let file = BufReader::new(progress.wrap_read(source.reader()?));
@@ -127,11 +128,11 @@ async fn load(connection: Connection, source: &Source, contents: &Contents, repl
         }
         anyhow::Ok(())
     });
-    let done = AdminClient::new(connection).restore(ReceiverStream::new(queue)).await.map_err(refused);
+    let done = cluster.restore(ReceiverStream::new(queue)).await.map_err(anyhow::Error::from);
     // A read that fails cuts a key short, and the router's refusal of that key would hide the cause.
     let done = match done {
         Err(refusal) if !reading.is_finished() => return Err(refusal),
-        done => reading.await?.and(done)?.into_inner(),
+        done => reading.await?.and(done)?,
     };
     progress.finish_and_clear();
     let handled = done.restored.saturating_add(done.skipped);
@@ -139,12 +140,10 @@ async fn load(connection: Connection, source: &Source, contents: &Contents, repl
     Ok(done)
 }
 
-async fn count_keys(connection: &Connection) -> Result<u64> {
-    let mut router = BitmapsClient::new(connection.clone());
+async fn count_keys(cluster: &Client) -> Result<u64> {
     let mut keys = 0u64;
     for database in 0..DATABASES {
-        keys =
-            keys.saturating_add(router.db_size(DbSizeRequest { database }).await.map_err(refused)?.into_inner().keys);
+        keys = keys.saturating_add(cluster.with_database(database).db_size().await?);
     }
     Ok(keys)
 }

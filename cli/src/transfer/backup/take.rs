@@ -8,10 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use bitshard_proto::v1::{BackupRequest, RecordBackupRequest, admin_client::AdminClient};
+use bitshard_client::{Client, Code, v1::RecordBackupRequest};
 use jiff::Timestamp;
 use serde_json::json;
-use tonic::Code;
 
 use super::{
     count_keys,
@@ -21,7 +20,7 @@ use super::{
     summary,
 };
 use crate::{
-    client::{ClientArgs, Connection, progress_bar, refused},
+    client::{ClientArgs, progress_bar},
     transfer::{
         counted,
         output::{Output, PRIVATE, unless_stopped},
@@ -56,13 +55,13 @@ pub async fn backup(BackupArgs { place, keep, part_size, client }: BackupArgs) -
         !(location.is_standard_stream() && io::stdout().is_terminal()),
         "a backup is binary; name a file, or use a pipe"
     );
-    let connection = client.connect().await?;
+    let cluster = client.connect().await?;
     series.iter().try_for_each(|series| series.prepare())?;
-    let contents = write(&connection, &location, started, part_size).await?;
+    let contents = write(&cluster, &location, started, part_size).await?;
 
     let mut summary = summary("Backed up", &contents, &location, series.is_some());
     let afterwards = async {
-        summary.json["recorded"] = record(connection, started).await.into();
+        summary.json["recorded"] = record(cluster, started).await.into();
         if let Some((series, keep)) = series.zip(keep) {
             let deleted = series.prune(keep.get(), started).await?;
             summary.json["deleted"] = json!(deleted.iter().map(Location::to_string).collect::<Vec<_>>());
@@ -81,15 +80,15 @@ pub async fn backup(BackupArgs { place, keep, part_size, client }: BackupArgs) -
     Ok(())
 }
 
-async fn write(connection: &Connection, location: &Location, started: Timestamp, part_size: u64) -> Result<Contents> {
-    let keys = count_keys(connection).await?;
+async fn write(cluster: &Client, location: &Location, started: Timestamp, part_size: u64) -> Result<Contents> {
+    let keys = count_keys(cluster).await?;
     match location {
         Location::File(path) => {
-            let work = async |file: &mut Output| copy(connection, keys, started, file, async |_| Ok(())).await;
+            let work = async |file: &mut Output| copy(cluster, keys, started, file, async |_| Ok(())).await;
             Output::create(path, PRIVATE)?.fill(work).await
         }
         Location::Object(url) => {
-            let work = async |upload: &mut Upload| copy(connection, keys, started, upload, Upload::make_room).await;
+            let work = async |upload: &mut Upload| copy(cluster, keys, started, upload, Upload::make_room).await;
             Upload::create(url, part_size).await.with_context(|| format!("cannot write {url}"))?.fill(work).await
         }
     }
@@ -98,7 +97,7 @@ async fn write(connection: &Connection, location: &Location, started: Timestamp,
 
 /// Streams the cluster's keys to `sink`, and waits for `make_room` after each message.
 async fn copy<W: Write>(
-    connection: &Connection,
+    cluster: &Client,
     keys: u64,
     started: Timestamp,
     sink: &mut W,
@@ -106,8 +105,8 @@ async fn copy<W: Write>(
 ) -> Result<Contents> {
     let progress = progress_bar("backing up", Some(keys), "keys");
     let mut writer = Writer::new(sink, started)?;
-    let mut stream = AdminClient::new(connection.clone()).backup(BackupRequest {}).await.map_err(refused)?.into_inner();
-    while let Some(response) = stream.message().await.map_err(refused)? {
+    let mut stream = cluster.backup().await?;
+    while let Some(response) = stream.message().await? {
         response.records.into_iter().try_for_each(|record| writer.add(record))?;
         progress.set_position(writer.contents().keys);
         make_room(writer.file()).await?;
@@ -117,14 +116,14 @@ async fn copy<W: Write>(
 
 /// Returns whether the cluster has recorded the backup. If it has not, the backup is good all the same, and the worst
 /// that follows is a needless alert.
-async fn record(connection: Connection, started: Timestamp) -> bool {
+async fn record(cluster: Client, started: Timestamp) -> bool {
     let request = RecordBackupRequest { started_ms: started.as_millisecond().try_into().unwrap_or_default() };
-    match AdminClient::new(connection).record_backup(request).await {
-        Ok(response) => response.into_inner().recorded,
+    match cluster.call(request).await {
+        Ok(response) => response.recorded,
         // A router of release 0.1.
-        Err(status) if status.code() == Code::Unimplemented => false,
-        Err(status) => {
-            eprintln!("warning: the cluster has not recorded the backup's time: {}", refused(status));
+        Err(error) if error.code() == Code::Unimplemented => false,
+        Err(error) => {
+            eprintln!("warning: the cluster has not recorded the backup's time: {error}");
             false
         }
     }

@@ -18,7 +18,6 @@ const TEXT_OVERHEAD_BYTES: usize = 32;
 pub type Outlet = Box<dyn FnMut(IngestRequest) -> Result<()>>;
 
 pub struct Batcher {
-    database: u32,
     /// The fields that are the same for every key: those about the dictionary, and the expiry.
     template: IngestBatch,
     groups: Vec<Group>,
@@ -37,9 +36,9 @@ struct Group {
 }
 
 impl Batcher {
-    pub fn new(database: u32, template: IngestBatch, outlet: Outlet) -> Self {
+    pub fn new(template: IngestBatch, outlet: Outlet) -> Self {
         let (groups, group_of_key) = Default::default();
-        Self { database, template, groups, group_of_key, pending_bytes: 0, requests: 0, outlet }
+        Self { template, groups, group_of_key, pending_bytes: 0, requests: 0, outlet }
     }
 
     /// Returns the index by which ids are added to a key.
@@ -92,7 +91,7 @@ impl Batcher {
         }
         self.pending_bytes = 0;
         self.requests += 1;
-        (self.outlet)(IngestRequest { batches, database: self.database, ..IngestRequest::default() })
+        (self.outlet)(IngestRequest { batches, ..IngestRequest::default() })
     }
 
     /// Sends the pending ids. Returns the total number of requests, and how many rows each key got.

@@ -74,7 +74,6 @@ pub struct Totals {
 
 /// What an import needs of its cluster while it reads.
 pub struct Cluster {
-    pub database: u32,
     pub outlet: Outlet,
     /// `None` in a dry run.
     pub assign: Option<Assign>,
@@ -103,7 +102,7 @@ pub struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub fn new(options: &'a Options, cluster: Cluster, progress: ProgressBar) -> Result<Self> {
-        let Cluster { database, outlet, assign, scales } = cluster;
+        let Cluster { outlet, assign, scales } = cluster;
         let template = IngestBatch {
             dictionary: options.dictionary.clone(),
             expiry: options.ttl_ms.map(|ttl_ms| Expiry { when: Some(When::TtlMs(ttl_ms)) }),
@@ -116,7 +115,7 @@ impl<'a> Loader<'a> {
         Ok(Self {
             options,
             targets: Targets::new(options, &scales),
-            users: Users::new(Batcher::new(database, template, outlet), facts, assign),
+            users: Users::new(Batcher::new(template, outlet), facts, assign),
             calendar: Calendar::new(options.time_format.clone(), options.time_zone.clone(), input_zone),
             effects: Vec::new(),
             file_effects: 0,

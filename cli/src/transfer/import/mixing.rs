@@ -4,9 +4,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use bitshard_analytics::id_spaces;
+use bitshard_client::Client;
 use bitshard_query::{printable, quote};
 
-use crate::{analytics::Client, client::id_spaces, transfer::counted};
+use crate::transfer::counted;
 
 pub struct Mixing {
     /// The import's dictionary, if it has one.
@@ -22,12 +24,12 @@ impl Mixing {
         Self { added, seen: HashSet::new(), mixed: BTreeMap::new() }
     }
 
-    pub async fn look_at(&mut self, client: &mut Client, keys: impl Iterator<Item = &String>) {
+    pub async fn look_at(&mut self, client: &Client, keys: impl Iterator<Item = &String>) {
         let new_keys: Vec<_> = keys.filter(|&key| !self.seen.contains(key) && self.seen.insert(key.clone())).collect();
         if new_keys.is_empty() {
             return;
         }
-        for (key, had) in new_keys.iter().zip(id_spaces(&mut client.api, client.database, &new_keys).await) {
+        for (key, had) in new_keys.iter().zip(id_spaces(client, &new_keys).await) {
             if let Some(had) = had.filter(|had| *had != self.added) {
                 self.mixed.entry(had).or_default().push(quote(key.as_bytes()));
             }

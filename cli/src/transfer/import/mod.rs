@@ -22,6 +22,7 @@ mod number;
 mod options;
 mod parquet_file;
 mod per_user;
+mod properties;
 mod quoting;
 mod roaring_file;
 mod store;
@@ -37,7 +38,7 @@ mod users;
 use std::{sync::Arc, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use bitshard_proto::v1::{AssignNamesRequest, IngestRequest};
+use bitshard_client::{Client, v1::IngestRequest};
 use indicatif::ProgressBar;
 use tokio::{
     runtime::Handle,
@@ -56,10 +57,7 @@ use self::{
     summary::summary,
     users::Assign,
 };
-use crate::{
-    analytics::Client,
-    client::{progress_bar, refused},
-};
+use crate::client::progress_bar;
 
 /// The most requests that may wait to be sent, in addition to those that the router is working on.
 const QUEUED_REQUESTS: usize = 2;
@@ -70,9 +68,8 @@ pub async fn run(Args { options, client: flags }: Args) -> Result<()> {
     let options = Arc::new(options);
     let (mut mixing, total_bytes) = (Mixing::new(options.dictionary.as_deref()), input::total_bytes(&options)?);
     options.key_pattern.iter().filter_map(KeyPattern::flaw).for_each(|flaw| eprintln!("warning: {flaw}"));
-    let mut client = if options.dry_run { None } else { Some(Client::connect(&flags).await?) };
-    let scales =
-        if let Some(client) = &mut client { store::scales(client, &options).await? } else { Default::default() };
+    let client = if options.dry_run { None } else { Some(flags.connect().await?) };
+    let scales = if let Some(client) = &client { store::scales(client, &options).await? } else { Default::default() };
     let progress = progress_bar("importing", total_bytes, "bytes");
 
     let (requests, mut queue) = mpsc::channel(QUEUED_REQUESTS);
@@ -84,13 +81,13 @@ pub async fn run(Args { options, client: flags }: Args) -> Result<()> {
         let send = move |request| requests.blocking_send(request).ok().context("the router ended the import early");
         let assign =
             assigning.zip(reader_options.dictionary.clone()).map(|(client, name)| assigner(client, name, runtime));
-        let cluster = Cluster { database: flags.db, outlet: Box::new(send), assign, scales };
+        let cluster = Cluster { outlet: Box::new(send), assign, scales };
         finished.send(read(&reader_options, cluster, &bar)).ok()
     });
 
     let written = match &client {
         Some(client) => {
-            let written = ingest(client.clone(), queue, &mut mixing).await;
+            let written = ingest(client, queue, &mut mixing).await;
             Some(
                 written
                     .inspect_err(|_| progress.suspend(|| mixing.warn()))
@@ -110,14 +107,15 @@ pub async fn run(Args { options, client: flags }: Args) -> Result<()> {
         None => error,
     })?;
     let mut stored = None;
-    if let Some((mut client, Written { requests, new_bits })) = client.zip(written) {
+    if let Some((client, Written { requests, new_bits })) = client.zip(written) {
         ensure!(requests == totals.requests, "the router ended the import early; it is safe to run again");
         let numbers = options.numbers().map(|(number, _)| &number.key);
-        mixing.look_at(&mut client, totals.property_keys.iter().chain(numbers)).await;
+        mixing.look_at(&client, totals.property_keys.iter().chain(numbers)).await;
         mixing.warn();
         let _progress = options.has_facts().then(|| progress_bar("storing properties and numbers", None, "steps"));
         let store = Store {
-            client,
+            // Every step is safe to repeat, and a receipt would keep each sum for ten minutes.
+            client: client.without_request_ids(),
             options: &options,
             totals: &totals,
             stored: Stored { new_bits, ..Stored::default() },
@@ -142,15 +140,9 @@ fn read(options: &Options, cluster: Cluster, progress: &ProgressBar) -> Result<(
 }
 
 /// Returns what the reading thread calls to get offsets for names.
-fn assigner(mut client: Client, dictionary: String, runtime: Handle) -> Assign {
+fn assigner(client: Client, dictionary: String, runtime: Handle) -> Assign {
     Box::new(move |names| {
-        let request = AssignNamesRequest {
-            dictionary: dictionary.clone(),
-            names,
-            database: client.database,
-            ..Default::default()
-        };
-        let offsets = runtime.block_on(client.api.assign_names(request)).map_err(refused)?.into_inner().offsets;
+        let offsets = runtime.block_on(client.assign_names(&dictionary, names).into_future())?;
         offsets.into_iter().map(|offset| Ok(offset.try_into()?)).collect()
     })
 }
@@ -161,11 +153,11 @@ struct Written {
     new_bits: u64,
 }
 
-async fn ingest(mut client: Client, mut queue: mpsc::Receiver<IngestRequest>, mixing: &mut Mixing) -> Result<Written> {
-    let (mut router, (checked, requests)) = (client.api.clone(), mpsc::channel(1));
+async fn ingest(client: &Client, mut queue: mpsc::Receiver<IngestRequest>, mixing: &mut Mixing) -> Result<Written> {
+    let (checked, requests) = mpsc::channel(1);
     let check = async move {
         while let Some(request) = queue.recv().await {
-            mixing.look_at(&mut client, request.batches.iter().map(|batch| &batch.key)).await;
+            mixing.look_at(client, request.batches.iter().map(|batch| &batch.key)).await;
             if checked.send(request).await.is_err() {
                 break;
             }
@@ -173,9 +165,9 @@ async fn ingest(mut client: Client, mut queue: mpsc::Receiver<IngestRequest>, mi
         Ok(())
     };
     let send = async {
-        let mut responses = router.ingest(ReceiverStream::new(requests)).await.map_err(refused)?.into_inner();
+        let mut responses = client.ingest(ReceiverStream::new(requests)).await?;
         let mut written = Written::default();
-        while let Some(response) = responses.message().await.map_err(refused)? {
+        while let Some(response) = responses.message().await? {
             written.requests += 1;
             written.new_bits = written.new_bits.saturating_add(response.changed);
         }

@@ -30,7 +30,7 @@ fn requests(flags: &str, content: impl AsRef<[u8]>) -> (Vec<IngestRequest>, Resu
         outlet.borrow_mut().push(request);
         Ok(())
     };
-    let cluster = Cluster { database: 0, outlet: Box::new(outlet), assign: None, scales: Default::default() };
+    let cluster = Cluster { outlet: Box::new(outlet), assign: None, scales: Default::default() };
     let read = line.options.check().and_then(|()| read(&line.options, cluster, &ProgressBar::hidden()));
     (sent.take(), read.map(|(totals, _)| totals))
 }

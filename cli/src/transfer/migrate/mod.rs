@@ -17,7 +17,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bitshard_core::limits::DATABASES;
-use bitshard_proto::v1::bitmaps_client::BitmapsClient;
 
 use self::{
     copy::Copier,
@@ -62,7 +61,8 @@ pub async fn run(args: Args) -> Result<()> {
     let into = url.database.map(|_| client.db);
     ensure!(into.is_some() || client.db == 0, "with --db, end the URL with the database to copy, such as /0");
     let source = Source::new(url, args.from_ca.as_deref())?;
-    let router = BitmapsClient::new(client.connect().await?);
+    // A receipt for each key could take more memory than the keys do.
+    let cluster = client.connect().await?.without_request_ids();
     let survey = source.survey().await?;
     for Keyspace { database, .. } in &survey.keyspaces {
         ensure!(
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut report = Report::new(args.skipped.as_deref().map(Journal::create).transpose()?, progress);
     for Keyspace { address, database, tells_deadlines, .. } in &survey.keyspaces {
         report.database = *database;
-        let target = Target { router: router.clone(), database: into.unwrap_or(*database), replace: *replace };
+        let target = Target { client: cluster.with_database(into.unwrap_or(*database)), replace: *replace };
         let copying = async {
             let redis = source.connect(address, *database).await?;
             let mut copier = Copier {

@@ -3,6 +3,7 @@
 use bitshard_core::{
     Key, UnixMs,
     command::{self as op, Inspect},
+    limits::{KEY_BYTES, SORTED_KEYS},
     request::{Blocks, KeyPage, Request},
     scan::Scan,
 };
@@ -17,6 +18,7 @@ use super::{
 
 /// How many keys a scan looks at when the client does not say.
 const SCAN_COUNT: u32 = 1000;
+const LIST_COUNT: u32 = 100;
 /// The answer of `Inspect::Ttl` and `Inspect::Deadline` for a missing key.
 const MISSING: i64 = -2;
 
@@ -98,6 +100,23 @@ pub fn scan(request: ScanRequest) -> Result<(Request, impl Finish<ScanResponse>)
         let (keys, binary_keys) = replies::split_keys(keys);
         ScanResponse { cursor, keys, binary_keys }
     };
+    Ok((Request::Scan(scope.db, scan), respond(response)))
+}
+
+pub fn list_keys(request: ListKeysRequest) -> Result<(Request, impl Finish<ListKeysResponse>)> {
+    let scope = Scope::new(request.database, request.encoding)?;
+    arguments::at_most("limit", request.limit as usize, SORTED_KEYS)?;
+    // No name lies between a key and itself with a zero after it.
+    let from = scope.optional(request.after)?.map_or(Vec::new(), |after| [&after[..], &[0]].concat());
+    arguments::at_most("the length of after", from.len().saturating_sub(1), KEY_BYTES)?;
+    let scan = Scan {
+        count: if request.limit == 0 { LIST_COUNT } else { request.limit },
+        pattern: scope.optional(request.pattern)?,
+        kind: arguments::kind(request.kind)?,
+        sorted_from: Some(from.into()),
+        ..Scan::default()
+    };
+    let response = |KeyPage { cursor: matching, keys }| ListKeysResponse { keys: replies::names(keys), matching };
     Ok((Request::Scan(scope.db, scan), respond(response)))
 }
 

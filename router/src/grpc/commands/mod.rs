@@ -65,6 +65,7 @@ macro_rules! with_commands {
             Persist: Persist, keys::persist(PersistRequest) -> PersistResponse;
             MemoryUsage: Inspect, keys::memory_usage(MemoryUsageRequest) -> MemoryUsageResponse;
             Scan: Inspect, keys::scan(ScanRequest) -> ScanResponse;
+            ListKeys: Inspect, keys::list_keys(ListKeysRequest) -> ListKeysResponse;
             DbSize: Inspect, keys::db_size(DbSizeRequest) -> DbSizeResponse;
             RandomKey: Inspect, keys::random_key(RandomKeyRequest) -> RandomKeyResponse;
             MoveKey: CopyFrom, keys::move_key(MoveKeyRequest) -> MoveKeyResponse;

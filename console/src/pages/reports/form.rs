@@ -1,0 +1,152 @@
+//! A report's fields: as a form, with defaults from the data, and as a command line.
+
+use std::error::Error;
+
+use anyhow::anyhow;
+use bitshard_query::parse_date;
+use clap::error::{ContextKind, ContextValue};
+use jiff::ToSpan;
+use maud::{Markup, html};
+
+use super::kinds::{Field, Input, Report};
+use crate::{catalog::Catalog, params::Params, visit::Visit, widgets::select};
+
+const SUGGESTIONS: usize = 500;
+
+impl Report {
+    fn has(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field.name == name)
+    }
+
+    /// Returns the report's own fields. What is missing comes from the data, since a range that ends today often has none.
+    pub fn complete(&self, given: &Params, catalog: &Catalog) -> Params {
+        let mut params = given.only(&Vec::from_iter(self.fields.iter().map(|field| field.name)));
+        if let Some(family) = catalog.activity().filter(|_| self.has("pattern")) {
+            params.fill("pattern", &family.pattern);
+        }
+        if let Some(key) = catalog.numbers.first().filter(|_| self.has("key")) {
+            params.fill("key", key);
+        }
+        if self.has("percentiles") && given.bytes("percentiles").is_none() {
+            params.fill("percentiles", "50,90,99");
+        }
+        if let ([only], None, true) = (&catalog.dictionaries[..], given.bytes("dictionary"), self.has("dictionary")) {
+            params.fill("dictionary", only);
+        }
+        let Some(family) = catalog.daily_family(params.text(self.fields[0].name)).filter(|_| self.has("from")) else {
+            return params;
+        };
+        params.fill("to", family.last);
+        let Some(to) = parse_date(params.text("to")) else { return params };
+        let days = (to - parse_date(params.text("from")).unwrap_or(family.first)).get_days() + 1;
+        if self.has("period") {
+            params.fill("period", if days >= 42 { "week" } else { "day" });
+        }
+        let shown_days = match params.text("period") {
+            "day" => days.min(14),
+            // Whole weeks, so that the last is not cut short.
+            "week" if days >= 7 => (days / 7).min(12) * 7,
+            "month" => days.min(366),
+            _ if self.name == "actives" => days.min(90),
+            _ => days.min(30),
+        };
+        params.fill("from", to.saturating_sub((shown_days - 1).max(0).days()));
+        params
+    }
+
+    /// Returns the first field that has too few values.
+    pub fn lacking(&self, params: &Params) -> Option<&Field> {
+        self.fields.iter().find(|field| params.texts(field.name).count() < field.least)
+    }
+
+    /// Returns the words that follow the subcommand.
+    pub fn words(&self, params: &Params) -> Vec<String> {
+        let (mut bare, mut flags) = (Vec::new(), Vec::new());
+        for field @ Field { name, .. } in self.fields {
+            for value in params.texts(name).take(if field.least > 1 { usize::MAX } else { 1 }) {
+                match field.input {
+                    _ if field.is_bare => bare.push(value.to_owned()),
+                    Input::Switch => flags.push(format!("--{name}")),
+                    _ if value.starts_with('-') => flags.push(format!("--{name}={value}")),
+                    _ => flags.extend([format!("--{name}"), value.to_owned()]),
+                }
+            }
+        }
+        let looks_like_flag = bare.iter().any(|value| value.starts_with('-'));
+        if looks_like_flag { [flags, vec!["--".into()], bare].concat() } else { [bare, flags].concat() }
+    }
+
+    /// Says what is wrong with the words in terms of the form.
+    pub fn explain(&self, error: &clap::Error) -> anyhow::Error {
+        let label = |argument: &str| {
+            let name = argument.split(' ').next().unwrap_or_default().trim_matches(['-', '[', ']', '<', '>']);
+            self.fields
+                .iter()
+                .find(|field| field.name.eq_ignore_ascii_case(name))
+                .map_or("A field", |field| field.label)
+        };
+        match (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue)) {
+            (Some(ContextValue::String(argument)), Some(value)) => {
+                let cause = error.source().map_or(String::new(), |cause| format!(": {cause}"));
+                anyhow!("“{}” cannot be “{value}”{cause}", label(argument))
+            }
+            (Some(ContextValue::Strings(lacking)), _) if !lacking.is_empty() => {
+                anyhow!("fill in “{}” too", label(&lacking[0]))
+            }
+            _ => anyhow!("{}", error.kind()),
+        }
+    }
+
+    pub fn form(&self, visit: &Visit, params: &Params, catalog: &Catalog) -> Markup {
+        let list = |id: &str, options: &mut dyn Iterator<Item = &String>| {
+            html! { datalist id=(id) { @for option in options.take(SUGGESTIONS) { option value=(option) {} } } }
+        };
+        html! {
+            form.card.fields method="get" action={ "/reports/" (self.name) } {
+                (visit.database_field())
+                @for field in self.fields { (inputs(field, params)) }
+                div.actions { button { "Run" } }
+                (list("patterns", &mut catalog.daily.iter().map(|family| &family.pattern)))
+                (list("globs", &mut catalog.properties().map(|group| &group.glob)))
+                (list("numbers", &mut catalog.numbers.iter()))
+                (list("dictionaries", &mut catalog.dictionaries.iter()))
+            }
+        }
+    }
+}
+
+/// A field of several values always has an empty input for one more.
+fn inputs(field: &Field, params: &Params) -> Markup {
+    if field.least < 2 {
+        return input(field, field.label, params.text(field.name));
+    }
+    let mut values = Vec::from_iter(params.texts(field.name));
+    values.resize(values.len().max(field.least) + 1, "");
+    html! { @for (value, number) in values.into_iter().zip(1..) { (input(field, &format!("{} {number}", field.label), value)) } }
+}
+
+fn input(&Field { name, input, example, .. }: &Field, label: &str, value: &str) -> Markup {
+    let list = match input {
+        Input::Switch => {
+            return html! { label.switch { input type="checkbox" name=(name) checked[!value.is_empty()]; span { (label) } } };
+        }
+        Input::Period => {
+            let periods = [("day", "Day"), ("week", "Week"), ("month", "Month")];
+            return html! { label.short { span { (label) } (select(name, value, periods)) } };
+        }
+        Input::Pattern => Some("patterns"),
+        Input::Glob => Some("globs"),
+        Input::Numbers => Some("numbers"),
+        Input::Dictionary => Some("dictionaries"),
+        Input::Expression | Input::Date | Input::Short => None,
+    };
+    // A browser would drop a value that is no date from an input for dates.
+    let is_date = input == Input::Date && (value.is_empty() || parse_date(value).is_some());
+    html! {
+        label.short[matches!(input, Input::Date | Input::Short)] {
+            span { (label) }
+            input type=(if is_date { "date" } else { "text" }) name=(name) value=(value) placeholder=(example) list=[list]
+                data-suggest[input == Input::Expression] autocomplete="off" autocapitalize="off" spellcheck="false";
+        }
+    }
+}

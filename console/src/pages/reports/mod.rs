@@ -1,0 +1,125 @@
+//! The reports. Each is parsed from the command line that its page shows, so the two cannot differ.
+
+mod form;
+mod kinds;
+
+use anyhow::Result;
+use axum::response::Response;
+use bitshard_analytics::Findings;
+use bitshard_query::printable;
+use maud::{Markup, html};
+
+use self::kinds::{Field, Input, REPORTS, Report};
+use crate::{
+    catalog::Catalog,
+    frame::{CSV, Section, download},
+    params::Params,
+    visit::Visit,
+    widgets::{chart, command, empty, report_table, warnings},
+};
+
+/// The fields that mean the same in every report, and so go along to another.
+const SHARED: [&str; 7] = ["pattern", "key", "from", "to", "filter", "by", "limit"];
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Page,
+    Csv,
+    Svg,
+}
+
+/// Takes what follows `/reports` in a path.
+pub fn find(path: &str) -> Option<(&'static Report, Format)> {
+    let (name, format) = match path.split_once('.') {
+        None if path.is_empty() => return Some((&REPORTS[0], Format::Page)),
+        None => (path, Format::Page),
+        Some((name, "csv")) => (name, Format::Csv),
+        Some((name, "svg")) => (name, Format::Svg),
+        Some(_) => return None,
+    };
+    Some((REPORTS.iter().find(|report| Some(report.name) == name.strip_prefix('/'))?, format))
+}
+
+pub async fn respond(visit: &Visit<'_>, report: &Report, format: Format) -> Response {
+    // The catalog needs every shard, and the report may not.
+    let (catalog, trouble) =
+        visit.catalog().await.map_or_else(|error| (Default::default(), Some(error)), |it| (it, None));
+    let params = report.complete(&visit.params, &catalog);
+    let words = report.words(&params);
+    let outcome = match (report.lacking(&params), trouble) {
+        (Some(_), Some(trouble)) => Err(trouble),
+        (Some(field), None) => Ok(advice(visit, field, &catalog)),
+        (None, _) => match (ask(visit, report, &words).await, format) {
+            (Ok(findings), Format::Page) => Ok(result(visit, report, &params, &findings, &words)),
+            (Ok(findings), Format::Svg) => {
+                return download(&format!("{}.svg", report.name), "image/svg+xml", findings.to_svg());
+            }
+            (Ok(findings), Format::Csv) => match findings.to_csv() {
+                Ok(csv) => return download(&format!("{}.csv", report.name), CSV, csv),
+                Err(error) => Err(error.into()),
+            },
+            (Err(error), _) => Err(error),
+        },
+    };
+    let top = html! {
+        nav.tabs aria-label="Reports" { @for other in &REPORTS {
+            a href=(visit.url(&format!("/reports/{}", other.name), visit.params.only(&SHARED)))
+                aria-current=[(other.name == report.name).then_some("page")] { (other.title) }
+        } }
+        h1 { (report.purpose) }
+        (report.form(visit, &params, &catalog))
+    };
+    visit.page(Section::Reports, report.title, top, outcome)
+}
+
+async fn ask(visit: &Visit<'_>, report: &Report, words: &[String]) -> Result<Findings> {
+    let asked = (report.ask)(words, &visit.client).map_err(|error| report.explain(&error))?;
+    asked.await
+}
+
+fn advice(visit: &Visit, field: &Field, catalog: &Catalog) -> Markup {
+    let start =
+        html! { a href=(visit.url("/", Params::default())) { "The start page" } " shows how to import a file." };
+    match field.input {
+        Input::Pattern if catalog.daily.is_empty() => empty(
+            "There are no daily keys yet",
+            html! { p { "This report reads a key for each day, such as " code { "active:2026-03-01" } ". " (start) } },
+        ),
+        Input::Numbers => empty(
+            "There is no key of numbers yet",
+            html! { p { "An import makes one with " code { "--sum" } " or " code { "--number" } ". " (start) } },
+        ),
+        _ if catalog.keys == 0 => empty("This database is empty", html! { p { (start) } }),
+        _ => {
+            let what = if field.least > 1 {
+                format!("two {}s or more", field.label.to_lowercase())
+            } else {
+                format!("“{}”", field.label)
+            };
+            empty(&format!("Fill in {what}"), html! { p { "Keys are suggested as you type. Then press Run." } })
+        }
+    }
+}
+
+fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, words: &[String]) -> Markup {
+    // The blanks are kept, or a download would get the defaults that the visitor has cleared.
+    let params = params.clone().and("percentiles", "").and("dictionary", "");
+    let file = |extension: &str| visit.url(&format!("/reports/{}.{extension}", report.name), params.clone());
+    html! {
+        (warnings(findings.missing_warning().into_iter().chain(findings.other_warnings())))
+        section.card #result {
+            div.heading {
+                div { h2 { (findings.title) } p.hint { (printable(&findings.subtitle)) } }
+                div.actions { a.button href=(file("csv")) download { "CSV" } a.button href=(file("svg")) download { "SVG" } }
+            }
+            @if findings.table.rows.is_empty() {
+                p { "Nothing matches. Check the breakdown and the filter." }
+            } @else {
+                (chart(&findings.chart, &format!("{}. The table below has its figures.", findings.title)))
+            }
+            @if let Some(note) = &findings.note { p.hint { (printable(note)) } }
+        }
+        @if !findings.table.rows.is_empty() { section.card #figures { h2 { "Figures" } (report_table(&findings.table)) } }
+        section.card { h2 { "On the command line" } (command(&visit.command(report.subcommand, words))) }
+    }
+}
