@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use bitshard_client::{
     Bytes, Client,
-    v1::{DictionaryUse, MissingKeys},
+    v1::{DictionaryUse, Kind, MissingKeys},
 };
 use bitshard_core::Db;
 use bitshard_query::{compile, quote};
@@ -17,8 +17,10 @@ use bitshard_query::{compile, quote};
 use crate::{
     findings::{missing_warning, mixed_warning},
     id_spaces,
-    question::{explain, missing_keys},
 };
+
+/// How many of a glob's keys are asked for their dictionary.
+const SAMPLED_KEYS: u32 = 100;
 
 pub struct Mistakes {
     missing: MissingKeys,
@@ -32,15 +34,18 @@ impl Mistakes {
     pub async fn find(client: &Client, expression: &str, dictionary: Option<&str>) -> Result<Self> {
         // Which keys an expression names does not depend on the database.
         let query = compile(Db::default(), expression.as_bytes())?;
-        let (operands, globs) = (query.keys, query.globs.map(|it| it.globs.clone()).unwrap_or_default());
+        let (mut operands, globs) = (query.keys, query.globs.map(|it| it.globs.clone()).unwrap_or_default());
         let dictionary = dictionary.map(|name| Bytes::copy_from_slice(name.as_bytes()));
         let exists =
             client.each(Vec::from_iter(operands.iter().chain(&dictionary).map(|key| client.exists([key])))).await?;
         let absent = operands.iter().zip(&exists).filter(|(_, exists)| **exists == 0);
         let mut keys: Vec<_> = absent.map(|(key, _)| quote(key)).collect();
         for glob in globs {
-            let response = explain(client, &format!("any(keys({}))", quote(&glob)), None).await?;
-            keys.extend(response.explanation.iter().flat_map(missing_keys));
+            let listing =
+                client.list_keys(&glob, None, SAMPLED_KEYS).with(|request| request.kind = Kind::Bitmap.into());
+            let (matches, _) = listing.await?;
+            keys.extend(matches.is_empty().then(|| quote(&glob)));
+            operands.extend(matches);
         }
         keys.sort();
         let mut uses = BTreeMap::new();

@@ -59,8 +59,8 @@ impl Visit<'_> {
 }
 
 fn shell_word(word: &str) -> String {
-    let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:.,/%@+".contains(&byte));
-    if is_plain && !word.is_empty() {
+    let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:.,/%@+=".contains(&byte));
+    if is_plain && !word.is_empty() && !word.starts_with('=') {
         return word.to_owned();
     }
     // Pasted into a terminal, a control character could end the quotes.

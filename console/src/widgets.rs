@@ -18,16 +18,11 @@ const TABLE_CELLS: usize = 20_000;
 const KEY_LETTERS: usize = 200;
 
 pub fn failure(error: &anyhow::Error) -> Markup {
-    html! { p.notice.error role="alert" { (sentence(&format!("{error:#}"))) } }
+    html! { p.notice.error role="alert" { b { "Error: " } (printable(&format!("{error:#}"))) } }
 }
 
 pub fn warnings(warnings: impl Iterator<Item = String>) -> Markup {
     html! { @for warning in warnings { p.notice.warning { b { "Warning: " } (printable(&warning)) } } }
-}
-
-/// An error's first word may be a key, so its letter case stays.
-fn sentence(text: &str) -> Markup {
-    html! { b { "Error: " } (printable(text)) }
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
@@ -35,7 +30,9 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
 }
 
 pub fn command(line: &str) -> Markup {
-    html! { div.command { pre tabindex="0" { code { (line) } } } }
+    // Each word is kept whole, or a line would break after a flag's first dash.
+    let words = html! { @for (index, word) in line.split(' ').enumerate() { @if index > 0 { " " } span { (word) } } };
+    html! { div.command { pre { code { (words) } } } }
 }
 
 pub fn chart(chart: &Chart, description: &str) -> Markup {

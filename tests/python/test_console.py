@@ -196,7 +196,7 @@ def test_keys_and_names_stay_text_and_no_page_is_wider_than_a_phone(page, up, tm
     rows = [["user", "at", "kind"], [HOSTILE, "2026-03-01", HOSTILE], ["=1+1", "2026-03-01", "=2+2" + "x" * 150]]
     with open(tmp_path / "events.csv", "w") as file:
         csv.writer(file).writerows(rows)
-    flags = "--id-column user --time-column at --dictionary users --key-pattern %{kind}:%F --property k:%{kind}"
+    flags = "--id-column user --time-column at --dictionary users --key-pattern e:%{kind}:%F --property k:%{kind}"
     up.run("import", str(tmp_path / "events.csv"), *flags.split())
     page.set_viewport_size({"width": 360, "height": 700})
 

@@ -60,14 +60,17 @@ impl Client {
         batch_of: impl Fn(Vec<T>) -> (i32, IngestBatch),
     ) -> Result<u64> {
         let (mut ids, mut in_flight, mut changed) = (ids.into_iter().peekable(), FuturesUnordered::new(), 0_u64);
+        let mut parts = 0;
         loop {
             while in_flight.len() < PARTS_IN_FLIGHT && ids.peek().is_some() {
                 let (encoding, batch) = batch_of(ids.by_ref().take(part_ids).collect());
                 let request = encode(&IngestRequest { batches: vec![batch], database: self.database, encoding });
                 in_flight.push(self.send(INGEST, vec![request], Effect::RepeatableWrite, Wait::End));
+                parts += 1;
             }
             let Some(sent) = in_flight.next().await else { return Ok(changed) };
-            for response in sent.map_err(|error| error.with_doubt(true))?.0 {
+            // Another part than the one that failed may have applied.
+            for response in sent.map_err(|error| if parts > 1 { error.with_doubt(true) } else { error })?.0 {
                 changed = changed.saturating_add(decode::<IngestResponse>(response)?.changed);
             }
         }

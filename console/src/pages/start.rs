@@ -102,7 +102,7 @@ fn families(visit: &Visit, catalog: &Catalog) -> Markup {
             td.figure { (grouped(*count)) }
             td.links { @if keys.len() as u64 == *count {
                 (report("Users of each", "count", with("expression", everybody).and("by", glob)))
-                @if daily.is_empty() {} @else { (report("Actives of each", "actives", with("by", glob))) }
+                @if !daily.is_empty() { (report("Actives of each", "actives", with("by", glob))) }
                 @if keys.len() <= VARIANTS { (report("Experiment", "experiment", variants)) }
             } }
         } }

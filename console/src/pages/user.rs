@@ -153,7 +153,7 @@ async fn calendar(client: &Client, user: &User, family: &Daily) -> Result<Option
         details.calendar {
             summary {
                 span.key { (key_text(family.pattern.as_bytes())) }
-                span.hint { " " (plural(active.len() as u64, "day")) " from " (first) " to " (family.last) }
+                span.hint { " " (plural(active.len() as u64, "day")) " between " (first) " and " (family.last) }
                 span.days aria-hidden="true" {
                     @for day in first.series(1.day()).take_while(|day| *day <= family.last) { i.on[active.contains(&&day)] title=(day) {} }
                 }

@@ -170,36 +170,69 @@ async fn a_locked_folder_and_a_port_in_use_are_named() {
     assert!(said.contains(&address) && said.contains("in use"), "{said}");
 }
 
-/// `tests/fixtures/README.md` says how each was made. None may ever be changed or removed.
-#[tokio::test]
-async fn what_format_1_stored_still_opens() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
+/// Returns a cluster on a fixture's folder, and one that has restored its backup. `tests/fixtures/README.md` says how each
+/// fixture was made. None may ever be changed or removed.
+async fn open_fixture(name: &str) -> [Router; 2] {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
     let (folder, empty) = (Folder::new(), Folder::new());
-    copy_folder(&fixtures.join("data"), &folder.path().join("data"));
+    copy_folder(&fixture.join("data"), &folder.path().join("data"));
     let (reopened, restored) =
         (Router::up(&folder, Launch::default()).await, Router::up(&empty, Launch::default()).await);
-    restored.cli(["restore", fixtures.join("backup").to_str().unwrap()]).ok().await;
-    for router in [reopened, restored] {
+    restored.cli(["restore", fixture.join("backup").to_str().unwrap()]).ok().await;
+    [reopened, restored]
+}
+
+/// Checks the keys that every fixture has.
+async fn assert_has_first_kinds(router: &Router, keys: i64) {
+    let mut client = router.resp().await;
+    for generation in ["old", "new"] {
+        let mut ask = async |command: &str| client.run(&command.replace('@', generation)).await;
+        assert_eq!(ask("GET @:text").await, Value::bulk("hello"));
+        assert_eq!(ask("PEXPIRETIME @:text").await, Value::Int(32_503_680_000_000));
+        assert_eq!(ask("BITRANGEINTARRAY @:sparse 0 -1").await.ints(), [7, 65_536, 4_294_967_295]);
+        assert_eq!(ask("BITCOUNT @:runs").await, Value::Int(199_001));
+        assert_eq!(ask("GET @:dense").await, Value::bulk("bitshard".repeat(1200)));
+        assert_eq!(ask("BITCOUNT @:union").await, Value::Int(199_003));
+        assert_eq!(ask("BITFIELD_RO @:fields GET i16 #3").await.ints(), [-5]);
+        assert_eq!(
+            ask("BITDICT RESOLVE @:names 0 1 2").await.array(),
+            [Value::bulk("ann"), Value::Nil, Value::bulk("cy")]
+        );
+        assert_eq!(ask("EXISTS @:deleted").await, Value::Int(0));
+    }
+    assert_eq!(
+        client.run_all(["DBSIZE", "SELECT 9", "GET elsewhere"]).await,
+        [Value::Int(keys), Value::ok(), Value::bulk("9")]
+    );
+    assert_eq!(client.run("SETBIT fresh 1 1").await, Value::Int(0));
+}
+
+#[tokio::test]
+async fn what_format_1_stored_still_opens() {
+    for router in open_fixture("format-1").await {
+        assert_has_first_kinds(&router, 14).await;
+    }
+}
+
+#[tokio::test]
+async fn what_format_2_stored_still_opens() {
+    let routers = open_fixture("format-2").await;
+    for router in &routers {
+        assert_has_first_kinds(router, 34).await;
         let mut client = router.resp().await;
         for generation in ["old", "new"] {
             let mut ask = async |command: &str| client.run(&command.replace('@', generation)).await;
-            assert_eq!(ask("GET @:text").await, Value::bulk("hello"));
-            assert_eq!(ask("PEXPIRETIME @:text").await, Value::Int(32_503_680_000_000));
-            assert_eq!(ask("BITRANGEINTARRAY @:sparse 0 -1").await.ints(), [7, 65_536, 4_294_967_295]);
-            assert_eq!(ask("BITCOUNT @:runs").await, Value::Int(199_001));
-            assert_eq!(ask("GET @:dense").await, Value::bulk("bitshard".repeat(1200)));
-            assert_eq!(ask("BITCOUNT @:union").await, Value::Int(199_003));
-            assert_eq!(ask("BITFIELD_RO @:fields GET i16 #3").await.ints(), [-5]);
-            assert_eq!(
-                ask("BITDICT RESOLVE @:names 0 1 2").await.array(),
-                [Value::bulk("ann"), Value::Nil, Value::bulk("cy")]
-            );
-            assert_eq!(ask("EXISTS @:deleted").await, Value::Int(0));
+            assert_eq!(ask("GET @:large").await, Value::bulk("segments".repeat(5000)));
+            assert_eq!(ask("GET @:counter").await, Value::bulk("40.5"));
+            assert_eq!(ask("BITDICT OF @:named").await.array(), [Value::bulk(format!("{generation}:names"))]);
+            assert_eq!(ask("BITNUM GET @:whole 0 1 4294967295").await.ints(), [i64::MIN, 0, i64::MAX]);
+            assert_eq!(ask("BITRANGEINTARRAY spread:@:bits 0 -1").await.ints(), [1, 300_000, 90_000_000]);
+            assert_eq!(ask("PEXPIRETIME spread:@:bits").await, Value::Int(32_503_680_000_000));
+            assert_eq!(ask("BITCOUNT spread:@:stored").await, Value::Int(3));
+            let money = ask("BITNUM GET spread:@:money 1 2 90000000").await;
+            assert_eq!(money.array(), [Value::bulk("-0.05"), Value::Nil, Value::bulk("20.00")]);
+            assert_eq!(ask("MGET @:a @:b @:c").await.array(), ["1", "2", "3"].map(Value::bulk));
         }
-        assert_eq!(
-            client.run_all(["DBSIZE", "SELECT 9", "GET elsewhere"]).await,
-            [Value::Int(14), Value::ok(), Value::bulk("9")]
-        );
-        assert_eq!(client.run("SETBIT fresh 1 1").await, Value::Int(0));
     }
+    assert_eq!(routers[0].cli(["spread", "list", "--json"]).json().await["prefixes"][0]["spread_keys"], 6);
 }

@@ -118,3 +118,30 @@ async fn a_bad_cell_or_a_column_of_too_many_values_is_named() {
     let error = router.cli(["import", &far_apart(&folder)]).args(by_user).fails().await;
     assert!(error.contains("\"user\"") && error.contains("--max-keys"), "{error}");
 }
+
+#[tokio::test]
+async fn a_property_touches_only_its_own_family() {
+    let (router, folder) = up().await;
+    let mut client = router.resp().await;
+    let import = |country: &str| {
+        let file = folder.write("one.csv", format!("user,country\nann,{country}\n"));
+        router.cli(["import", &file, "--id-column", "user", "--dictionary", "users", "--property", "c:%{country}"])
+    };
+    import("de").ok().await;
+    client.run_all(["COPY c:de c:de:2026-03-01", "SETBIT c:raw 0 1", "BITNUM SET c:numbers 0 1"]).await;
+    assert!(import("numbers").fails().await.contains(r#"the key "c:numbers" of a property is no bitmap"#));
+    assert_eq!(client.run("BITCOUNT c:de").await, Value::Int(1));
+    assert!(import("fr").output().await.stderr.contains("left alone 2 keys"));
+    let counts = ["de", "fr", "de:2026-03-01", "raw"].map(|name| format!("BITCOUNT c:{name}"));
+    assert_eq!(client.run_all(counts).await, [0, 1, 1, 1].map(Value::Int));
+}
+
+#[tokio::test]
+async fn an_addition_to_a_total_that_is_gone_is_not_skipped_in_silence() {
+    let (router, folder) = up().await;
+    let file = far_apart(&folder);
+    let add = || router.cli(["import", &file, "--id-column", "user", "--sum", "spend=amount", "--add-as", "monday"]);
+    add().ok().await;
+    router.resp().await.run("DEL spend").await;
+    assert!(add().fails().await.contains(r#""spend" is gone, but "added:spend:monday" says"#));
+}

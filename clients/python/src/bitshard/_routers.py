@@ -21,13 +21,15 @@ from ._errors import OPEN_OUTCOMES, Error, error_of, invalid
 # A router puts this header on the answer to every call that it has admitted. A proxy's own answer lacks it.
 _TRACE_HEADER = "bitshard-trace"
 # How gRPC says that a request never left.
-_UNSENT = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+_UNSENT = ("failed to connect to all addresses", "connections to all backends failing", "errors resolving", "DNS resolution failed")
 # For how many seconds a router is passed over after its connection has failed.
 _SHUNNED = 2.0
 # Well below the ten minutes for which a cluster remembers a request's id.
 _MOST_PATIENCE = 300.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
+    # One name may stand for many routers, as a headless Service does.
+    ("grpc.lb_policy_name", "round_robin"),
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -104,7 +104,10 @@ impl Report {
         html! {
             form.card.fields method="get" action={ "/reports/" (self.name) } {
                 (visit.database_field())
-                @for field in self.fields { (inputs(field, params)) }
+                @for field in self.fields {
+                    @if field.name == "filter" || (field.name == "from" && self.fields[0].least > 1) { hr; }
+                    (inputs(field, params))
+                }
                 div.actions { button { "Run" } }
                 (list("patterns", &mut catalog.daily.iter().map(|family| &family.pattern)))
                 (list("globs", &mut catalog.properties().map(|group| &group.glob)))

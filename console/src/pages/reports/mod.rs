@@ -6,7 +6,7 @@ mod kinds;
 use anyhow::Result;
 use axum::response::Response;
 use bitshard_analytics::Findings;
-use bitshard_query::printable;
+use bitshard_query::{parse_date, printable};
 use maud::{Markup, html};
 
 use self::kinds::{Field, Input, REPORTS, Report};
@@ -50,7 +50,7 @@ pub async fn respond(visit: &Visit<'_>, report: &Report, format: Format) -> Resp
         (Some(_), Some(trouble)) => Err(trouble),
         (Some(field), None) => Ok(advice(visit, field, &catalog)),
         (None, _) => match (ask(visit, report, &words).await, format) {
-            (Ok(findings), Format::Page) => Ok(result(visit, report, &params, &findings, &words)),
+            (Ok(findings), Format::Page) => Ok(result(visit, report, &params, &findings, &catalog)),
             (Ok(findings), Format::Svg) => {
                 return download(&format!("{}.svg", report.name), "image/svg+xml", findings.to_svg());
             }
@@ -101,12 +101,13 @@ fn advice(visit: &Visit, field: &Field, catalog: &Catalog) -> Markup {
     }
 }
 
-fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, words: &[String]) -> Markup {
+fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, catalog: &Catalog) -> Markup {
     // The blanks are kept, or a download would get the defaults that the visitor has cleared.
     let params = params.clone().and("percentiles", "").and("dictionary", "");
     let file = |extension: &str| visit.url(&format!("/reports/{}.{extension}", report.name), params.clone());
+    let early = early_days(report, &params, findings, catalog);
     html! {
-        (warnings(findings.missing_warning().into_iter().chain(findings.other_warnings())))
+        (warnings(findings.missing_warning().filter(|_| early.is_none()).into_iter().chain(findings.other_warnings())))
         section.card #result {
             div.heading {
                 div { h2 { (findings.title) } p.hint { (printable(&findings.subtitle)) } }
@@ -118,8 +119,18 @@ fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, 
                 (chart(&findings.chart, &format!("{}. The table below has its figures.", findings.title)))
             }
             @if let Some(note) = &findings.note { p.hint { (printable(note)) } }
+            @if let Some(early) = early { p.hint { (early) } }
         }
         @if !findings.table.rows.is_empty() { section.card #figures { h2 { "Figures" } (report_table(&findings.table)) } }
-        section.card { h2 { "On the command line" } (command(&visit.command(report.subcommand, words))) }
+        section.card { h2 { "On the command line" } (command(&visit.command(report.subcommand, &report.words(&params)))) }
     }
+}
+
+/// Actives read the 29 days before their range. If the only missing keys are from before the data begins, nothing is
+/// mistyped, so a remark takes the place of the warning.
+fn early_days(report: &Report, params: &Params, findings: &Findings, catalog: &Catalog) -> Option<String> {
+    let first = catalog.daily_family(params.text("pattern")).filter(|_| report.name == "actives")?.first;
+    let unknown = 29 - (parse_date(params.text("from"))? - first).get_days();
+    ((1..=29).contains(&unknown) && findings.missing.count == unknown as u32)
+        .then(|| format!("The keys begin on {first}, so WAU and MAU count nobody from before that day."))
 }
