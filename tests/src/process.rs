@@ -19,14 +19,8 @@ const LOG_TAIL_LINES: usize = 30;
 /// The program under test: `$BITSHARD`, or the one that cargo built along with the tests.
 pub fn binary() -> PathBuf {
     let path = env::var_os("BITSHARD").map(PathBuf::from).unwrap_or_else(|| {
-        let this = env::current_exe().expect("the test knows its own path");
-        // A doc test runs from a temporary folder. Cargo tells it of the target folder only as a place for libraries.
-        let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let folders = this.ancestors().skip(1).take(2).map(PathBuf::from).chain(env::split_paths(&libraries));
-        folders
-            .map(|folder| folder.join("bitshard"))
-            .find(|path| path.is_file())
-            .unwrap_or("target/debug/bitshard".into())
+        // Not by the test's own path, since a doc test runs from a temporary folder.
+        Path::new(env!("OUT_DIR")).ancestors().nth(3).expect("it is TARGET/build/PACKAGE/out").join("bitshard")
     });
     assert!(path.is_file(), "{} is missing: run `cargo build`, or test with --workspace", path.display());
     path
