@@ -53,7 +53,15 @@ function suggestKeys(input, number) {
   input.setAttribute("aria-controls", list.id);
   let timer, asking, chosen = -1;
 
-  const word = () => input.value.slice(0, input.selectionStart).match(/[^\s&|^~(),<>!"]*$/)[0];
+  // The word that ends at the caret: where it starts, its text, and the function whose first argument it is.
+  const word = () => {
+    const before = input.value.slice(0, input.selectionStart);
+    const last = [...before.matchAll(/"(?:[^"\\]|\\.)*("?)|[^\s&|^~(),<>!"]+/g)].at(-1);
+    const isOpen = last && last.index + last[0].length === before.length && !last[1];
+    const start = isOpen ? last.index : before.length;
+    const inside = before.slice(0, start).match(/(\w+)\(\s*$/)?.[1] ?? "";
+    return { start, isQuoted: before[start] === '"', text: before.slice(start).replace(/^"/, ""), inside };
+  };
   const choose = (index) => {
     chosen = index;
     [...list.children].forEach((item, at) => (item.ariaSelected = String(at === index)));
@@ -71,21 +79,24 @@ function suggestKeys(input, number) {
     show([]);
   };
   const take = (item) => {
-    input.setRangeText(item.textContent, input.selectionStart - word().length, input.selectionStart, "end");
+    const { start, isQuoted } = word();
+    const closingQuote = isQuoted && input.value[input.selectionStart] === '"' ? 1 : 0;
+    input.setRangeText(item.textContent, start, input.selectionStart + closingQuote, "end");
     close();
   };
   const ask = async () => {
     asking = new AbortController();
-    const query = new URLSearchParams({ word: word(), db: input.form.elements.db?.value ?? "" });
+    const { text, inside } = word();
+    const query = new URLSearchParams({ word: text, function: inside, db: input.form.elements.db?.value ?? "" });
     const answer = fetch(`/suggestions?${query}`, { signal: asking.signal }).then((response) => response.json());
     // Without suggestions, one can still type.
-    await answer.then((texts) => show(texts.filter((text) => text !== word())), () => {});
+    await answer.then((texts) => show(texts.filter((other) => other !== text)), () => {});
   };
 
   input.addEventListener("input", () => {
     close();
     // A word of digits alone is a number or a date.
-    if (/[^\d.=-]/.test(word())) timer = setTimeout(ask, 120);
+    if (/[^\d.=-]/.test(word().text)) timer = setTimeout(ask, 120);
   });
   input.addEventListener("blur", close);
   input.addEventListener("keydown", (event) => {
@@ -134,6 +145,8 @@ async function keepCurrent(live) {
   }
 }
 
+// A page that has answered a refused form is then fetched anew by Back or a reload, and the form is not sent again.
+history.replaceState(null, "", location.href);
 showWork();
 all(".chart").forEach(showTips);
 all("[data-suggest]").forEach(suggestKeys);

@@ -43,7 +43,7 @@ impl Visit<'_> {
     pub fn page(&self, section: Section, title: &str, top: Markup, outcome: anyhow::Result<Markup>) -> Response {
         let status = outcome.as_ref().err().map_or(StatusCode::OK, status_of);
         let content = html! { (top) (outcome.unwrap_or_else(|error| failure(&error))) };
-        (status, document(title, self.navigation(section), content)).into_response()
+        (status, document(title, &self.url("/", Params::default()), self.navigation(section), content)).into_response()
     }
 
     fn navigation(&self, current: Section) -> Markup {
@@ -76,7 +76,7 @@ fn status_of(error: &anyhow::Error) -> StatusCode {
     }
 }
 
-pub fn document(title: &str, navigation: Markup, content: Markup) -> Html<String> {
+pub fn document(title: &str, home: &str, navigation: Markup, content: Markup) -> Html<String> {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -91,7 +91,7 @@ pub fn document(title: &str, navigation: Markup, content: Markup) -> Html<String
             body {
                 a.skip href="#main" { "Skip to the content" }
                 header {
-                    a.brand href="/" { img src=(assets::url("/icon.svg")) alt="" width="22" height="22"; "bitshard" }
+                    a.brand href=(home) { img src=(assets::url("/icon.svg")) alt="" width="22" height="22"; "bitshard" }
                     (navigation)
                 }
                 div #working role="status" {}
@@ -106,7 +106,7 @@ pub fn document(title: &str, navigation: Markup, content: Markup) -> Html<String
 pub fn refusal(status: StatusCode, cause: &str) -> Response {
     let title = status.canonical_reason().unwrap_or_default();
     let content = html! { section.card.narrow { h1 { (title) } p { (cause) } p { a href="/" { "Go to the start" } } } };
-    (status, document(title, html! {}, content)).into_response()
+    (status, document(title, "/", html! {}, content)).into_response()
 }
 
 pub fn redirect(url: &str) -> Response {

@@ -39,7 +39,7 @@ use tokio::{
 use self::{
     catalog::Catalogs,
     frame::refusal,
-    pages::{cluster, key, keys, query, reports, sign_in, start, user},
+    pages::{cluster, key, keys, query, reports, sign_in, start, suggestions, user},
     params::Params,
     visit::Visit,
 };
@@ -141,7 +141,7 @@ async fn route(is_post: bool, path: &str, visit: &Visit<'_>) -> Response {
         (_, "/demo" | "/sign-in" | "/sign-out") => frame::redirect("/"),
         (_, "/query") => query::page(visit).await,
         (_, "/query/members.csv") => query::download(visit).await,
-        (_, "/suggestions") => query::suggestions(visit).await,
+        (_, "/suggestions") => suggestions::respond(visit).await,
         (_, "/keys") => keys::page(visit).await,
         (_, "/keys/key") => key::page(visit).await,
         (_, "/keys/user") => user::page(visit).await,

@@ -8,24 +8,32 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 const FIELDS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Params(Vec<(String, Vec<u8>)>);
+pub struct Params(Vec<Param>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Param {
+    name: String,
+    value: Vec<u8>,
+    /// The value without the spaces around it. What is not UTF-8 is replaced, so that a page complains of it.
+    text: String,
+}
 
 impl Params {
     pub fn parse(encoded: &[u8]) -> Self {
         let encoded = String::from_utf8_lossy(encoded).replace('+', " ");
         let pairs = encoded.split('&').filter_map(|pair| pair.split_once('=')).take(FIELDS);
-        Self(pairs.map(|(name, value)| (name.to_owned(), percent_decode(value.as_bytes()).collect())).collect())
+        pairs.fold(Self::default(), |params, (name, value)| {
+            params.and(name, Vec::from_iter(percent_decode(value.as_bytes())))
+        })
     }
 
     pub fn bytes(&self, name: &str) -> Option<&[u8]> {
-        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| &value[..])
+        self.0.iter().find(|param| param.name == name).map(|param| &param.value[..])
     }
 
-    /// Yields a field's values that are text and are not blank, without the spaces around them.
+    /// Yields the texts of a field's values that are not blank.
     pub fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
-        let values =
-            self.0.iter().filter(move |(own, _)| own == name).filter_map(|(_, value)| str::from_utf8(value).ok());
-        values.map(str::trim).filter(|value| !value.is_empty())
+        self.0.iter().filter(move |param| param.name == name && !param.text.is_empty()).map(|param| &*param.text)
     }
 
     /// Returns the first of those, or an empty text.
@@ -35,26 +43,28 @@ impl Params {
 
     /// Adds a value, after any that the field has.
     pub fn and(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        self.0.push((name.to_owned(), value.as_ref().to_vec()));
+        let (name, value) = (name.to_owned(), value.as_ref().to_vec());
+        self.0.push(Param { name, text: String::from_utf8_lossy(&value).trim().to_owned(), value });
         self
     }
 
     /// Gives a field a value, unless it has one that is not blank.
     pub fn fill(&mut self, name: &str, value: impl ToString) {
         if self.text(name).is_empty() {
-            self.0.push((name.to_owned(), value.to_string().into_bytes()));
+            *self = std::mem::take(self).and(name, value.to_string());
         }
     }
 
     /// Returns the named fields that are not empty.
     pub fn only(&self, names: &[&str]) -> Self {
-        Self(self.0.iter().filter(|(name, value)| names.contains(&&**name) && !value.is_empty()).cloned().collect())
+        Self(self.0.iter().filter(|param| names.contains(&&*param.name) && !param.value.is_empty()).cloned().collect())
     }
 
     /// The fields' names must be the program's own.
     pub fn url(&self, path: &str) -> String {
-        let pairs =
-            Vec::from_iter(self.0.iter().map(|(name, value)| format!("{name}={}", percent_encode(value, ESCAPED))));
+        let pairs = Vec::from_iter(
+            self.0.iter().map(|Param { name, value, .. }| format!("{name}={}", percent_encode(value, ESCAPED))),
+        );
         if pairs.is_empty() { path.to_owned() } else { format!("{path}?{}", pairs.join("&")) }
     }
 }

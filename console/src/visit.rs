@@ -63,7 +63,18 @@ fn shell_word(word: &str) -> String {
     if is_plain && !word.is_empty() && !word.starts_with('=') {
         return word.to_owned();
     }
-    // Pasted into a terminal, a control character could end the quotes.
-    let lines = Vec::from_iter(word.lines().map(|line| printable(&line.replace('\t', " "))));
-    format!("'{}'", lines.join("\n").replace('\'', r"'\''"))
+    if printable(word) == word {
+        return format!("'{}'", word.replace('\'', r"'\''"));
+    }
+    // Pasted as it is, a control character would steer the terminal. Bash and zsh read these escapes.
+    format!("$'{}'", word.as_bytes().escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_word_stays_one_word_of_text() {
+        let words = ["a:%F", "", "it's $x", "a\t'\x1b"].map(super::shell_word);
+        assert_eq!(words, ["a:%F", "''", r"'it'\''s $x'", r"$'a\t\'\x1b'"]);
+    }
 }

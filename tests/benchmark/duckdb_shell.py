@@ -1,4 +1,4 @@
-"""Runs each line of its input in one in-memory DuckDB, and prints the seconds that it took and the integers of its rows."""
+"""Runs each line of its input in one DuckDB in memory. Prints the seconds that it took, and its rows' integers."""
 
 import sys
 import time

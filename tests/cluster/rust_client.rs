@@ -188,3 +188,13 @@ fn the_python_clients_copy_of_the_api_is_current() {
     }
     assert!(fs::read(path).unwrap() == current, "run this test with UPDATE_PYTHON_API=1");
 }
+
+#[tokio::test]
+async fn a_command_that_fails_between_its_steps_may_have_applied() {
+    let router = Router::up(&Folder::new(), Launch::default().flags(["--max-feature-level", "1"])).await;
+    let client = Client::connect(&router.grpc_address).await.unwrap();
+    client.assign_names("no bitmap", ["ann"]).await.unwrap();
+    assert!(!client.set_bit("no bitmap", 1, true).await.unwrap_err().may_have_applied());
+    assert!(client.mark_names("users", "no bitmap", ["bob"], true).await.unwrap_err().may_have_applied());
+    assert_eq!(client.count_names("users").await.unwrap(), 1);
+}

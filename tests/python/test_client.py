@@ -181,11 +181,22 @@ def test_a_load_takes_each_kind_of_ids(client):
         client.load("named", pandas.DataFrame({"user": [f"u{n % 15_000}" for n in range(25_000)]}), dictionary="users")
         == 15_000
     )
-    for wrong in (frame, [-1], numpy.array([1, 2**32]), pandas.Series([1, None]), ["ann"], numpy.zeros((2, 2), int)):
+    for wrong in (
+        frame,
+        [-1],
+        numpy.ma.array([1, 2], mask=[0, 1]),
+        numpy.array([1, 2**32]),
+        pandas.Series([1, None]),
+        ["ann"],
+        numpy.zeros((2, 2), int),
+    ):
         with pytest.raises(bitshard.InvalidArgument) as raised:
             client.load("wrong", wrong)
         assert not raised.value.may_have_applied
     assert not client.exists("wrong")
+    with pytest.raises(bitshard.InvalidArgument, match="missing") as raised:
+        client.load("partly", pandas.Series(["ann"] * 10_001 + [None]), dictionary="users")
+    assert raised.value.may_have_applied
 
 
 def test_reports_have_the_figures_of_the_command_line_and_draw_themselves(up, client):
@@ -306,6 +317,14 @@ def test_a_write_that_never_left_has_not_applied():
     with pytest.raises(bitshard.Unavailable) as raised:
         Client([free_address(), free_address()], patience=0).set_bit("a", 1)
     assert not raised.value.may_have_applied
+
+
+def test_a_command_that_fails_between_its_steps_may_have_applied(start_up):
+    client = Client(start_up("--max-feature-level", "1").grpc)
+    client.assign_names("no bitmap", ["ann"])
+    with pytest.raises(bitshard.FailedPrecondition) as raised:
+        client.mark_names("users", "no bitmap", ["bob"])
+    assert raised.value.may_have_applied and client.count_names("users") == 1
 
 
 def test_tokens_and_tls(start_up, tls_flags, tmp_path):

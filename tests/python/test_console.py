@@ -161,10 +161,25 @@ def test_a_query_is_written_by_keyboard_paged_downloaded_and_stored(page, up):
     click(page, "Store", "button")
     expect(page.get_by_role("alert")).to_contain_text("country:de exists")
     expect(page.get_by_label("Key", exact=True)).to_have_value("country:de")
+    fill(page, Key="users")
+    page.get_by_label("Replace").check()
+    click(page, "Store", "button")
+    expect(page.get_by_role("alert")).to_contain_text("users is a dictionary")
+    page.wait_for_load_state()
     fill(page, Key="americans")
     click(page, "Store", "button")
     expect(page.locator("#result")).to_contain_text(f"Set bits{len(expected)}")
     assert up.run("query", "count", "americans ^ country:us") == "0\n"
+    page.go_back()
+    expect(page.locator("#count")).to_have_text(str(len(expected)))
+
+    for typed, completed in [
+        ('"a b" | "country:f', '"a b" | country:fr'),
+        ('any(days("act', "any(days(active:%F, 2026-03-02, 2026-03-15"),
+    ]:
+        page.locator("textarea").fill(typed)
+        page.locator(".suggestions li").first.click()
+        expect(page.locator("textarea")).to_have_value(completed)
 
 
 def test_keys_are_paged_and_a_user_is_looked_up(page, up):
@@ -190,6 +205,17 @@ def test_keys_are_paged_and_a_user_is_looked_up(page, up):
     days = [f"2026-03-{day:02}" for day in range(2, 16)]
     active = [day for day in days if "user66\n" in up.run("query", "list", f"active:{day}", "--dictionary", "users")]
     assert page.locator(".calendar", has_text="active:%F").locator("time").all_text_contents() == active != []
+
+
+def test_a_name_is_looked_up_in_keys_from_before_the_upgrade(page, start_up, tmp_path):
+    up = start_up("--max-feature-level", "1")
+    (tmp_path / "events.csv").write_text("user,at\n1,2026-03-01\n0,2026-03-02\n")
+    flags = "--id-column user --time-column at --dictionary users --key-pattern d:%F"
+    up.run("import", str(tmp_path / "events.csv"), *flags.split())
+    offset = up.run("query", "list", "d:2026-03-01").strip()
+    page.goto(f"{up.console}keys/user?user=1")
+    expect(page.locator("#result")).to_contain_text(f"Name1Offset{offset}")
+    assert page.locator("time").all_text_contents() == ["2026-03-01"]
 
 
 def test_keys_and_names_stay_text_and_no_page_is_wider_than_a_phone(page, up, tmp_path):

@@ -1,6 +1,6 @@
 //! `bitshard experiment`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bitshard_client::{
     Client,
     v1::{Difference, ExperimentRequest, ExperimentResponse, Variant},
@@ -38,6 +38,8 @@ pub struct Experiment {
 
 impl Question for Experiment {
     async fn ask(self, client: &Client) -> Result<Findings> {
+        // The API would take 0 for its default.
+        ensure!(self.confidence != 0.0, "the confidence must be at least 0.5, and below 1");
         let request = ExperimentRequest {
             variants: self.variants.clone(),
             conversion: self.conversion.clone(),

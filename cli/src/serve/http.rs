@@ -137,13 +137,7 @@ async fn serve(stream: TcpStream, mut routes: Router, site: Option<Site>) -> any
         let connection = Connection { address, is_tls: tls.is_some() };
         routes = routes.fallback(async move |request: Request<Body>| match console.get() {
             Some(console) => console.respond(request, connection).await,
-            None => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                [("refresh", "1")],
-                "bitshard is starting
-",
-            )
-                .into_response(),
+            None => (StatusCode::SERVICE_UNAVAILABLE, [("refresh", "1")], "bitshard is starting\n").into_response(),
         });
     }
     let mut server = http1::Builder::new();

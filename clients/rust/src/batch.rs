@@ -7,7 +7,7 @@ use tonic::Code;
 
 use crate::{
     Call, Client, Command, Error, Result,
-    error::leaves_doubt,
+    error::{leaves_doubt, may_be_half_done},
     routers::{Effect, Wait},
     text::spell_with,
     v1::{
@@ -39,6 +39,7 @@ pub struct Batch {
     client: Client,
     commands: Vec<v1::Command>,
     effects: Vec<Effect>,
+    paths: Vec<&'static str>,
     /// `None` for a pipeline.
     conditions: Option<Vec<KeyVersion>>,
 }
@@ -57,7 +58,7 @@ impl Client {
     /// Starts a pipeline, which is far faster than a call for each command. One that has both reads and writes is not
     /// sent again once it may have run, since a read could then see a later write.
     pub fn pipeline(&self) -> Batch {
-        Batch { client: self.clone(), commands: Vec::new(), effects: Vec::new(), conditions: None }
+        Batch { client: self.clone(), commands: Vec::new(), effects: Vec::new(), paths: Vec::new(), conditions: None }
     }
 
     /// Starts a transaction, whose commands take effect at one instant, whatever shards their keys are on.
@@ -122,13 +123,14 @@ impl Batch {
     pub fn add<R: Command, T>(&mut self, mut call: Call<R, T>) -> Ticket<R, T> {
         // A transaction has one id for all its commands.
         self.effects.push(if self.conditions.is_some() { R::EFFECT } else { call.identify() });
+        self.paths.push(R::PATH);
         self.commands.push(v1::Command { request: Some(call.request.into_command()) });
         Ticket { index: self.commands.len() - 1, read: call.read }
     }
 
     /// Sends the commands. An error concerns them all; each command's own is in the replies.
     pub async fn run(self) -> Result<Replies> {
-        let Self { client, commands, effects, conditions } = self;
+        let Self { client, commands, effects, paths, conditions } = self;
         let writes = effects.iter().any(|&effect| effect != Effect::Read);
         let results = match conditions {
             Some(conditions) => transact(&client, commands, conditions).await.map_err(|error| {
@@ -145,7 +147,9 @@ impl Batch {
         if results.len() != effects.len() {
             return Err(Error::unexpected_answer().with_doubt(writes));
         }
-        Ok(Replies(results.into_iter().zip(effects).map(|(result, effect)| Some(outcome(result, effect))).collect()))
+        let outcomes =
+            results.into_iter().zip(effects).zip(paths).map(|((result, effect), path)| outcome(result, effect, path));
+        Ok(Replies(outcomes.map(Some).collect()))
     }
 }
 
@@ -180,7 +184,7 @@ async fn pipe(client: &Client, commands: Vec<v1::Command>, effect: Effect) -> Re
     Ok(results)
 }
 
-fn outcome(result: CommandResult, effect: Effect) -> Result<Response> {
+fn outcome(result: CommandResult, effect: Effect, path: &str) -> Result<Response> {
     let error = match result.response {
         Some(Response::Error(error)) => Error::new(error.code.into(), error.message),
         Some(response) => return Ok(response),
@@ -189,6 +193,7 @@ fn outcome(result: CommandResult, effect: Effect) -> Result<Response> {
     // A result that did not fit its transaction's response is out of range, though its command has run. A command that
     // finds its shard unavailable may have run in an earlier attempt.
     let is_open = leaves_doubt(error.code()) || matches!(error.code(), Code::OutOfRange | Code::Unavailable);
+    let is_open = is_open || may_be_half_done(path, error.code());
     Err(error.with_doubt(is_open && effect != Effect::Read))
 }
 
@@ -200,7 +205,7 @@ impl Replies {
         R::response_in(response).map(ticket.read).ok_or_else(not_ours)
     }
 
-    /// Fails with the first command's error that has not been taken out.
+    /// Fails with the first command's error that has not been taken out. That error speaks only of its own command.
     pub fn check(self) -> Result<Self> {
         match self.0.iter().flatten().find_map(|reply| reply.as_ref().err()) {
             Some(error) => Err(error.clone()),

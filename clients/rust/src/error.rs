@@ -7,6 +7,10 @@ use tonic::{Code, ConnectError, Status};
 /// A router puts this header on the answer to every call that it has admitted. A proxy's own answer lacks it.
 const TRACE_HEADER: &str = "bitshard-trace";
 
+/// The rpcs that may fail between two of their steps. Most do so only below feature level 2, which a client cannot see.
+const IN_STEPS: [&str; 8] =
+    ["Delete", "FlushDb", "FlushAll", "Rename", "MarkNames", "ForgetNames", "EraseNames", "Ingest"];
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -109,6 +113,13 @@ impl From<Status> for Failure {
 /// Returns whether a router that answers a write with this code has left its outcome open.
 pub(crate) fn leaves_doubt(code: Code) -> bool {
     matches!(code, Code::DeadlineExceeded | Code::Cancelled | Code::Unknown | Code::Internal | Code::DataLoss)
+}
+
+/// Returns whether an rpc that has failed with this code may have done a part of its work.
+pub(crate) fn may_be_half_done(path: &str, code: Code) -> bool {
+    let is_met_at_work =
+        matches!(code, Code::Unavailable | Code::ResourceExhausted | Code::FailedPrecondition | Code::Aborted);
+    is_met_at_work && path.rsplit('/').next().is_some_and(|name| IN_STEPS.contains(&name))
 }
 
 fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {

@@ -16,7 +16,11 @@ use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Status, Streaming};
 
-use crate::{Client, Result, error::Failure, wire::Transport};
+use crate::{
+    Client, Result,
+    error::{Failure, may_be_half_done},
+    wire::Transport,
+};
 
 /// How long a router is passed over after its connection has failed.
 const SHUNNED: Duration = Duration::from_secs(2);
@@ -114,7 +118,8 @@ impl Client {
             if failure.is_of_connection {
                 router.shun();
             }
-            is_in_doubt |= failure.is_in_doubt && effect != Effect::Read;
+            let is_half_done = !failure.is_unsent && may_be_half_done(path, failure.error.code());
+            is_in_doubt |= (failure.is_in_doubt || is_half_done) && effect != Effect::Read;
             untried = untried.saturating_sub(1);
             let has_other_router = failure.is_of_connection && untried > 0;
             let is_unsafe = is_in_doubt && effect == Effect::Write;

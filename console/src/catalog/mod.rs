@@ -26,6 +26,8 @@ const KEPT: Duration = Duration::from_secs(60);
 /// The most keys that a walk looks at, and the most families of each kind that it notes.
 const WALKED_KEYS: u64 = 2_000_000;
 const FAMILIES: usize = 5_000;
+/// The most keys of numbers, and the most dictionaries.
+const LISTED: usize = 200;
 const STEP_KEYS: u32 = 30_000;
 /// The most names that are kept of one family and of all, and the longest.
 const NAMES_OF_FAMILY: usize = 1_000;
@@ -102,20 +104,25 @@ impl Catalogs {
 
 async fn make(client: &Client, keys: u64) -> Result<Catalog> {
     let (numbers, dictionaries) = (of_kind(client, Kind::Numbers).await?, of_kind(client, Kind::Dictionary).await?);
-    let (mut sorter, mut cursor, mut walked, mut count) = (Sorter::default(), 0, 0, STEP_KEYS);
+    let mut sorter = Sorter::default();
+    let is_whole = walk(client, Kind::Bitmap, |name| sorter.add(name)).await?;
+    sorter.is_partial |= !is_whole;
+    Ok(Catalog { keys, numbers, dictionaries, ..sorter.finish() })
+}
+
+/// Visits the keys of one kind, and returns whether it has reached them all.
+async fn walk(client: &Client, kind: Kind, mut visit: impl FnMut(&str)) -> Result<bool> {
+    let (mut cursor, mut walked, mut count) = (0, 0, STEP_KEYS);
     loop {
-        let step =
-            client.scan(cursor, "*").with(|request| (request.count, request.kind) = (count, Kind::Bitmap.into()));
-        match step.await {
+        match client.scan(cursor, "*").with(|request| (request.count, request.kind) = (count, kind.into())).await {
             // The names are too long for so many to fit a response.
             Err(error) if error.code() == Code::OutOfRange && count > 1 => count = count.div_ceil(8),
             step => {
                 let (next, names) = step?;
-                names.iter().for_each(|name| sorter.add(name));
+                names.iter().filter_map(short_text).for_each(&mut visit);
                 (cursor, walked) = (next, walked + names.len() as u64);
                 if cursor == 0 || walked >= WALKED_KEYS {
-                    sorter.is_partial |= cursor != 0;
-                    return Ok(Catalog { keys, numbers, dictionaries, ..sorter.finish() });
+                    return Ok(cursor == 0);
                 }
             }
         }
@@ -123,15 +130,22 @@ async fn make(client: &Client, keys: u64) -> Result<Catalog> {
 }
 
 async fn of_kind(client: &Client, kind: Kind) -> Result<Vec<String>> {
-    match client.list_keys("*", None, 200).with(|request| request.kind = kind.into()).await {
-        // A cluster that is being upgraded cannot list them yet.
-        Err(error) if error.code() == Code::FailedPrecondition => Ok(Vec::new()),
+    match client.list_keys("*", None, LISTED as u32).with(|request| request.kind = kind.into()).await {
+        // Below feature level 2 there are no numbers, and only a walk finds the dictionaries.
+        Err(error) if error.code() == Code::FailedPrecondition => {
+            let mut names = Vec::new();
+            if kind == Kind::Dictionary {
+                walk(client, kind, |name| names.extend((names.len() < LISTED).then(|| name.to_owned()))).await?;
+            }
+            Ok(names)
+        }
         listed => Ok(listed?.0.iter().filter_map(short_text).map(String::from).collect()),
     }
 }
 
+/// Returns a name that can be typed into a form, which drops the spaces around it.
 fn short_text(name: &Bytes) -> Option<&str> {
-    str::from_utf8(name).ok().filter(|name| name.len() <= NAME_BYTES)
+    str::from_utf8(name).ok().filter(|name| name.len() <= NAME_BYTES && name.trim() == *name)
 }
 
 #[derive(Default)]
@@ -145,8 +159,7 @@ struct Sorter {
 }
 
 impl Sorter {
-    fn add(&mut self, name: &Bytes) {
-        let Some(name) = short_text(name) else { return };
+    fn add(&mut self, name: &str) {
         if let Some(Dated { around, date, is_unpadded }) = name::dated(name) {
             let Some(family) = entry(&mut self.daily, around, &mut self.is_partial) else { return };
             family.0.insert(date);
@@ -166,11 +179,11 @@ impl Sorter {
         let mut catalog = Catalog { is_partial: self.is_partial, ..Catalog::default() };
         let globs = BTreeSet::from_iter(self.groups.keys().cloned());
         for (glob, (count, mut keys)) in self.groups {
-            // A prefix that other families have too is an application's, and not a property's.
+            // If other families begin as this one does, as demo:country:* does with demo:*, its keys share only an application.
             let prefix = glob.trim_end_matches('*');
+            let mut longer_globs = globs.range(prefix.to_owned()..).take_while(|other| other.starts_with(prefix));
             let is_shared =
-                globs.range(prefix.to_owned()..).take(2).any(|other| *other != glob && other.starts_with(prefix))
-                    || self.daily.keys().any(|around| around.begins_with(prefix));
+                longer_globs.any(|other| *other != glob) || self.daily.keys().any(|around| around.begins_with(prefix));
             keys.sort_unstable();
             if glob.is_empty() || count == 1 || (is_shared && keys.len() as u64 == count) {
                 catalog.others.extend(keys);

@@ -35,10 +35,12 @@ pub async fn page(visit: &Visit<'_>) -> Response {
 
 fn show(status: &StatusResponse) -> Markup {
     let Verdict { health, reasons } = Verdict::of(status);
-    let (class, meaning) = match health {
-        Health::Healthy => ("good", "Every shard has a leader, and every node keeps up."),
-        Health::Degraded => ("warning", "Every key is served, but something needs attention:"),
-        Health::Down => ("error", "Some keys are not served:"),
+    let (class, verdict, meaning) = match health {
+        Health::Healthy => ("good", "The cluster is healthy. ", "Every shard has a leader, and every node keeps up."),
+        Health::Degraded => {
+            ("warning", "The cluster is degraded. ", "Every key is served, but something needs attention:")
+        }
+        Health::Down => ("error", "Some keys are down. ", "Commands that need them fail, and others go on:"),
     };
     let sum = |figure: fn(&ShardStatus) -> u64| status.shards.iter().map(figure).sum::<u64>();
     let backup = i64::try_from(status.last_backup_ms)
@@ -55,7 +57,7 @@ fn show(status: &StatusResponse) -> Markup {
     let headings = ["Shard", "#Slots", "#Keys", "#Data", "#Memory", "#Disk", "Node", "Role", "#Lag", "Version"];
     html! {
         div.notice.(class) #verdict {
-            b { "The cluster is " (health) ". " } (meaning)
+            b { (verdict) } (meaning)
             @if !reasons.is_empty() { ul { @for reason in &reasons { li { (printable(reason)) } } } }
         }
         @if !status.upgrade_steps.is_empty() {

@@ -7,4 +7,5 @@ pub mod query;
 pub mod reports;
 pub mod sign_in;
 pub mod start;
+pub mod suggestions;
 pub mod user;

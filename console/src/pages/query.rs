@@ -2,25 +2,21 @@
 
 use std::io;
 
-use anyhow::{Context, Result, ensure};
-use axum::{
-    body::Body,
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
-};
+use anyhow::{Context, Result, bail, ensure};
+use axum::{body::Body, http::StatusCode, response::Response};
 use bitshard_analytics::{
     Mistakes,
     figures::{grouped, plural},
     members,
     sheet::Sheet,
 };
-use bitshard_client::v1::{Expiry, QueryListRequest, expiry::When};
+use bitshard_client::v1::{Expiry, Kind, QueryListRequest, expiry::When};
 use bitshard_query::{printable, quote};
 use futures_util::{StreamExt, stream};
 use maud::{Markup, html};
 
 use crate::{
-    catalog::{Catalog, literal_glob},
+    catalog::Catalog,
     frame::{self, CSV, Section},
     params::{Params, with},
     visit::Visit,
@@ -28,7 +24,6 @@ use crate::{
 };
 
 const PAGE_MEMBERS: usize = 25;
-const SUGGESTIONS: u32 = 12;
 
 pub async fn page(visit: &Visit<'_>) -> Response {
     show(visit, None).await
@@ -77,7 +72,7 @@ fn expression(visit: &Visit) -> String {
     visit.params.text("expression").replace("\r\n", "\n")
 }
 
-/// Returns the index of the byte that a syntax error points at, by its line and column.
+/// Returns the index of the byte that a syntax error points at. The API gives the line and the column only in its message.
 fn place_of(error: &str, expression: &str) -> Option<usize> {
     let place = error.split_once("<HERE>")?.0.split(", at ").skip(1).find_map(|rest| {
         let (line, rest) = rest.strip_prefix("line ").map_or(Some(("1", rest)), |rest| rest.split_once(", "))?;
@@ -146,14 +141,14 @@ async fn answer(visit: &Visit<'_>, catalog: &Catalog, refusal: Option<&anyhow::E
 fn store_form(visit: &Visit, expression: &str, count: u64) -> Markup {
     let params = &visit.params;
     html! {
-        form.card.fields method="post" action="/query" {
+        form.card.fields method="post" action=(visit.url("/query", params.only(&["expression", "dictionary"]))) {
             h2.full { "Store these " (plural(count, "member")) " in a key" }
             (visit.database_field())
             input type="hidden" name="expression" value=(expression);
             input type="hidden" name="dictionary" value=(params.text("dictionary"));
             label { span { "Key" } input type="text" name="destination" value=(params.text("destination")) required autocomplete="off"; }
             label.short { span { "Expires" } (select("days", params.text("days"), [("", "never"), ("1", "in a day"), ("7", "in a week"), ("30", "in 30 days")])) }
-            label.switch { input type="checkbox" name="replace" checked[!params.text("replace").is_empty()]; span { "Replace the key if it exists" } }
+            label.switch { input type="checkbox" name="replace" checked[!params.text("replace").is_empty()]; span { "Replace a bitmap of that name" } }
             div.actions { button { "Store" } }
         }
     }
@@ -166,20 +161,17 @@ pub async fn store(visit: &Visit<'_>) -> Response {
         let days = Some(params.text("days")).filter(|days| !days.is_empty()).map(str::parse::<u16>).transpose();
         let when =
             days.context("the expiry is no number of days")?.map(|days| When::TtlMs(i64::from(days) * 86_400_000));
-        let store = client
-            .store(destination, expression(visit))
-            .with(|request| request.expiry = when.map(|when| Expiry { when: Some(when) }));
-        if !params.text("replace").is_empty() {
-            return Ok(store.await.map(drop)?);
+        let name = quote(destination.as_bytes());
+        match client.kind(destination).await? {
+            Kind::Unspecified => {}
+            Kind::Bitmap => {
+                ensure!(!params.text("replace").is_empty(), "{name} exists; choose another key, or allow replacing it")
+            }
+            Kind::Numbers => bail!("{name} holds numbers; choose another key"),
+            Kind::Dictionary => bail!("{name} is a dictionary; choose another key"),
         }
-        let mut batch = client.watch([destination]).await?;
-        ensure!(
-            client.exists([destination]).await? == 0,
-            "{} exists; choose another key, or allow replacing it",
-            quote(destination.as_bytes())
-        );
-        batch.add(store);
-        Ok(batch.run().await?.check().map(drop)?)
+        let expiry = when.map(|when| Expiry { when: Some(when) });
+        Ok(client.store(destination, expression(visit)).with(|request| request.expiry = expiry).await.map(drop)?)
     };
     match stored.await {
         Ok(()) => frame::redirect(&visit.url("/keys/key", with("key", destination))),
@@ -211,29 +203,6 @@ fn csv(mut rows: impl Iterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
     let mut sheet = Sheet::new(Vec::new());
     rows.try_for_each(|row| sheet.write(&row))?;
     sheet.finish()
-}
-
-/// Answers with a JSON array of what may complete a word of an expression.
-pub async fn suggestions(visit: &Visit<'_>) -> Response {
-    let (word, catalog) = (visit.params.text("word"), visit.catalog().await.unwrap_or_default());
-    let families = catalog.daily.iter().filter(|family| family.pattern.contains(word)).take(SUGGESTIONS as usize / 3);
-    let ranges = families
-        .map(|family| format!("any(days({}, {}, {}))", quote(family.pattern.as_bytes()), family.first, family.last));
-    // The keys of daily families would crowd out all others.
-    let undated =
-        catalog.others.iter().chain(&catalog.numbers).chain(catalog.properties().flat_map(|group| &group.keys));
-    let mut found = Vec::from_iter(
-        undated.filter(|key| key.contains(word)).take(SUGGESTIONS as usize / 2).map(|key| quote(key.as_bytes())),
-    );
-    found.extend(ranges);
-    let (keys, _) =
-        visit.client.list_keys(format!("*{}*", literal_glob(word)), None, SUGGESTIONS).await.unwrap_or_default();
-    for key in keys.iter().map(|key| quote(key)) {
-        if !found.contains(&key) && found.len() < SUGGESTIONS as usize {
-            found.push(key);
-        }
-    }
-    ([(CONTENT_TYPE, "application/json")], serde_json::json!(found).to_string()).into_response()
 }
 
 fn examples(visit: &Visit, catalog: &Catalog) -> Markup {

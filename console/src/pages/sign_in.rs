@@ -47,5 +47,5 @@ fn form(next: &str, was_wrong: bool) -> Response {
             p { button { "Sign in" } }
         }
     };
-    (StatusCode::UNAUTHORIZED, document("Sign in", html! {}, content)).into_response()
+    (StatusCode::UNAUTHORIZED, document("Sign in", "/", html! {}, content)).into_response()
 }

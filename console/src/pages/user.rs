@@ -28,6 +28,8 @@ struct User {
     offset: u64,
     /// The dictionary of the keys in which the offset stands for this user, written as in an expression. `None`: any key.
     dictionary: Option<String>,
+    /// Whether keys that remember no dictionary count too.
+    takes_raw_keys: bool,
 }
 
 pub async fn page(visit: &Visit<'_>) -> Response {
@@ -86,7 +88,8 @@ async fn look_up(visit: &Visit<'_>, catalog: &Catalog, dictionary: &str) -> Resu
         let name = client.resolve_offsets(dictionary, [offset]).await?.pop().flatten();
         about.insert(0, ("Name", text(name.map_or("none".into(), |name| key_text(&name)))));
     }
-    let user = User { offset, dictionary: (!dictionary.is_empty()).then(|| quote(dictionary.as_bytes())) };
+    let dictionary = (!dictionary.is_empty()).then(|| quote(dictionary.as_bytes()));
+    let user = User { offset, takes_raw_keys: !is_remembered(client, catalog, dictionary.as_ref()).await, dictionary };
 
     let numbers = user.own(client, catalog.numbers.clone()).await;
     let values = client.each(Vec::from_iter(numbers.iter().map(|key| client.get_numbers(key, [offset])))).await?;
@@ -111,8 +114,21 @@ async fn look_up(visit: &Visit<'_>, catalog: &Catalog, dictionary: &str) -> Resu
             @if calendars.is_empty() { p { "No daily key has this user in its last year." } }
             @for calendar in calendars { (calendar) }
         }
+        @if user.dictionary.is_some() && user.takes_raw_keys {
+            p.hint { "No key seems to remember this dictionary, so the keys that remember none were taken to be its own." }
+        }
         @if is_cut_short { p.hint { "The database has too many families of keys to look into them all." } }
     })
+}
+
+/// Keys that were filled below feature level 2 remember no dictionary, though their offsets may be its own.
+async fn is_remembered(client: &Client, catalog: &Catalog, dictionary: Option<&String>) -> bool {
+    let first_days =
+        catalog.daily.iter().take(FAMILIES).map(|family| family.first.strftime(&family.pattern).to_string());
+    let others =
+        catalog.groups.iter().filter_map(|group| group.keys.first()).chain(&catalog.others).chain(&catalog.numbers);
+    let samples = Vec::from_iter(first_days.chain(others.take(FAMILIES).cloned()));
+    id_spaces(client, &samples).await.iter().flatten().flatten().any(|name| Some(name) == dictionary)
 }
 
 impl User {
@@ -135,11 +151,8 @@ impl User {
     async fn own(&self, client: &Client, keys: Vec<String>) -> Vec<String> {
         let Some(dictionary) = &self.dictionary else { return keys };
         let spaces = id_spaces(client, &keys).await;
-        keys.into_iter()
-            .zip(spaces)
-            .filter(|(_, ids)| ids.as_ref().is_some_and(|ids| ids.contains(dictionary)))
-            .map(|(key, _)| key)
-            .collect()
+        let is_own = |ids: Vec<String>| ids.contains(dictionary) || (ids.is_empty() && self.takes_raw_keys);
+        keys.into_iter().zip(spaces).filter_map(|(key, ids)| is_own(ids.unwrap_or_default()).then_some(key)).collect()
     }
 }
 

@@ -5,6 +5,7 @@ protobuf serves, and the classes do not clash with any that a program has genera
 """
 
 import base64
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -109,8 +110,11 @@ def expiry(ttl: Duration | None, at: datetime | None = None) -> dict[str, int] |
         return {"at_unix_ms": unix_ms(at)}
     if ttl is None:
         return None
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else float(ttl)
+    if not math.isfinite(seconds):
+        raise invalid(f"{ttl} is no time to live")
     # Upwards, since no time at all would remove the key.
-    return {"ttl_ms": -(-(ttl if isinstance(ttl, timedelta) else timedelta(seconds=ttl)) // _MILLISECOND)}
+    return {"ttl_ms": math.ceil(round(seconds * 1000, 3))}
 
 
 def instant(unix_ms: int) -> datetime:

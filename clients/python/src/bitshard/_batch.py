@@ -8,7 +8,7 @@ from typing import Any, Generic
 from ._api import Key, Message, many, rpc, spelled
 from ._calls import Call, Effect, Sending, T
 from ._commands import BatchCommands
-from ._errors import OPEN_OUTCOMES, Error, WatchError, code_name, error_of, invalid
+from ._errors import Error, WatchError, code_name, error_of, invalid, leaves_doubt
 from ._routers import Cluster
 
 # What a pipeline's messages are filled to.
@@ -33,7 +33,7 @@ class Pending(Generic[T]):
         code = code_name(self._result.error.code)
         # A result that did not fit its transaction's response is out of range, though its command has run. A command
         # that finds its shard unavailable may have run in an earlier attempt.
-        is_open = code in OPEN_OUTCOMES or code in ("OUT_OF_RANGE", "UNAVAILABLE")
+        is_open = leaves_doubt(self._call.name, code) or code in ("OUT_OF_RANGE", "UNAVAILABLE")
         raise error_of(code, self._result.error.message, is_open and self._effect is not Effect.READ)
 
 

@@ -59,6 +59,7 @@ class Call(Generic[T]):
         fields = {"database": database, **self.fields} if "database" in own.fields else dict(self.fields)
         if self.name in _REPEATABLE:
             return own.build(fields), Effect.REPEATABLE_WRITE
+        # The API gives every other write this field.
         if "request_id" not in own.fields:
             return own.build(fields), Effect.READ
         if gives_id:

@@ -2,8 +2,8 @@
 
 from grpc import StatusCode
 
-# A router that answers a write with one of these has left its outcome open.
-OPEN_OUTCOMES = {"DEADLINE_EXCEEDED", "CANCELLED", "UNKNOWN", "INTERNAL", "DATA_LOSS"}
+# The rpcs that may fail between two of their steps. Most do so only below feature level 2, which a client cannot see.
+_IN_STEPS = {"Delete", "FlushDb", "FlushAll", "Rename", "MarkNames", "ForgetNames", "EraseNames", "Ingest"}
 
 
 class Error(Exception):
@@ -78,3 +78,10 @@ def invalid(message: str) -> Error:
 
 def code_name(number: int) -> str:
     return next((code.name for code in StatusCode if code.value[0] == number), "UNKNOWN")
+
+
+def leaves_doubt(rpc: str, code: str) -> bool:
+    """Whether a router that answers a write with this code may have applied it, or a part of it."""
+    if rpc in _IN_STEPS and code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED"):
+        return True
+    return code in ("DEADLINE_EXCEEDED", "CANCELLED", "UNKNOWN", "INTERNAL", "DATA_LOSS")

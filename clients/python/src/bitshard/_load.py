@@ -33,7 +33,7 @@ def parts(
 
     if dictionary is not None:
         for names in _chunks(ids, _PART_NAMES):
-            yield Sending(rpc("Ingest"), [request(names_of(names))], Effect.REPEATABLE_WRITE)
+            yield Sending(rpc("Ingest"), [request(_names(names))], Effect.REPEATABLE_WRITE)
         return
     for packed in _packed_array(ids) if hasattr(ids, "__array__") else map(_packed, _chunks(ids, _PART_OFFSETS)):
         message = request(None)
@@ -59,6 +59,13 @@ def _chunks(ids: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
+def _names(ids: list[Any]) -> list[Key]:
+    try:
+        return names_of(ids)
+    except TypeError as error:
+        raise invalid(f"{error}; is a value missing?") from None
+
+
 def _packed(offsets: list[int]) -> bytes:
     try:
         words = array.array("I", sorted(offsets))
@@ -73,6 +80,8 @@ def _packed_array(ids: Any) -> Iterator[bytes]:
     """Checks the whole array before any of it is sent."""
     import numpy
 
+    if numpy.ma.is_masked(ids):
+        raise invalid("some ids are masked; drop them with compressed()")
     offsets = numpy.asarray(ids)
     if offsets.ndim != 1:
         raise invalid(f"the ids must have one dimension, not the shape {offsets.shape}")

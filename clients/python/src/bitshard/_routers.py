@@ -16,12 +16,17 @@ import grpc
 
 from ._api import Rpc
 from ._calls import Effect, Sending
-from ._errors import OPEN_OUTCOMES, Error, error_of, invalid
+from ._errors import Error, error_of, invalid, leaves_doubt
 
 # A router puts this header on the answer to every call that it has admitted. A proxy's own answer lacks it.
 _TRACE_HEADER = "bitshard-trace"
 # How gRPC says that a request never left.
-_UNSENT = ("failed to connect to all addresses", "connections to all backends failing", "errors resolving", "DNS resolution failed")
+_UNSENT = (
+    "failed to connect to all addresses",
+    "connections to all backends failing",
+    "errors resolving",
+    "DNS resolution failed",
+)
 # For how many seconds a router is passed over after its connection has failed.
 _SHUNNED = 2.0
 # Well below the ten minutes for which a cluster remembers a request's id.
@@ -143,9 +148,11 @@ class Attempts:
         was_admitted = any(name == _TRACE_HEADER for name, _ in failure.trailing_metadata() or ())
         is_unsent = code == "UNAVAILABLE" and not was_admitted and details.startswith(_UNSENT)
         is_of_connection = code in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and not was_admitted
-        # A token may be removed during a call, and a stream may fail after some of its messages have applied.
-        is_open = code in OPEN_OUTCOMES or is_of_connection or (code == "UNAUTHENTICATED" and was_admitted)
-        is_open |= self._sending.rpc.streams_requests and code not in ("UNAUTHENTICATED", "PERMISSION_DENIED")
+        rpc = self._sending.rpc.name
+        # A token may be removed during a call.
+        is_open = leaves_doubt(rpc, code) or is_of_connection or (code == "UNAUTHENTICATED" and was_admitted)
+        # These apply each message by itself, so the earlier ones may have run.
+        is_open |= rpc in ("Pipeline", "Restore") and code not in ("UNAUTHENTICATED", "PERMISSION_DENIED")
         self._is_in_doubt |= is_open and not is_unsent and self._sending.effect is not Effect.READ
         if is_of_connection:
             self._router.shunned_until = time.monotonic() + _SHUNNED

@@ -30,6 +30,8 @@ pub struct Field {
     pub example: &'static str,
     /// How many values it must have.
     pub least: usize,
+    /// Whether it takes any number of values.
+    pub is_list: bool,
     /// Whether its values stand on the command line without a flag.
     pub is_bare: bool,
 }
@@ -43,16 +45,19 @@ pub enum Input {
     Dictionary,
     Date,
     Period,
-    Short,
+    /// A whole number from 1 up.
+    Count,
+    /// Numbers, with commas between them.
+    Figures,
     Switch,
 }
 
 const fn flag(name: &'static str, label: &'static str, input: Input, example: &'static str) -> Field {
-    Field { name, label, input, example, least: 0, is_bare: false }
+    Field { name, label, input, example, least: 0, is_list: false, is_bare: false }
 }
 
 const fn bare(least: usize, name: &'static str, label: &'static str, input: Input, example: &'static str) -> Field {
-    Field { name, label, input, example, least, is_bare: true }
+    Field { name, label, input, example, least, is_list: least > 1, is_bare: true }
 }
 
 const PATTERN: Field = bare(1, "pattern", "Daily keys", Input::Pattern, "active:%F");
@@ -62,7 +67,7 @@ const TO: Field = flag("to", "To", Input::Date, "");
 const PERIOD: Field = flag("period", "Period", Input::Period, "");
 const FILTER: Field = flag("filter", "Only these users", Input::Expression, "everybody");
 const BY: Field = flag("by", "Break down by", Input::Glob, "nothing");
-const LIMIT: Field = flag("limit", "Largest groups", Input::Short, "all");
+const LIMIT: Field = flag("limit", "Largest groups", Input::Count, "all");
 
 fn ask<'a, Q: Question + 'static>(words: &[String], client: &'a Client) -> Asked<'a> {
     Ok(Box::pin(Q::parse(words)?.ask(client)))
@@ -104,7 +109,7 @@ pub static REPORTS: [Report; 10] = [
             bare(2, "steps", "Step", Input::Pattern, "daily keys"),
             FROM,
             TO,
-            flag("window-days", "Within days", Input::Short, "the range"),
+            flag("window-days", "Within days", Input::Count, "the range"),
             flag("distinct-days", "Each step on a later day", Input::Switch, ""),
             FILTER,
             BY,
@@ -144,8 +149,8 @@ pub static REPORTS: [Report; 10] = [
         fields: &[
             bare(2, "variants", "Variant", Input::Expression, "a key or an expression"),
             Field { least: 1, ..flag("conversion", "Converted", Input::Expression, "spend > 0") },
-            flag("confidence", "Confidence", Input::Short, "0.95"),
-            flag("weights", "Planned split", Input::Short, "equal"),
+            flag("confidence", "Confidence", Input::Figures, "0.95"),
+            flag("weights", "Planned split", Input::Figures, "equal"),
             FILTER,
             BY,
             LIMIT,
@@ -157,7 +162,7 @@ pub static REPORTS: [Report; 10] = [
         title: "Statistics",
         subcommand: "number stats",
         purpose: "What do the users' numbers add up to, and how are they spread?",
-        fields: &[NUMBERS, flag("percentiles", "Percentiles", Input::Short, "none"), FILTER, BY, LIMIT],
+        fields: &[NUMBERS, flag("percentiles", "Percentiles", Input::Figures, "none"), FILTER, BY, LIMIT],
         ask: ask::<Stats>,
     },
     Report {
@@ -167,7 +172,7 @@ pub static REPORTS: [Report; 10] = [
         purpose: "Who has the greatest numbers?",
         fields: &[
             NUMBERS,
-            bare(0, "count", "How many", Input::Short, "10"),
+            bare(0, "count", "How many", Input::Count, "10"),
             flag("dictionary", "Names from", Input::Dictionary, "no dictionary"),
             flag("ascending", "The least instead", Input::Switch, ""),
             FILTER,

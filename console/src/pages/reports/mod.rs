@@ -3,7 +3,7 @@
 mod form;
 mod kinds;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use axum::response::Response;
 use bitshard_analytics::Findings;
 use bitshard_query::{parse_date, printable};
@@ -11,7 +11,7 @@ use maud::{Markup, html};
 
 use self::kinds::{Field, Input, REPORTS, Report};
 use crate::{
-    catalog::Catalog,
+    catalog::{Catalog, Daily},
     frame::{CSV, Section, download},
     params::Params,
     visit::Visit,
@@ -21,7 +21,7 @@ use crate::{
 /// The fields that mean the same in every report, and so go along to another.
 const SHARED: [&str; 7] = ["pattern", "key", "from", "to", "filter", "by", "limit"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Page,
     Csv,
@@ -48,6 +48,7 @@ pub async fn respond(visit: &Visit<'_>, report: &Report, format: Format) -> Resp
     let words = report.words(&params);
     let outcome = match (report.lacking(&params), trouble) {
         (Some(_), Some(trouble)) => Err(trouble),
+        (Some(field), None) if format != Format::Page => Err(anyhow!("the URL lacks the field {}", field.name)),
         (Some(field), None) => Ok(advice(visit, field, &catalog)),
         (None, _) => match (ask(visit, report, &words).await, format) {
             (Ok(findings), Format::Page) => Ok(result(visit, report, &params, &findings, &catalog)),
@@ -91,7 +92,7 @@ fn advice(visit: &Visit, field: &Field, catalog: &Catalog) -> Markup {
         ),
         _ if catalog.keys == 0 => empty("This database is empty", html! { p { (start) } }),
         _ => {
-            let what = if field.least > 1 {
+            let what = if field.is_list {
                 format!("two {}s or more", field.label.to_lowercase())
             } else {
                 format!("“{}”", field.label)
@@ -105,9 +106,10 @@ fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, 
     // The blanks are kept, or a download would get the defaults that the visitor has cleared.
     let params = params.clone().and("percentiles", "").and("dictionary", "");
     let file = |extension: &str| visit.url(&format!("/reports/{}.{extension}", report.name), params.clone());
-    let early = early_days(report, &params, findings, catalog);
+    let family = report.family(&params, catalog);
+    let is_early = family.is_some_and(|family| lacks_only_early_days(report, &params, findings, family));
     html! {
-        (warnings(findings.missing_warning().filter(|_| early.is_none()).into_iter().chain(findings.other_warnings())))
+        (warnings(findings.missing_warning().filter(|_| !is_early).into_iter().chain(findings.other_warnings())))
         section.card #result {
             div.heading {
                 div { h2 { (findings.title) } p.hint { (printable(&findings.subtitle)) } }
@@ -119,18 +121,18 @@ fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, 
                 (chart(&findings.chart, &format!("{}. The table below has its figures.", findings.title)))
             }
             @if let Some(note) = &findings.note { p.hint { (printable(note)) } }
-            @if let Some(early) = early { p.hint { (early) } }
+            @if let Some(Daily { first, last, .. }) = family { p.hint {
+                "The keys run from " (first) " to " (last) "." @if is_early { " WAU and MAU count nobody from before that." }
+            } }
         }
         @if !findings.table.rows.is_empty() { section.card #figures { h2 { "Figures" } (report_table(&findings.table)) } }
         section.card { h2 { "On the command line" } (command(&visit.command(report.subcommand, &report.words(&params)))) }
     }
 }
 
-/// Actives read the 29 days before their range. If the only missing keys are from before the data begins, nothing is
-/// mistyped, so a remark takes the place of the warning.
-fn early_days(report: &Report, params: &Params, findings: &Findings, catalog: &Catalog) -> Option<String> {
-    let first = catalog.daily_family(params.text("pattern")).filter(|_| report.name == "actives")?.first;
-    let unknown = 29 - (parse_date(params.text("from"))? - first).get_days();
-    ((1..=29).contains(&unknown) && findings.missing.count == unknown as u32)
-        .then(|| format!("The keys begin on {first}, so WAU and MAU count nobody from before that day."))
+/// Actives read the 29 days before their range. Returns whether the only missing keys are those of such days from before the
+/// data begins. Nothing is mistyped then, so a remark takes the place of the warning.
+fn lacks_only_early_days(report: &Report, params: &Params, findings: &Findings, family: &Daily) -> bool {
+    let early = parse_date(params.text("from")).map_or(0, |from| 29 - (from - family.first).get_days());
+    report.name == "actives" && (1..=29).contains(&early) && findings.missing.count == early as u32
 }

@@ -31,6 +31,10 @@ class SetOptions(Conditions, total=False):
 
 
 def _options(options: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := options.keys() - SetOptions.__optional_keys__:
+        raise TypeError(
+            f"unexpected arguments {sorted(unknown)}; the options are {sorted(SetOptions.__optional_keys__)}"
+        )
     fields = {name: value for name, value in options.items() if value is not None and value is not False}
     if sum(name.startswith("if_") for name in fields) > 1:
         raise invalid("give at most one condition")
