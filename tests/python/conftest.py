@@ -1,5 +1,7 @@
 """Real bitshard processes for the tests of the Python client and of the console. $BITSHARD names the program."""
 
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -13,6 +15,8 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PROGRAM = os.path.abspath(os.environ["BITSHARD"])
+# Below the ports that the kernel gives to connections, so that none is taken before its server starts.
+PORTS = itertools.count(20_000 + os.getpid() % 10_000)
 TOKENS = {f"BITSHARD_{role.upper()}_TOKEN": f"the-{role}-token" for role in ("read", "write", "admin")}
 IMPORT = (
     "--id-column user --time-column at --dictionary users --where env=prod --key-pattern active:%F "
@@ -29,8 +33,9 @@ def wait_for(look, what):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(PORTS))) as listener:
+            return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def is_ready(http):

@@ -260,9 +260,13 @@ def test_a_reader_signs_in_over_tls_and_is_offered_no_write(page, start_up, tls_
     expect(page.get_by_label("Token")).to_be_visible()
 
 
-def test_the_cluster_page_follows_a_failure(page, start):
+def test_the_cluster_page_follows_a_resize_and_a_failure(page, start, tmp_path):
     addresses, http = [free_address() for _ in range(3)], free_address()
-    nodes = [start("node", "--data", f"node-{number}", "--listen", address) for number, address in enumerate(addresses)]
+    # A debug build stops a move at a step while this folder has that step's file.
+    pause, hooks = tmp_path / "pause-move-frozen", {"BITSHARD_TEST_HOOKS": str(tmp_path)}
+    nodes = [
+        start("node", "--data", address.replace(":", "-"), "--listen", address, env=hooks) for address in addresses
+    ]
     subprocess.run([PROGRAM, "cluster", "apply", "--shard", ",".join(addresses)], check=True)
     ports = ["--grpc", "127.0.0.1:0", "--resp", "127.0.0.1:0", "--http", http]
     router = start("router", "--nodes", ",".join(addresses), "--console", *ports)
@@ -270,6 +274,13 @@ def test_the_cluster_page_follows_a_failure(page, start):
     page.goto(f"http://{http}/cluster")
     expect(page.locator("#verdict")).to_contain_text("The cluster is healthy")
     expect(page.locator("#shards .badge")).to_have_count(3)
+    pause.touch()
+    start("node", "--data", "added", "--listen", added := free_address())
+    resize = start("cluster", "apply", "--shard", ",".join(addresses), "--shard", added)
+    expect(page.locator("#resize")).to_contain_text(re.compile("Still to move: .* from shard 0 to shard 1"))
+    pause.unlink()
+    assert resize.wait(60) == 0
+    expect(page.locator("#resize")).to_have_count(0)
     nodes[0].kill()
     expect(page.locator("#verdict")).to_contain_text(re.compile(f"is degraded.*{addresses[0]} does not answer"))
     nodes[1].kill()

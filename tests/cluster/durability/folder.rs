@@ -234,5 +234,6 @@ async fn what_format_2_stored_still_opens() {
             assert_eq!(ask("MGET @:a @:b @:c").await.array(), ["1", "2", "3"].map(Value::bulk));
         }
     }
-    assert_eq!(routers[0].cli(["spread", "list", "--json"]).json().await["prefixes"][0]["spread_keys"], 6);
+    let explain = ["query", "explain", "spread:old:bits | spread:new:stored", "--json"];
+    assert_eq!(routers[0].cli(explain).json().await["spread_keys"], 2);
 }
