@@ -51,13 +51,17 @@ impl Visit<'_> {
         html! {
             nav aria-label="Pages" {
                 @for (section, name, path) in SECTIONS {
-                    a href=(self.url(path, Params::default())) aria-current=[(section == current).then_some("page")] { (name) }
+                    a href=(self.url(path, Params::default())) aria-current=[(section == current).then_some("page")] {
+                        (name)
+                    }
                 }
             }
             div.account {
                 details.menu {
                     summary { "Database " (self.client.database()) }
-                    div { @for number in 0..DATABASES { a href=(with("db", number.to_string()).url(home)) { (number) } } }
+                    div {
+                        @for number in 0..DATABASES { a href=(with("db", number.to_string()).url(home)) { (number) } }
+                    }
                 }
                 @if self.is_signed_in {
                     span.badge { (self.role.name()) }

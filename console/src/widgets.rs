@@ -36,7 +36,9 @@ pub fn command(line: &str) -> Markup {
 }
 
 pub fn chart(chart: &Chart, description: &str) -> Markup {
-    html! { div.chart role="img" aria-label=(printable(description)) tabindex="0" { (PreEscaped(chart.draw_inline())) } }
+    html! {
+        div.chart role="img" aria-label=(printable(description)) tabindex="0" { (PreEscaped(chart.draw_inline())) }
+    }
 }
 
 /// A table that scrolls by itself in a narrow window. A heading that begins with `#` is that of a column of figures.
@@ -67,7 +69,9 @@ pub fn report_table(Table { headings, rows }: &Table) -> Markup {
     };
     html! {
         (table("The report's figures", &Vec::from_iter(marked.iter().map(String::as_str)), body))
-        @if shown < rows.len() { p.hint { "These are the first " (shown) " of " (rows.len()) " rows. The CSV has all." } }
+        @if shown < rows.len() {
+            p.hint { "These are the first " (shown) " of " (rows.len()) " rows. The CSV has all." }
+        }
     }
 }
 

@@ -32,7 +32,7 @@ def up():
         server = subprocess.Popen([PROGRAM, "up", "--data", folder, *ports], stdout=subprocess.PIPE, text=True)
         try:
             banner = "".join(server.stdout.readline() for _ in range(5))
-            yield re.search(r"console +(\S+)\s+gRPC +(\S+)\s+Redis +\S+:(\d+)", banner).groups()
+            yield [re.search(line, banner)[1] for line in (r"console +(\S+)", r"gRPC +(\S+)", r"Redis +\S+:(\d+)")]
         finally:
             server.kill()
             server.wait()

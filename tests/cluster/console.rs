@@ -157,6 +157,10 @@ async fn no_value_of_a_field_stops_the_router() {
         "BITDICT ASSIGN u x",
     ];
     router.resp().await.run_all(keys).await;
+    let huge = ask(&at, "GET /reports/retention?pattern=d:%25F&period=day&from=2025-06-01", &[], "").await;
+    assert!(
+        huge.text.contains("too large to draw") && huge.text.contains("The CSV has all") && huge.text.len() < 2 << 20
+    );
     let reports = "actives retention funnel overlap lifecycle frequency experiment stats top count".split(' ');
     let pages = ["query", "query/members.csv", "suggestions", "keys", "keys/key", "keys/user"].map(String::from);
     let pages = Vec::from_iter(reports.map(|name| format!("reports/{name}")).chain(pages));

@@ -48,6 +48,18 @@ impl Chart {
         Self::Several(charts, left_out)
     }
 
+    /// Returns how many days, tiles, bars or columns the chart has.
+    pub fn marks(&self) -> usize {
+        match self {
+            Self::Lines(lines) => lines.dates.len(),
+            Self::Heat(map) => map.rows.iter().map(|row| row.tiles.len()).sum(),
+            Self::Bars(bars) => bars.len(),
+            Self::Columns(columns) => columns.labels.len(),
+            Self::Intervals(rows) => rows.len(),
+            Self::Several(charts, _) => charts.iter().map(|(_, chart)| chart.marks()).sum(),
+        }
+    }
+
     /// Draws all but the titles and notes, and returns the width and the y coordinate of the bottom edge.
     fn draw_on(&self, canvas: &mut Canvas) -> (f64, f64) {
         match self {

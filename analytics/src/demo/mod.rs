@@ -26,7 +26,8 @@ pub struct Demo {
     #[arg(long, default_value_t = Self::default().prefix, value_parser = prefix)]
     pub prefix: String,
     /// How many users to make up
-    #[arg(long, default_value_t = Self::default().users, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
+    #[arg(long, default_value_t = Self::default().users)]
+    #[arg(value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
     pub users: u32,
     /// The same seed gives the same activity
     #[arg(long, default_value_t = Self::default().seed)]

@@ -117,5 +117,7 @@ fn fields(variant: &Variant) -> Vec<String> {
 fn to_json(Variant { expression, users, conversions, rate, difference }: &Variant) -> Value {
     let difference =
         difference.map(|it| json!({"value": it.value, "low": it.low, "high": it.high, "p_value": it.p_value}));
-    json!({"expression": expression, "users": users, "conversions": conversions, "rate": rate, "difference": difference})
+    json!({
+        "expression": expression, "users": users, "conversions": conversions, "rate": rate, "difference": difference,
+    })
 }

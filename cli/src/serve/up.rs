@@ -90,11 +90,11 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<()> {
     let timings = args.timings.check()?;
     let (frontends, web) = args.frontends.bind(args.process.allow_unauthenticated, true)?;
     let banner = format!(
-        "{}  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\nCtrl-C stops it, and keeps the data.",
-        web.console_url()?.map_or(String::new(), |url| format!("  console  {url}\n")),
+        "  gRPC     {}\n  Redis    {}\n  metrics  http://{}/metrics\n{}Ctrl-C stops it, and keeps the data.",
         frontends.grpc.local_addr()?,
         frontends.resp.local_addr()?,
-        web.listener.local_addr()?
+        web.listener.local_addr()?,
+        web.console_url()?.map_or(String::new(), |url| format!("  console  {url}\n")),
     );
     let (metrics, serving) = (http::metrics(), CancellationToken::new());
     let (started, stopping) = (serving.clone(), stop.clone());

@@ -20,8 +20,6 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Well below the ten minutes for which a cluster remembers a `request_id`.
-const MOST_PATIENCE: Duration = Duration::from_secs(300);
 /// Large values arrive in few frames.
 const FRAME_BYTES: u32 = 1 << 20;
 
@@ -85,7 +83,7 @@ impl Builder {
     /// Starts no retry later than this after a call began. The default is ten seconds, and the most is five minutes. A
     /// call whose connection fails tries each router in any case.
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience: patience.min(MOST_PATIENCE), ..self }
+        Self { patience, ..self }
     }
 
     /// Gives up an attempt that has no answer after this long. By default an attempt lasts while its router answers

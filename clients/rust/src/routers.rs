@@ -24,6 +24,8 @@ use crate::{
 
 /// How long a router is passed over after its connection has failed.
 const SHUNNED: Duration = Duration::from_secs(2);
+/// No attempt starts later than this after the first. A cluster remembers a `request_id` for twice as long.
+const LAST_START: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -123,7 +125,8 @@ impl Client {
             untried = untried.saturating_sub(1);
             let has_other_router = failure.is_of_connection && untried > 0;
             let is_unsafe = is_in_doubt && effect == Effect::Write;
-            if is_unsafe || !failure.may_pass() || !(has_other_router || started.elapsed() < routers.patience) {
+            let patience = if has_other_router { LAST_START } else { routers.patience.min(LAST_START) };
+            if is_unsafe || !failure.may_pass() || started.elapsed() >= patience {
                 return Err(failure.error.with_doubt(is_in_doubt));
             }
             if !has_other_router {

@@ -61,13 +61,17 @@ fn show(status: &StatusResponse) -> Markup {
             @if !reasons.is_empty() { ul { @for reason in &reasons { li { (printable(reason)) } } } }
         }
         @if !status.upgrade_steps.is_empty() {
-            p.notice.warning { b { "An upgrade is under way. " } "To finish it: " (printable(&status.upgrade_steps)) "." }
+            p.notice.warning {
+                b { "An upgrade is under way. " } "To finish it: " (printable(&status.upgrade_steps)) "."
+            }
         }
         @if status.slots_to_move > 0 || status.moving.is_some() { (resize(status)) }
         section.card { (facts(totals)) }
         section.card #shards {
             h2 { "Shards" }
-            (table("Shards", &headings, html! { @for (number, shard) in status.shards.iter().enumerate() { (rows(number, shard)) } }))
+            (table("Shards", &headings, html! {
+                @for (number, shard) in status.shards.iter().enumerate() { (rows(number, shard)) }
+            }))
             p.hint { "Data, memory and disk are those of one replica. Lag is in log entries." }
         }
     }
@@ -77,11 +81,13 @@ fn resize(status: &StatusResponse) -> Markup {
     html! {
         section.card #resize {
             h2 { "Resizing" }
-            progress aria-label="Slots that are in place" max=(SLOTS) value=((SLOTS as u32).saturating_sub(status.slots_to_move)) {}
+            progress aria-label="Slots that are in place" max=(SLOTS)
+                value=((SLOTS as u32).saturating_sub(status.slots_to_move)) {}
             p {
                 "Still to move: " (plural(status.slots_to_move.into(), "slot")) " of " (grouped(SLOTS as u64)) "."
                 @if let Some(SlotMove { from_shard, to_shard, slots }) = status.moving {
-                    " Now moving " (plural(slots.into(), "slot")) " from shard " (from_shard) " to shard " (to_shard) "."
+                    " Now moving " (plural(slots.into(), "slot"))
+                    " from shard " (from_shard) " to shard " (to_shard) "."
                 }
             }
         }

@@ -60,7 +60,10 @@ async fn describe(visit: &Visit<'_>, key: &[u8]) -> Result<Markup> {
                 ("Least", figure(stats.min)),
                 ("Greatest", figure(stats.max)),
             ]);
-            html! { (link("Statistics", "/reports/stats", with("key", key))) (link("Top users", "/reports/top", with("key", key))) }
+            html! {
+                (link("Statistics", "/reports/stats", with("key", key)))
+                (link("Top users", "/reports/top", with("key", key)))
+            }
         }
         Kind::Dictionary => {
             all.push(("Names", text(grouped(client.count_names(key).await?))));

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const PAGE_KEYS: u32 = 50;
+const TABS: [(&str, &str); 2] = [("/keys", "Search keys"), ("/keys/user", "Look up a user")];
 const KINDS: [Kind; 3] = [Kind::Bitmap, Kind::Numbers, Kind::Dictionary];
 
 pub async fn page(visit: &Visit<'_>) -> Response {
@@ -37,7 +38,7 @@ pub async fn page(visit: &Visit<'_>) -> Response {
 
 pub fn tabs(visit: &Visit, current: &str) -> Markup {
     html! {
-        nav.tabs aria-label="Keys" { @for (path, title) in [("/keys", "Search keys"), ("/keys/user", "Look up a user")] {
+        nav.tabs aria-label="Keys" { @for (path, title) in TABS {
             a href=(visit.url(path, Params::default())) aria-current=[(path == current).then_some("page")] { (title) }
         } }
     }

@@ -24,6 +24,8 @@ use crate::{
 };
 
 const PAGE_MEMBERS: usize = 25;
+/// In days.
+const EXPIRIES: [(&str, &str); 4] = [("", "never"), ("1", "in a day"), ("7", "in a week"), ("30", "in 30 days")];
 
 pub async fn page(visit: &Visit<'_>) -> Response {
     show(visit, None).await
@@ -39,6 +41,7 @@ async fn show(visit: &Visit<'_>, refusal: Option<anyhow::Error>) -> Response {
     };
     let place = outcome.as_ref().err().and_then(|error| place_of(&error.to_string(), &expression));
     let dictionaries = catalog.dictionaries.iter().map(|name| (name.as_str(), name.as_str()));
+    let dictionaries = [("", "the keys' own dictionary")].into_iter().chain(dictionaries);
     let top = html! {
         h1 { "Who is in this set?" }
         form.card.fields method="get" action="/query" {
@@ -51,7 +54,7 @@ async fn show(visit: &Visit<'_>, refusal: Option<anyhow::Error>) -> Response {
             }
             @if !catalog.dictionaries.is_empty() { label {
                 span { "Names from" }
-                (select("dictionary", visit.params.text("dictionary"), [("", "the keys' own dictionary")].into_iter().chain(dictionaries)))
+                (select("dictionary", visit.params.text("dictionary"), dictionaries))
             } }
             div.actions { button { "Run" } span.hint { "or Ctrl+Enter" } }
         }
@@ -104,9 +107,10 @@ async fn answer(visit: &Visit<'_>, catalog: &Catalog, refusal: Option<&anyhow::E
     let next = listed.get(PAGE_MEMBERS).map(|(offset, _)| offset.to_string());
     listed.truncate(PAGE_MEMBERS);
 
-    let same = with("expression", &expression).and("dictionary", dictionary.as_deref().unwrap_or_default());
+    let names = dictionary.as_deref().unwrap_or_default();
+    let same = with("expression", &expression).and("dictionary", names);
     let rows = html! { @for (offset, name) in listed { tr {
-        @let user = with("user", offset.to_string()).and("dictionary", dictionary.as_deref().unwrap_or_default()).and("is", "offset");
+        @let user = with("user", offset.to_string()).and("dictionary", names).and("is", "offset");
         td.figure.slim { a href=(visit.url("/keys/user", user)) { (offset) } }
         td { (members::fields(offset, name).get(1).map_or("", String::as_str)) }
     } } };
@@ -130,7 +134,9 @@ async fn answer(visit: &Visit<'_>, catalog: &Catalog, refusal: Option<&anyhow::E
             }
             nav.pager aria-label="Pages of members" {
                 @if start > 0 { a.button href=(visit.url("/query", same.clone())) { "First page" } }
-                @if let Some(next) = next { a.button rel="next" href=(visit.url("/query", same.and("start", next))) { "Next page" } }
+                @if let Some(next) = next {
+                    a.button rel="next" href=(visit.url("/query", same.and("start", next))) { "Next page" }
+                }
             }
         }
         @if visit.may_write() { (store_form(visit, &expression, count)) }
@@ -146,9 +152,15 @@ fn store_form(visit: &Visit, expression: &str, count: u64) -> Markup {
             (visit.database_field())
             input type="hidden" name="expression" value=(expression);
             input type="hidden" name="dictionary" value=(params.text("dictionary"));
-            label { span { "Key" } input type="text" name="destination" value=(params.text("destination")) required autocomplete="off"; }
-            label.short { span { "Expires" } (select("days", params.text("days"), [("", "never"), ("1", "in a day"), ("7", "in a week"), ("30", "in 30 days")])) }
-            label.switch { input type="checkbox" name="replace" checked[!params.text("replace").is_empty()]; span { "Replace a bitmap of that name" } }
+            label {
+                span { "Key" }
+                input type="text" name="destination" value=(params.text("destination")) required autocomplete="off";
+            }
+            label.short { span { "Expires" } (select("days", params.text("days"), EXPIRIES)) }
+            label.switch {
+                input type="checkbox" name="replace" checked[!params.text("replace").is_empty()];
+                span { "Replace a bitmap of that name" }
+            }
             div.actions { button { "Store" } }
         }
     }
@@ -221,12 +233,19 @@ fn examples(visit: &Visit, catalog: &Catalog) -> Markup {
     );
     let advice = html! {
         p {
-            "Combine keys with " code { "&" } " (and), " code { "|" } " (or), " code { "^" } " and " code { "~" } " (not), or with "
+            "Combine keys with " code { "&" } " (and), " code { "|" } " (or), " code { "^" } " and "
+            code { "~" } " (not), or with "
             code { "any()" } ", " code { "all()" } " and " code { "atleast()" } ". Keys are suggested as you type."
-            @if catalog.keys == 0 { " There are none yet: " a href=(visit.url("/", Params::default())) { "the start page" } " shows how to import a file." }
+            @if catalog.keys == 0 {
+                " There are none yet: " a href=(visit.url("/", Params::default())) { "the start page" }
+                " shows how to import a file."
+            }
         }
         ul.examples { @for (meaning, expression) in examples {
-            li { span.hint { (meaning) } a.key href=(visit.url("/query", with("expression", &expression))) { (printable(&expression)) } }
+            li {
+                span.hint { (meaning) }
+                a.key href=(visit.url("/query", with("expression", &expression))) { (printable(&expression)) }
+            }
         } }
     };
     empty("Write an expression", advice)

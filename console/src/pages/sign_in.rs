@@ -43,7 +43,9 @@ fn form(next: &str, was_wrong: bool) -> Response {
             p.hint { "Use one of the router's tokens. The read-only token is enough for reports, queries and keys." }
             @if was_wrong { p.notice.error role="alert" { "The router has no such token." } }
             input type="hidden" name="next" value=(next);
-            label { span { "Token" } input type="password" name="token" autocomplete="current-password" required autofocus; }
+            label {
+                span { "Token" } input type="password" name="token" autocomplete="current-password" required autofocus;
+            }
             p { button { "Sign in" } }
         }
     };

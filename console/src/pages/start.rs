@@ -53,7 +53,10 @@ fn welcome(visit: &Visit) -> Markup {
         div.columns {
             section.card {
                 h2 { "Try the demo" }
-                p { "It makes up 90 days of a shop with a million users, with countries, spending and an experiment. Its keys begin with " code { "demo:" } "." }
+                p {
+                    "It makes up 90 days of a shop with a million users, with countries, spending and an experiment. "
+                    "Its keys begin with " code { "demo:" } "."
+                }
                 @if visit.may_write() {
                     form method="post" action="/demo" { (visit.database_field()) button { "Load the demo" } }
                 } @else {
@@ -69,7 +72,10 @@ fn welcome(visit: &Visit) -> Markup {
 fn importing(visit: &Visit) -> Markup {
     let words = Vec::from_iter(IMPORT.split(' ').map(String::from));
     html! {
-        p { "Take a CSV, JSON or Parquet file with a row for each event. Put your own columns' names in this command, run it, and load this page again." }
+        p {
+            "Take a CSV, JSON or Parquet file with a row for each event. "
+            "Put your own columns' names in this command, run it, and load this page again."
+        }
         (command(&visit.command("import", &words)))
     }
 }
@@ -81,7 +87,9 @@ fn families(visit: &Visit, catalog: &Catalog) -> Markup {
     let daily_row = |Daily { pattern, first, last, days }: &Daily| {
         let of_family = |name, path| report(name, path, with("pattern", pattern));
         html! { tr {
-            td { a.key href=(visit.url("/reports/actives", with("pattern", pattern))) { (key_text(pattern.as_bytes())) } }
+            td {
+                a.key href=(visit.url("/reports/actives", with("pattern", pattern))) { (key_text(pattern.as_bytes())) }
+            }
             td.whole { (first) " to " (last) }
             td.figure { (grouped(days.len() as u64)) }
             td.links {
@@ -110,7 +118,9 @@ fn families(visit: &Visit, catalog: &Catalog) -> Markup {
     let number_row = |key: &String| {
         html! { tr {
             td { (key_link(visit, key)) }
-            td.links { (report("Statistics", "stats", with("key", key))) (report("Top users", "top", with("key", key))) }
+            td.links {
+                (report("Statistics", "stats", with("key", key))) (report("Top users", "top", with("key", key)))
+            }
         } }
     };
     let dictionary_row = |key: &String| {
@@ -146,6 +156,8 @@ fn section<T>(title: &str, headings: &[&str], families: &[T], row: impl Fn(&T) -
     html! { @if !families.is_empty() { section.card {
         h2 { (title) }
         (table(title, headings, html! { @for family in families.iter().take(LISTED) { (row(family)) } }))
-        @if families.len() > LISTED { p.hint { "These are the first " (LISTED) " of " (families.len()) ". The Keys page finds the rest." } }
+        @if families.len() > LISTED {
+            p.hint { "These are the first " (LISTED) " of " (families.len()) ". The Keys page finds the rest." }
+        }
     } } }
 }

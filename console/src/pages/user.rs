@@ -47,10 +47,13 @@ pub async fn page(visit: &Visit<'_>) -> Response {
             (visit.database_field())
             label {
                 span { @if dictionaries.is_empty() { "Offset" } @else { "User" } }
-                input type="text" name="user" value=(params.text("user")) autocomplete="off" autocapitalize="off" spellcheck="false";
+                input type="text" name="user" value=(params.text("user"))
+                    autocomplete="off" autocapitalize="off" spellcheck="false";
             }
             @if !dictionaries.is_empty() {
-                label.short { span { "Which is" } (select("is", params.text("is"), [("name", "a name"), ("offset", "an offset")])) }
+                label.short {
+                    span { "Which is" } (select("is", params.text("is"), [("name", "a name"), ("offset", "an offset")]))
+                }
                 label { span { "In the dictionary" } (select("dictionary", dictionary, options)) }
             }
             div.actions { button { "Look up" } }
@@ -115,7 +118,9 @@ async fn look_up(visit: &Visit<'_>, catalog: &Catalog, dictionary: &str) -> Resu
             @for calendar in calendars { (calendar) }
         }
         @if user.dictionary.is_some() && user.takes_raw_keys {
-            p.hint { "No key seems to remember this dictionary, so the keys that remember none were taken to be its own." }
+            p.hint {
+                "No key seems to remember this dictionary, so the keys that remember none were taken to be its own."
+            }
         }
         @if is_cut_short { p.hint { "The database has too many families of keys to look into them all." } }
     })
@@ -162,16 +167,20 @@ async fn calendar(client: &Client, user: &User, family: &Daily) -> Result<Option
     let key_of = |day: &Date| day.strftime(&family.pattern).to_string();
     let keys = user.is_in(client, family.days.range(first..).map(key_of).collect()).await?;
     let active = Vec::from_iter(family.days.range(first..).filter(|day| keys.contains(&key_of(day))));
-    Ok((!active.is_empty()).then(|| html! {
-        details.calendar {
-            summary {
-                span.key { (key_text(family.pattern.as_bytes())) }
-                span.hint { " " (plural(active.len() as u64, "day")) " between " (first) " and " (family.last) }
-                span.days aria-hidden="true" {
-                    @for day in first.series(1.day()).take_while(|day| *day <= family.last) { i.on[active.contains(&&day)] title=(day) {} }
+    Ok((!active.is_empty()).then(|| {
+        html! {
+            details.calendar {
+                summary {
+                    span.key { (key_text(family.pattern.as_bytes())) }
+                    span.hint { " " (plural(active.len() as u64, "day")) " between " (first) " and " (family.last) }
+                    span.days aria-hidden="true" {
+                        @for day in first.series(1.day()).take_while(|day| *day <= family.last) {
+                            i.on[active.contains(&&day)] title=(day) {}
+                        }
+                    }
                 }
+                p.chips { @for day in active { time { (day) } } }
             }
-            p.chips { @for day in active { time { (day) } } }
         }
     }))
 }

@@ -29,7 +29,7 @@ _UNSENT = (
 )
 # For how many seconds a router is passed over after its connection has failed.
 _SHUNNED = 2.0
-# Well below the ten minutes for which a cluster remembers a request's id.
+# No attempt starts later than this after the first. A cluster remembers a request's id for twice as long.
 _MOST_PATIENCE = 300.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -131,7 +131,7 @@ class Attempts:
     def __init__(self, cluster: Cluster, sending: Sending) -> None:
         self._cluster = cluster
         self._sending = sending
-        self._last_start = time.monotonic() + cluster._patience
+        self._started = time.monotonic()
         self._untried = len(cluster._routers)
         self._pause = 0.02
         self._is_in_doubt = False
@@ -161,7 +161,8 @@ class Attempts:
         has_other_router = is_of_connection and self._untried > 0
         is_safe = may_repeat and not (self._is_in_doubt and self._sending.effect is Effect.WRITE)
         may_pass = code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
-        if not (is_safe and may_pass and (has_other_router or time.monotonic() < self._last_start)):
+        patience = _MOST_PATIENCE if has_other_router else self._cluster._patience
+        if not (is_safe and may_pass and time.monotonic() - self._started < patience):
             raise error_of(code, details, self._is_in_doubt) from None
         if has_other_router:
             return 0.0

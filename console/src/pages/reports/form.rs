@@ -148,13 +148,19 @@ fn inputs(field: &Field, params: &Params) -> Markup {
     }
     let mut values = Vec::from_iter(params.texts(field.name));
     values.resize(values.len().max(field.least) + 1, "");
-    html! { @for (value, number) in values.into_iter().zip(1..) { (input(field, &format!("{} {number}", field.label), value)) } }
+    html! {
+        @for (value, number) in values.into_iter().zip(1..) {
+            (input(field, &format!("{} {number}", field.label), value))
+        }
+    }
 }
 
 fn input(&Field { name, input, example, .. }: &Field, label: &str, value: &str) -> Markup {
     let list = match input {
         Input::Switch => {
-            return html! { label.switch { input type="checkbox" name=(name) checked[!value.is_empty()]; span { (label) } } };
+            return html! {
+                label.switch { input type="checkbox" name=(name) checked[!value.is_empty()]; span { (label) } }
+            };
         }
         Input::Period => {
             let periods = [("day", "Day"), ("week", "Week"), ("month", "Month")];
@@ -171,8 +177,9 @@ fn input(&Field { name, input, example, .. }: &Field, label: &str, value: &str) 
     html! {
         label.short[matches!(input, Input::Date | Input::Count | Input::Figures)] {
             span { (label) }
-            input type=(if is_date { "date" } else { "text" }) name=(name) value=(value) placeholder=(example) list=[list]
-                data-suggest[input == Input::Expression] autocomplete="off" autocapitalize="off" spellcheck="false";
+            input type=(if is_date { "date" } else { "text" }) name=(name) value=(value) placeholder=(example)
+                list=[list] data-suggest[input == Input::Expression]
+                autocomplete="off" autocapitalize="off" spellcheck="false";
         }
     }
 }

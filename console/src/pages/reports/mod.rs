@@ -21,6 +21,10 @@ use crate::{
 /// The fields that mean the same in every report, and so go along to another.
 const SHARED: [&str; 7] = ["pattern", "key", "from", "to", "filter", "by", "limit"];
 
+/// A larger chart would take the router tens of megabytes, and nobody could read it.
+const CHART_MARKS: usize = 20_000;
+const TOO_LARGE: &str = "The chart is too large to draw. Take a shorter range, a longer period or fewer groups.";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Page,
@@ -52,6 +56,7 @@ pub async fn respond(visit: &Visit<'_>, report: &Report, format: Format) -> Resp
         (Some(field), None) => Ok(advice(visit, field, &catalog)),
         (None, _) => match (ask(visit, report, &words).await, format) {
             (Ok(findings), Format::Page) => Ok(result(visit, report, &params, &findings, &catalog)),
+            (Ok(findings), Format::Svg) if findings.chart.marks() > CHART_MARKS => Err(anyhow!(TOO_LARGE)),
             (Ok(findings), Format::Svg) => {
                 return download(&format!("{}.svg", report.name), "image/svg+xml", findings.to_svg());
             }
@@ -113,20 +118,29 @@ fn result(visit: &Visit, report: &Report, params: &Params, findings: &Findings, 
         section.card #result {
             div.heading {
                 div { h2 { (findings.title) } p.hint { (printable(&findings.subtitle)) } }
-                div.actions { a.button href=(file("csv")) download { "CSV" } a.button href=(file("svg")) download { "SVG" } }
+                div.actions {
+                    a.button href=(file("csv")) download { "CSV" } a.button href=(file("svg")) download { "SVG" }
+                }
             }
             @if findings.table.rows.is_empty() {
                 p { "Nothing matches. Check the breakdown and the filter." }
+            } @else if findings.chart.marks() > CHART_MARKS {
+                p { (TOO_LARGE) }
             } @else {
                 (chart(&findings.chart, &format!("{}. The table below has its figures.", findings.title)))
             }
             @if let Some(note) = &findings.note { p.hint { (printable(note)) } }
             @if let Some(Daily { first, last, .. }) = family { p.hint {
-                "The keys run from " (first) " to " (last) "." @if is_early { " WAU and MAU count nobody from before that." }
+                "The keys run from " (first) " to " (last) "."
+                @if is_early { " WAU and MAU count nobody from before that." }
             } }
         }
-        @if !findings.table.rows.is_empty() { section.card #figures { h2 { "Figures" } (report_table(&findings.table)) } }
-        section.card { h2 { "On the command line" } (command(&visit.command(report.subcommand, &report.words(&params)))) }
+        @if !findings.table.rows.is_empty() {
+            section.card #figures { h2 { "Figures" } (report_table(&findings.table)) }
+        }
+        section.card {
+            h2 { "On the command line" } (command(&visit.command(report.subcommand, &report.words(&params))))
+        }
     }
 }
 
