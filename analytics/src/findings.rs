@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     chart::Chart,
-    sheet::Sheet,
+    sheet,
     table::{Style, Table},
 };
 
@@ -52,9 +52,7 @@ impl Findings {
     }
 
     pub fn to_csv(&self) -> io::Result<Vec<u8>> {
-        let mut sheet = Sheet::new(Vec::new());
-        self.rows.iter().try_for_each(|row| sheet.write(row))?;
-        sheet.finish()
+        sheet::to_csv(&self.rows)
     }
 
     pub fn missing_warning(&self) -> Option<String> {

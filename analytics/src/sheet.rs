@@ -22,6 +22,12 @@ impl<W: Write> Sheet<W> {
     }
 }
 
+pub fn to_csv(rows: impl IntoIterator<Item: AsRef<[String]>>) -> io::Result<Vec<u8>> {
+    let mut sheet = Sheet::new(Vec::new());
+    rows.into_iter().try_for_each(|row| sheet.write(row.as_ref()))?;
+    sheet.finish()
+}
+
 /// A negative number is no formula, and stays a number.
 fn inert(field: &str) -> String {
     let field = printable(field);

@@ -89,10 +89,6 @@ impl Decimal {
         let below = self.units.div_euclid(divisor);
         (below, below + i128::from(self.units.rem_euclid(divisor) > 0))
     }
-
-    pub fn to_f64(self) -> f64 {
-        self.units as f64 / self.scale.one() as f64
-    }
 }
 
 /// Writes all the digits of the scale, as in 12.50.

@@ -34,7 +34,7 @@ pub use self::{
     builder::{Builder, StepId},
     calendar::parse_date,
     place::printable,
-    syntax::quote,
+    syntax::{literal_glob, quote},
 };
 
 /// The longest expression.

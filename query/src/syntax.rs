@@ -88,6 +88,11 @@ pub fn quote(key: &[u8]) -> String {
     quoted + "\""
 }
 
+/// Returns the glob that matches only this text.
+pub fn literal_glob(text: &str) -> String {
+    text.chars().flat_map(|letter| r"*?[\".contains(letter).then_some('\\').into_iter().chain([letter])).collect()
+}
+
 type Input<'a> = &'a [u8];
 type Result<T> = std::result::Result<T, Mismatch>;
 

@@ -15,7 +15,7 @@ pub use self::{
     columns::{Columns, Series},
     heat::{HeatMap, HeatRow, Shade, Tile},
     intervals::Interval,
-    lines::{Line, Lines, Panel},
+    lines::{Line, Lines, Panel, round_step},
 };
 
 const MARGIN: f64 = 28.0;

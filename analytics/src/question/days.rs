@@ -22,6 +22,42 @@ impl Zone {
     }
 }
 
+#[derive(clap::Args)]
+pub struct DayRange {
+    /// The first day [default: 29 days before the last]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    from: Option<Date>,
+    /// The last day [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    to: Option<Date>,
+}
+
+impl DayRange {
+    /// Returns the first day and the last.
+    pub fn ends(&self, today: Date) -> (Date, Date) {
+        let to = self.to.unwrap_or(today);
+        (self.from.unwrap_or(to - 29.days()), to)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PeriodRange {
+    /// The first day, on which the first period starts [default: enough for ten periods]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    from: Option<Date>,
+    /// The last day [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
+    to: Option<Date>,
+}
+
+impl PeriodRange {
+    /// Returns the first day and the last.
+    pub fn ends(&self, period: Period, today: Date) -> (Date, Date) {
+        let to = self.to.unwrap_or(today);
+        (self.from.unwrap_or(period.ten_before(to)), to)
+    }
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Period {
     Day,
@@ -42,7 +78,7 @@ impl Period {
     }
 
     /// Returns the first day of the ten periods that end on `last`.
-    pub fn ten_before(self, last: Date) -> Date {
+    fn ten_before(self, last: Date) -> Date {
         match self {
             Self::Day => last - 9.days(),
             Self::Week => last - 69.days(),

@@ -71,9 +71,9 @@ impl Experiment {
             chart: Chart::Intervals(variants.iter().map(interval).collect()),
             rows: [headings].into_iter().chain(variants.iter().map(fields)).collect(),
             json: json!({
-            "variants": Vec::from_iter(variants.iter().map(to_json)), "confidence": response.confidence,
-            "overlapping_users": response.overlapping_users, "split_p_value": response.split_p_value,
-            "warnings": response.warnings,
+                "variants": Vec::from_iter(variants.iter().map(to_json)), "confidence": response.confidence,
+                "overlapping_users": response.overlapping_users, "split_p_value": response.split_p_value,
+                "warnings": response.warnings,
             }),
             missing: response.missing.unwrap_or_default(),
             mixed: response.mixed_dictionaries,

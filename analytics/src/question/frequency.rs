@@ -5,12 +5,12 @@ use bitshard_client::{
     Client,
     v1::{FrequencyRequest, FrequencyResponse},
 };
-use jiff::{ToSpan, civil::Date};
+use jiff::civil::Date;
 use serde_json::json;
 
 use super::{
     Filter, Question,
-    days::{Zone, date},
+    days::{DayRange, Zone},
     groups::Groups,
     partial::Partial,
 };
@@ -26,12 +26,8 @@ use crate::{
 pub struct Frequency {
     /// The daily keys, such as 'dau:%Y-%m-%d'
     pattern: String,
-    /// The first day [default: 29 days before the last]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    from: Option<Date>,
-    /// The last day [default: today]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    to: Option<Date>,
+    #[command(flatten)]
+    range: DayRange,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
@@ -43,8 +39,7 @@ pub struct Frequency {
 impl Question for Frequency {
     async fn ask(self, client: &Client) -> Result<Findings> {
         let today = self.zone.today();
-        let to = self.to.unwrap_or(today);
-        let from = self.from.unwrap_or(to - 29.days());
+        let (from, to) = self.range.ends(today);
         let request = FrequencyRequest {
             pattern: self.pattern.clone(),
             from_date: from.to_string(),

@@ -82,8 +82,8 @@ impl Funnel {
         let mut rows: Vec<_> = [headings].into_iter().chain(rows).collect();
         partial.add_column(&mut rows, "partial", (0..steps.len()).map(is_partial));
         let json = steps.iter().map(|FunnelStep { pattern, users, of_previous, of_first }| {
-json!({"pattern": pattern, "users": users, "of_previous": of_previous, "of_first": of_first})
-});
+            json!({"pattern": pattern, "users": users, "of_previous": of_previous, "of_first": of_first})
+        });
         Findings {
             title: "Funnel".into(),
             subtitle: format!("entered {from} to {to}{window}{order}{}", self.filter.clause()),

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     Filter, Question,
-    days::{Period, Zone, date},
+    days::{Period, PeriodRange, Zone, date},
     groups::Groups,
     partial::Partial,
 };
@@ -26,12 +26,8 @@ use crate::{
 pub struct Lifecycle {
     /// The daily keys of activity, such as 'dau:%Y-%m-%d'
     pattern: String,
-    /// The first day, on which the first period starts [default: enough for ten periods]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    from: Option<Date>,
-    /// The last day [default: today]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    to: Option<Date>,
+    #[command(flatten)]
+    range: PeriodRange,
     /// How long each period is
     #[arg(long, default_value = "day")]
     period: Period,
@@ -49,8 +45,7 @@ pub struct Lifecycle {
 impl Question for Lifecycle {
     async fn ask(self, client: &Client) -> Result<Findings> {
         let (today, (period, ..)) = (self.zone.today(), self.period.names());
-        let to = self.to.unwrap_or(today);
-        let from = self.from.unwrap_or(self.period.ten_before(to));
+        let (from, to) = self.range.ends(self.period, today);
         let request = LifecycleRequest {
             pattern: self.pattern.clone(),
             from_date: from.to_string(),
@@ -71,16 +66,15 @@ impl Lifecycle {
     fn show(&self, response: LifecycleResponse, from: Date, to: Date) -> Findings {
         let (_, unit, adjective) = self.period.names();
         let (periods, partial) = (&response.periods, Partial(&response.partial_from));
-        let is_cut_short = !partial.is_any() && periods.iter().any(|period| period.is_partial);
-        let footnote = if is_cut_short { " * Cut short by the range.".to_owned() } else { partial.footnote() };
+        let footnote = partial.footnote_of_periods(periods.iter().any(|period| period.is_partial));
         let headings = row!["from_date", "to_date", "new", "returning", "resurrected", "dormant", "is_partial"];
         let rows = periods
             .iter()
             .map(|it| row![it.from_date, it.to_date, it.new, it.returning, it.resurrected, it.dormant, it.is_partial]);
         let json = periods.iter().map(|it| {
             json!({
-            "from_date": it.from_date, "to_date": it.to_date, "new": it.new, "returning": it.returning,
-            "resurrected": it.resurrected, "dormant": it.dormant, "is_partial": it.is_partial,
+                "from_date": it.from_date, "to_date": it.to_date, "new": it.new, "returning": it.returning,
+                "resurrected": it.resurrected, "dormant": it.dormant, "is_partial": it.is_partial,
             })
         });
         Findings {

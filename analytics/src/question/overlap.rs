@@ -45,8 +45,8 @@ impl Overlap {
         let OverlapResponse { sizes, pairs, in_all, in_any, jaccard, .. } = &response;
         let sets: Vec<_> = self.expressions.iter().map(String::as_str).zip(sizes.iter().copied()).collect();
         let json_pairs = pairs.iter().map(|OverlapPair { first, second, in_both, in_either, jaccard }| {
-json!({"first": first, "second": second, "in_both": in_both, "in_either": in_either, "jaccard": jaccard})
-});
+            json!({"first": first, "second": second, "in_both": in_both, "in_either": in_either, "jaccard": jaccard})
+        });
         let map = heat_map(&sets, pairs);
         Findings {
             title: "Overlap".into(),
@@ -56,8 +56,8 @@ json!({"first": first, "second": second, "in_both": in_both, "in_either": in_eit
             chart: Chart::Heat(map),
             rows: rows(&sets, pairs),
             json: json!({
-            "expressions": self.expressions, "sizes": sizes, "pairs": Vec::from_iter(json_pairs),
-            "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
+                "expressions": self.expressions, "sizes": sizes, "pairs": Vec::from_iter(json_pairs),
+                "in_all": in_all, "in_any": in_any, "jaccard": jaccard,
             }),
             missing: response.missing.unwrap_or_default(),
             mixed: response.mixed_dictionaries,

@@ -32,4 +32,9 @@ impl Partial<'_> {
             rows.iter_mut().zip(fields).for_each(|(row, field)| row.push(field));
         }
     }
+
+    /// Returns the footnote of a report whose range may also end in the middle of a period.
+    pub fn footnote_of_periods(self, has_partial_period: bool) -> String {
+        if has_partial_period && !self.is_any() { " * Cut short by the range.".to_owned() } else { self.footnote() }
+    }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     Filter, Question,
-    days::{Period, Zone, date},
+    days::{Period, PeriodRange, Zone, date},
     groups::Groups,
     partial::Partial,
 };
@@ -25,12 +25,8 @@ use crate::{
 pub struct Retention {
     /// The daily keys of activity, such as 'dau:%Y-%m-%d'
     pattern: String,
-    /// The first day, on which the first period starts [default: enough for ten periods]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    from: Option<Date>,
-    /// The last day [default: today]
-    #[arg(long, value_name = "YYYY-MM-DD", value_parser = date)]
-    to: Option<Date>,
+    #[command(flatten)]
+    range: PeriodRange,
     /// How long a cohort gathers, and how long each later period is
     #[arg(long, default_value = "day")]
     period: Period,
@@ -60,9 +56,8 @@ pub struct Retention {
 impl Question for Retention {
     async fn ask(self, client: &Client) -> Result<Findings> {
         let today = self.zone.today();
-        let to = self.to.unwrap_or(today);
         let (period, ..) = self.period.names();
-        let from = self.from.unwrap_or(self.period.ten_before(to));
+        let (from, to) = self.range.ends(self.period, today);
         let request = RetentionRequest {
             pattern: self.pattern.clone(),
             from_date: from.to_string(),
@@ -90,17 +85,15 @@ impl Retention {
         let columns = cohorts.iter().map(|cohort| cohort.retained.len()).max().unwrap_or_default();
         let map = heat_map(cohorts, columns, unit);
         let partial = Partial(&response.partial_from);
-        let is_cut_short = !partial.is_any() && cohorts.iter().any(|cohort| cohort.last_is_partial);
-        let footnote = if is_cut_short { " * Cut short by the range.".to_owned() } else { partial.footnote() };
+        let footnote = partial.footnote_of_periods(cohorts.iter().any(|cohort| cohort.last_is_partial));
         let mut rows = rows(cohorts, columns, unit);
         partial.add_column(&mut rows, "partial_periods", cohorts.iter().map(partial_periods));
-        let json =
-            cohorts.iter().map(|cohort @ Cohort { from_date, to_date, size, retained, last_is_partial, .. }| {
-                json!({
+        let json = cohorts.iter().map(|cohort @ Cohort { from_date, to_date, size, retained, last_is_partial, .. }| {
+            json!({
                 "from_date": from_date, "to_date": to_date, "size": size,
                 "retained": retained, "last_is_partial": last_is_partial, "partial_periods": partial_periods(cohort),
-                })
-            });
+            })
+        });
         Findings {
             title: format!("{adjective} retention"),
             subtitle: format!("{}, {from} to {to}{}", self.describe_cohorts(), self.filter.clause()),

@@ -17,7 +17,6 @@ use bitshard_core::limits::DATABASES;
 use jiff::civil::Date;
 use tokio::sync::Mutex;
 
-pub use self::name::literal_glob;
 use self::name::{Around, Dated};
 
 /// A database of up to this many keys is walked for every page, so its catalog is always current.

@@ -1,5 +1,6 @@
 //! Which family a key's name suggests. No I/O.
 
+use bitshard_query::literal_glob;
 use jiff::civil::Date;
 
 const YEARS: std::ops::RangeInclusive<i16> = 1990..=2099;
@@ -78,11 +79,6 @@ pub fn glob_of(name: &str) -> Option<String> {
         parts.map(|part| if is_id(part) { "*:".to_owned() } else { literal_glob(part) + ":" }).collect::<String>()
             + "*",
     )
-}
-
-/// Returns the glob that matches only this text.
-pub fn literal_glob(text: &str) -> String {
-    text.chars().flat_map(|letter| r"*?[\".contains(letter).then_some('\\').into_iter().chain([letter])).collect()
 }
 
 fn is_id(part: &str) -> bool {

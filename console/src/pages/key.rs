@@ -3,7 +3,7 @@
 use anyhow::Result;
 use axum::response::Response;
 use bitshard_analytics::{
-    chart::{Chart, Colour, Columns, Series},
+    chart::{Chart, Colour, Columns, Series, round_step},
     figures::{grouped, grouped_number},
 };
 use bitshard_client::{
@@ -91,9 +91,7 @@ async fn describe(visit: &Visit<'_>, key: &[u8]) -> Result<Markup> {
 
 /// Returns how many offsets each column has, which is a round number, and the chart.
 async fn density_of(client: &Client, key: &[u8], offsets: u64) -> Result<(u64, Chart)> {
-    let least = offsets.div_ceil(COLUMNS).max(1);
-    let power = 10_u64.pow(least.ilog10());
-    let width = [1, 2, 5].into_iter().map(|factor| factor * power).find(|&width| width >= least).unwrap_or(10 * power);
+    let width = round_step(offsets.div_ceil(COLUMNS) as f64) as u64;
     let starts = Vec::from_iter((0..offsets).step_by(width as usize));
     let count = |&start: &u64| {
         let range = Range { start: start as i64, end: Some((start + width - 1) as i64), unit: Unit::Bit.into() };

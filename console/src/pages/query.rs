@@ -8,7 +8,7 @@ use bitshard_analytics::{
     Mistakes,
     figures::{grouped, plural},
     members,
-    sheet::Sheet,
+    sheet::to_csv,
 };
 use bitshard_client::v1::{Expiry, Kind, QueryListRequest, expiry::When};
 use bitshard_query::{printable, quote};
@@ -206,15 +206,9 @@ pub async fn download(visit: &Visit<'_>) -> Response {
     let place = visit.place.clone();
     let rows = pages.map(move |page| {
         let _held = &place;
-        csv(members::of(&page.map_err(io::Error::other)?).map(|(offset, name)| members::fields(offset, name)))
+        to_csv(members::of(&page.map_err(io::Error::other)?).map(|(offset, name)| members::fields(offset, name)))
     });
-    frame::download("members.csv", CSV, Body::from_stream(stream::iter([csv([headings].into_iter())]).chain(rows)))
-}
-
-fn csv(mut rows: impl Iterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
-    let mut sheet = Sheet::new(Vec::new());
-    rows.try_for_each(|row| sheet.write(&row))?;
-    sheet.finish()
+    frame::download("members.csv", CSV, Body::from_stream(stream::iter([to_csv([headings])]).chain(rows)))
 }
 
 fn examples(visit: &Visit, catalog: &Catalog) -> Markup {

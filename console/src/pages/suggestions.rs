@@ -4,9 +4,9 @@ use axum::{
     http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
-use bitshard_query::quote;
+use bitshard_query::{literal_glob, quote};
 
-use crate::{catalog::literal_glob, visit::Visit};
+use crate::visit::Visit;
 
 const SUGGESTIONS: usize = 12;
 

@@ -1,6 +1,8 @@
 //! A key's name with places for a row's cells, as in `ev:%{event}:%F`. A cell is put in as it is, after the date codes of
 //! the text around it have been spelled out. So a `%F` in a cell stays `%F`.
 
+use bitshard_query::literal_glob;
+
 #[derive(Clone)]
 pub struct Template {
     /// As the user wrote it.
@@ -73,12 +75,7 @@ impl Family {
 
     /// Returns the glob that matches every key of the family.
     pub fn glob(&self) -> String {
-        let escaped = |letter: char| r"*?[\".contains(letter).then_some('\\').into_iter().chain([letter]);
-        self.literals
-            .iter()
-            .map(|text| text.chars().flat_map(escaped).collect::<String>())
-            .collect::<Vec<_>>()
-            .join("*")
+        Vec::from_iter(self.literals.iter().map(|text| literal_glob(text))).join("*")
     }
 }
 
